@@ -1,0 +1,94 @@
+# Builds jaxsolve._cuda. pip runs this through tools/build_backend.py; see docs/install.md.
+cmake_minimum_required(VERSION 3.25)
+project(jaxsolve LANGUAGES CXX)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# Sets `variable` to the folder of a Python package, without importing it.
+function(find_python_package variable package)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.util as u; print(list(u.find_spec('${package}').submodule_search_locations)[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
+
+set(JAXSOLVE_CUDA_TOOLKIT "$ENV{JAXSOLVE_CUDA_TOOLKIT}" CACHE PATH
+    "The folder that holds bin/nvcc; empty for NVIDIA's wheels")
+set(JAXSOLVE_CUDA_ARCH "$ENV{JAXSOLVE_CUDA_ARCH}" CACHE STRING
+    "One compute capability, such as 90; empty for 80 and later")
+set(JAXSOLVE_XLA_INCLUDE "" CACHE PATH "The headers of jaxlib 0.10.2; empty for the installed ones")
+
+set(toolkit "${JAXSOLVE_CUDA_TOOLKIT}")
+if(NOT toolkit)
+  find_python_package(toolkit nvidia.cu13)
+endif()
+set(xla_include "${JAXSOLVE_XLA_INCLUDE}")
+if(NOT xla_include)
+  find_python_package(jaxlib jaxlib)
+  set(xla_include "${jaxlib}/include")
+endif()
+
+set(CMAKE_CUDA_COMPILER "${toolkit}/bin/nvcc")
+if(NOT EXISTS "${CMAKE_CUDA_COMPILER}")
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} does not exist: check JAXSOLVE_CUDA_TOOLKIT")
+endif()
+# The wheels keep their libraries in lib/, where nvcc does not look.
+string(APPEND CMAKE_CUDA_FLAGS " -L${toolkit}/lib")
+set(CMAKE_CUDA_ARCHITECTURES 80)
+enable_language(CUDA)
+
+string(REGEX MATCH "^[0-9]+" cuda_major "${CMAKE_CUDA_COMPILER_VERSION}")
+if(NOT cuda_major MATCHES "^1[23]$" OR "$ENV{JAXSOLVE_CUDA}" MATCHES "^1[23]$"
+   AND NOT cuda_major STREQUAL "$ENV{JAXSOLVE_CUDA}")
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is CUDA ${CMAKE_CUDA_COMPILER_VERSION}; "
+                      "it must be 12 or 13, and match JAXSOLVE_CUDA")
+endif()
+
+# Machine code serves a whole major version; the last entry also carries PTX for later ones.
+if(JAXSOLVE_CUDA_ARCH)
+  set(architectures ${JAXSOLVE_CUDA_ARCH})
+elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  set(architectures 80-real 90-real 100-real 120-real 80-virtual)
+else()
+  set(architectures 80-real 90-real 80-virtual)
+endif()
+
+# By soname, because the wheels have no unversioned links. cuSOLVER's is one behind CUDA's.
+math(EXPR cusolver_major "${cuda_major} - 1")
+set(library_folders "${toolkit}/lib64" "${toolkit}/lib" ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+find_library(cublas NAMES libcublas.so.${cuda_major} HINTS ${library_folders} REQUIRED NO_CACHE)
+find_library(cusolver NAMES libcusolver.so.${cusolver_major} HINTS ${library_folders}
+             REQUIRED NO_CACHE)
+
+find_python_package(nanobind nanobind)
+find_package(nanobind CONFIG REQUIRED HINTS "${nanobind}/cmake")
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc csrc/*.cu)
+nanobind_add_module(_cuda NOMINSIZE ${sources})
+target_include_directories(_cuda PRIVATE csrc)
+target_include_directories(_cuda SYSTEM PRIVATE "${xla_include}"
+                           ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+string(JOIN " " architecture_names ${architectures})
+set_source_files_properties(csrc/module.cc PROPERTIES
+                            COMPILE_DEFINITIONS "JAXSOLVE_ARCHITECTURES=\"${architecture_names}\"")
+target_compile_options(_cuda PRIVATE
+                       "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
+                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0;-Xfatbin=-compress-all>")
+target_link_libraries(_cuda PRIVATE "${cublas}" "${cusolver}")
+
+# Where JAX's CUDA plugin looks, so that both use the same libraries.
+if(cuda_major EQUAL 13)
+  set(rpath "$ORIGIN/../nvidia/cu13/lib")
+else()
+  set(rpath "$ORIGIN/../nvidia/cublas/lib" "$ORIGIN/../nvidia/cusolver/lib")
+endif()
+if(JAXSOLVE_CUDA_TOOLKIT)
+  get_filename_component(toolkit_libraries "${cusolver}" DIRECTORY)
+  list(APPEND rpath "${toolkit_libraries}")
+endif()
+set_target_properties(_cuda PROPERTIES
+  CXX_STANDARD 17 CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
+  CUDA_ARCHITECTURES "${architectures}" CUDA_RUNTIME_LIBRARY Static INSTALL_RPATH "${rpath}")
+
+install(TARGETS _cuda LIBRARY DESTINATION jaxsolve)

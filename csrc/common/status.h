@@ -1,0 +1,19 @@
+// The outcome for one batch member. jaxsolve/_info.py holds the same encoding.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxsolve {
+
+// The code is in the low bits, and the 1-based failing pivot above them.
+using Status = int32_t;
+
+inline constexpr Status kOk = 0;
+inline constexpr Status kNotFinite = 1;
+inline constexpr Status kNotPositiveDefinite = 2;
+inline constexpr Status kSingular = 3;
+inline constexpr Status kNotConverged = 5;
+
+constexpr Status at_pivot(Status code, int index) { return code | index << 4; }
+
+}  // namespace jaxsolve

@@ -1,0 +1,72 @@
+// From XLA's untyped buffers to typed pointers, and from exceptions to XLA's errors.
+#pragma once
+
+#include <functional>
+#include <numeric>
+#include <stdexcept>
+
+#include "common/error.h"
+#include "common/scalar.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jaxsolve {
+
+namespace ffi = xla::ffi;
+using Input = ffi::AnyBuffer;
+using Output = ffi::Result<ffi::AnyBuffer>;
+
+// Calls `run` with a zero of the buffer's scalar type.
+template <typename Run>
+ffi::Error dispatch(const ffi::AnyBuffer& buffer, Run run) {
+  try {
+    switch (buffer.element_type()) {
+      case ffi::F32:
+        run(float{});
+        break;
+      case ffi::F64:
+        run(double{});
+        break;
+      case ffi::C64:
+        run(Complex<float>{});
+        break;
+      case ffi::C128:
+        run(Complex<double>{});
+        break;
+      default:
+        throw std::invalid_argument("the dtype must be float32, float64, complex64 or complex128");
+    }
+    return ffi::Error::Success();
+  } catch (const OutOfMemory& error) {
+    return {ffi::ErrorCode::kResourceExhausted, std::string("jaxsolve: ") + error.what()};
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(std::string("jaxsolve: ") + error.what());
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(std::string("jaxsolve: ") + error.what());
+  }
+}
+
+// The buffer's data, once it is known to hold `count` values of T.
+template <typename T>
+T* data(const ffi::AnyBuffer& buffer, int64_t count) {
+  if (buffer.size_bytes() != count * sizeof(T)) {
+    throw std::invalid_argument("the operands' shapes or dtypes do not match");
+  }
+  return static_cast<T*>(buffer.untyped_data());
+}
+
+// The axes of a stack of matrices, with all the leading ones merged.
+struct StackShape {
+  int64_t count, rows, columns;
+
+  explicit StackShape(const ffi::AnyBuffer& buffer) {
+    const auto axes = buffer.dimensions();
+    if (axes.size() < 2) throw std::invalid_argument("an operand has fewer than two axes");
+    count = std::accumulate(axes.begin(), axes.end() - 2, int64_t{1}, std::multiplies<>());
+    rows = axes[axes.size() - 2];
+    columns = axes[axes.size() - 1];
+  }
+
+  int64_t size() const { return count * rows * columns; }
+};
+
+}  // namespace jaxsolve

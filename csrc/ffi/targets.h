@@ -1,0 +1,14 @@
+// The custom-call targets, by name. Each address is that of an XLA FFI handler.
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace jaxsolve {
+
+using Targets = std::map<std::string, void*>;
+
+Targets fused_targets();
+Targets vendor_targets();
+
+}  // namespace jaxsolve

@@ -1,0 +1,167 @@
+// Device arithmetic that reads the same for real and complex scalars.
+#pragma once
+
+#include <cmath>
+
+#include "common/scalar.h"
+#include "common/simt.h"
+
+#define JAXSOLVE_INLINE __device__ __forceinline__
+
+namespace jaxsolve {
+
+template <typename R>
+JAXSOLVE_INLINE Complex<R> operator+(Complex<R> a, Complex<R> b) {
+  return {a.re + b.re, a.im + b.im};
+}
+
+template <typename R>
+JAXSOLVE_INLINE Complex<R> operator-(Complex<R> a) {
+  return {-a.re, -a.im};
+}
+
+template <typename R>
+JAXSOLVE_INLINE Complex<R> operator-(Complex<R> a, Complex<R> b) {
+  return {a.re - b.re, a.im - b.im};
+}
+
+template <typename R>
+JAXSOLVE_INLINE Complex<R> operator*(Complex<R> a, Complex<R> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <typename R>
+JAXSOLVE_INLINE Complex<R> operator*(Complex<R> a, R b) {
+  return {a.re * b, a.im * b};
+}
+
+template <typename T>
+JAXSOLVE_INLINE Real<T> real(T x) {
+  if constexpr (kIsComplex<T>) {
+    return x.re;
+  } else {
+    return x;
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE Real<T> imag(T x) {
+  if constexpr (kIsComplex<T>) {
+    return x.im;
+  } else {
+    return 0;
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE T conj(T x) {
+  if constexpr (kIsComplex<T>) {
+    return {x.re, -x.im};
+  } else {
+    return x;
+  }
+}
+
+// a * b + c
+template <typename T>
+JAXSOLVE_INLINE T multiply_add(T a, T b, T c) {
+  if constexpr (kIsComplex<T>) {
+    return {std::fma(a.re, b.re, std::fma(-a.im, b.im, c.re)),
+            std::fma(a.re, b.im, std::fma(a.im, b.re, c.im))};
+  } else {
+    return std::fma(a, b, c);
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE Real<T> norm_squared(T x) {
+  if constexpr (kIsComplex<T>) {
+    return x.re * x.re + x.im * x.im;
+  } else {
+    return x * x;
+  }
+}
+
+// LAPACK's measure of a pivot.
+template <typename T>
+JAXSOLVE_INLINE Real<T> sum_of_parts(T x) {
+  if constexpr (kIsComplex<T>) {
+    return std::fabs(x.re) + std::fabs(x.im);
+  } else {
+    return std::fabs(x);
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE Real<T> largest_part(T x) {
+  if constexpr (kIsComplex<T>) {
+    return std::fmax(std::fabs(x.re), std::fabs(x.im));
+  } else {
+    return std::fabs(x);
+  }
+}
+
+// Halved first, so that the sum cannot overflow.
+template <typename T>
+JAXSOLVE_INLINE T mean(T a, T b) {
+  return a * Real<T>(0.5) + b * Real<T>(0.5);
+}
+
+template <typename T>
+JAXSOLVE_INLINE T not_a_number() {
+  if constexpr (kIsComplex<T>) {
+    return {Limits<T>::quiet_NaN(), Limits<T>::quiet_NaN()};
+  } else {
+    return Limits<T>::quiet_NaN();
+  }
+}
+
+// Division by one value, many times over.
+template <typename T>
+class Divisor {
+ public:
+  Divisor() = default;
+
+  JAXSOLVE_INLINE explicit Divisor(T value) : value_(value) {
+    if constexpr (kIsComplex<T>) {
+      const Real<T> scale = simt::rough_reciprocal(largest_part(value));
+      const T scaled = value * scale;
+      reciprocal_ = conj(scaled) * simt::rough_reciprocal(norm_squared(scaled)) * scale;
+    } else {
+      reciprocal_ = simt::rough_reciprocal(value);
+    }
+  }
+
+  // The correction makes an exact real quotient come out exact, so equal rows cancel to zero.
+  JAXSOLVE_INLINE T divide(T numerator) const {
+    const T estimate = numerator * reciprocal_;
+    return multiply_add(multiply_add(-estimate, value_, numerator), reciprocal_, estimate);
+  }
+
+ private:
+  T value_, reciprocal_;
+};
+
+// Tells whether all that it saw was finite, for one instruction a value: 0 * inf is NaN.
+template <typename T>
+class FinitenessProbe {
+ public:
+  JAXSOLVE_INLINE void see(T x) {
+    zero_ = std::fma(real(x), Real<T>(0), zero_);
+    if constexpr (kIsComplex<T>) zero_ = std::fma(x.im, Real<T>(0), zero_);
+  }
+  JAXSOLVE_INLINE bool tripped() const { return zero_ != 0; }
+
+ private:
+  Real<T> zero_ = 0;
+};
+
+// Neighbouring scalars that move in one memory access.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T values[kCount];
+  JAXSOLVE_INLINE T& operator[](int i) { return values[i]; }
+  JAXSOLVE_INLINE const T& operator[](int i) const { return values[i]; }
+};
+
+}  // namespace jaxsolve

@@ -1,0 +1,85 @@
+// Where a small eigenproblem lives: in shared memory, by columns, a pack of rows to each lane.
+#pragma once
+
+#include "kernels/team.h"
+
+namespace jaxsolve {
+
+// Row j of a real symmetric tridiagonal matrix: the entries (j, j) and (j, j - 1).
+template <typename R>
+struct alignas(2 * sizeof(R)) TridiagonalRow {
+  R diagonal, coupling;
+};
+
+// One team's view of its warp's tile. Rows from n to N hold zeros.
+template <typename T, int N, int kTeamLanes>
+class ColumnLayout {
+ public:
+  static_assert(N % kTeamLanes == 0);
+  using Scalar = T;
+  using Lanes = Team<kTeamLanes>;
+  static constexpr int kOrder = N;
+  static constexpr int kLanes = kTeamLanes;
+  static constexpr int kRows = N / kLanes;  // rows in each lane
+  using RowPack = Pack<T, kRows>;
+  using Row = TridiagonalRow<Real<T>>;
+
+  // The teams' arrays interleave, so that teams at different indices use different banks.
+  struct Tile {
+    RowPack columns[N][kWarpSize + 1];
+    // Each of these is dead before the next is written.
+    union {
+      struct {
+        RowPack update[kWarpSize];
+        T reflector_scales[N][Lanes::kPerWarp];
+      } reduction;
+      Row settled[N + 1][Lanes::kPerWarp];  // the last is only ever prefetched
+    };
+    union {
+      Row swept[N][Lanes::kPerWarp];
+      uint8_t sorted_columns[N][Lanes::kPerWarp];
+    };
+    bool failed[Lanes::kPerWarp];
+
+    JAXSOLVE_INLINE T& at(int team, unsigned i, int j) {
+      return columns[j][team * kLanes + i / kRows][i % kRows];
+    }
+  };
+
+  JAXSOLVE_INLINE ColumnLayout(Tile& tile, int order) : n(order), tile_(tile) {}
+
+  const int n;
+
+  static JAXSOLVE_INLINE int row(int r) { return Lanes::lane() * kRows + r; }
+
+  JAXSOLVE_INLINE T& at(int i, int j) const { return tile_.at(Lanes::index(), i, j); }
+  JAXSOLVE_INLINE RowPack& my_rows(int j) const { return tile_.columns[j][warp_lane()]; }
+  JAXSOLVE_INLINE RowPack& pack(int p, int j) const {
+    return tile_.columns[j][Lanes::index() * kLanes + p];
+  }
+
+  JAXSOLVE_INLINE RowPack& my_update() const { return tile_.reduction.update[warp_lane()]; }
+  JAXSOLVE_INLINE T update(unsigned i) const {
+    return tile_.reduction.update[Lanes::index() * kLanes + i / kRows][i % kRows];
+  }
+  JAXSOLVE_INLINE T& reflector_scale(int k) const {
+    return tile_.reduction.reflector_scales[k][Lanes::index()];
+  }
+
+  JAXSOLVE_INLINE Row& swept(int j) const { return tile_.swept[j][Lanes::index()]; }
+  JAXSOLVE_INLINE Row& settled(int j) const { return tile_.settled[j][Lanes::index()]; }
+
+ private:
+  Tile& tile_;
+};
+
+// Matrices are scaled so that their largest entry is near 2^kExponent: as high as sums of squares
+// allow, which leaves the most room below.
+template <typename R>
+struct WorkingRange {
+  static constexpr int kExponent = Limits<R>::max_exponent / 2 - 16;
+  // A smaller sum of squares may have lost digits to underflow, and is negligible.
+  static constexpr R kLeastSquare = Limits<R>::min() / Limits<R>::epsilon();
+};
+
+}  // namespace jaxsolve

@@ -1,0 +1,99 @@
+#include "solvers/dense.h"
+
+// XsyevBatched came with cuSOLVER 11.7.1. A weak reference lets us load beside an older one.
+#if CUSOLVER_VERSION >= 11701
+#define JAXSOLVE_HAS_SYEV_BATCHED
+#pragma weak cusolverDnXsyevBatched
+#pragma weak cusolverDnXsyevBatched_bufferSize
+#endif
+
+namespace jaxsolve {
+namespace {
+
+constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
+
+template <typename T>
+void syevd_each(Context& context, Matrices<T> a, Real<T>* values, cusolverEigMode_t job,
+                int* info) {
+  constexpr cudaDataType kType = Vendor<T>::kType, kRealType = Vendor<Real<T>>::kType;
+  const int n = a.rows;
+  SolverWorkspace work;
+  check(cusolverDnXsyevd_bufferSize(context.solver(), context.solver_params(), job, kLower, n,
+                                    kType, a.data, n, kRealType, values, kType, &work.device_bytes,
+                                    &work.host_bytes),
+        "syevd's workspace query");
+  work.allocate(context);
+  for (int64_t i = 0; i < a.batch; ++i) {
+    check(cusolverDnXsyevd(context.solver(), context.solver_params(), job, kLower, n, kType, a[i],
+                           n, kRealType, values + i * n, kType, work.device, work.device_bytes,
+                           work.host, work.host_bytes, info + i),
+          "syevd");
+  }
+}
+
+// Tells whether the routine exists.
+template <typename T>
+bool try_syev_batched([[maybe_unused]] Context& context, [[maybe_unused]] Matrices<T> a,
+                      [[maybe_unused]] Real<T>* values, [[maybe_unused]] cusolverEigMode_t job,
+                      [[maybe_unused]] int* info) {
+#ifdef JAXSOLVE_HAS_SYEV_BATCHED
+  if (cusolverDnXsyevBatched == nullptr) return false;
+  constexpr cudaDataType kType = Vendor<T>::kType, kRealType = Vendor<Real<T>>::kType;
+  constexpr int64_t kMaxMembers = 16384;  // it refuses batches near twice this
+  constexpr size_t kWorkspaceBudget = size_t{4} << 30;
+  const int n = a.rows;
+  const auto workspace_for = [&](int64_t members) {
+    SolverWorkspace work;
+    check(cusolverDnXsyevBatched_bufferSize(context.solver(), context.solver_params(), job, kLower,
+                                            n, kType, a.data, n, kRealType, values, kType,
+                                            &work.device_bytes, &work.host_bytes, members),
+          "syevBatched's workspace query");
+    return work;
+  };
+  int64_t chunk = std::min({a.batch, members_per_call(a), kMaxMembers});
+  SolverWorkspace work = workspace_for(chunk);
+  while (chunk > 1 && work.device_bytes > kWorkspaceBudget) {
+    chunk = (chunk + 1) / 2;
+    work = workspace_for(chunk);
+  }
+  if (const int64_t rest = a.batch % chunk; rest > 0) {
+    const SolverWorkspace last = workspace_for(rest);
+    work.device_bytes = std::max(work.device_bytes, last.device_bytes);
+    work.host_bytes = std::max(work.host_bytes, last.host_bytes);
+  }
+  work.allocate(context);
+  int major_version;
+  check(cusolverGetProperty(MAJOR_VERSION, &major_version), "cusolverGetProperty");
+  for_each_chunk(a.batch, chunk, [&](int64_t first, int count) {
+    if (kIsComplex<T> && major_version < 12) {
+      // Version 11.7 reads its workspace before writing it.
+      check(cudaMemsetAsync(work.device, 0, work.device_bytes, context.stream()), "cudaMemset");
+    }
+    check(
+        cusolverDnXsyevBatched(context.solver(), context.solver_params(), job, kLower, n, kType,
+                               a[first], n, kRealType, values + first * n, kType, work.device,
+                               work.device_bytes, work.host, work.host_bytes, info + first, count),
+        "syevBatched");
+  });
+  return true;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+template <typename T>
+void syevd(Context& context, Matrices<T> a, Real<T>* values, bool vectors) {
+  const cusolverEigMode_t job = vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;
+  int* info = context.scratch<int>(a.batch);
+  if (route("SYEVD", a.rows >= 2048) || !try_syev_batched(context, a, values, job, info)) {
+    syevd_each(context, a, values, job, info);
+  }
+  mark_failures(context.stream(), values, a.rows, info, a.batch);
+}
+
+#define INSTANTIATE(T) template void syevd(Context&, Matrices<T>, Real<T>*, bool);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve
