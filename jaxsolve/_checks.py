@@ -1,0 +1,107 @@
+"""Checks on what the caller passed: types, options and shapes."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+Operand = ArrayLike | Sequence[Any]
+Shape = tuple[int, ...]
+
+
+def as_operand(name: str, value: Operand) -> Array | np.ndarray:
+    """Return `value` as an array that `jit` takes without changing a number's size."""
+    if isinstance(value, Array):
+        return value
+    if hasattr(value, "__jax_array__"):
+        return jnp.asarray(value)
+    if np.ma.is_masked(value):
+        raise TypeError(f"`{name}` has masked entries; fill them first, with `{name}.filled(...)`")
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` is not a rectangular array: {error}") from None
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"`{name}` must hold machine numbers, but its dtype is {array.dtype}")
+    if array.dtype.kind in "iu":
+        # Without jax_enable_x64, JAX would wrap these around to 32 bits.
+        narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        return narrowed if np.array_equal(narrowed, array) else array.astype(np.float32)
+    return array
+
+
+def check_option(name: str, value: object, choices: Collection[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        allowed = ", ".join(map(repr, choices))
+        raise ValueError(f"`{name}` must be one of {allowed}, but got {value!r}")
+
+
+def check_flag(name: str, value: object, *, optional: bool = False) -> None:
+    if not (isinstance(value, bool | np.bool_) or (optional and value is None)):
+        allowed = "True, False or None" if optional else "True or False"
+        raise TypeError(f"`{name}` must be {allowed}, known at trace time, but got {value!r}")
+
+
+def floating_dtypes(*operands: Array) -> tuple[np.dtype, np.dtype]:
+    """Return the dtype of the result, and the one to compute it in."""
+    for operand in operands:
+        whole = jnp.issubdtype(operand.dtype, jnp.integer) or operand.dtype == bool
+        if not (whole or (jnp.issubdtype(operand.dtype, jnp.inexact) and operand.itemsize > 1)):
+            raise TypeError(f"dtype {operand.dtype} is not supported; cast to float32 first")
+    dtype = jnp.result_type(*operands)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        dtype = np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+    return dtype, np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+
+
+def check_matrices(a: Array, *, square: bool) -> None:
+    if a.ndim < 2:
+        raise ValueError(
+            f"`a` must be a matrix or a stack of them, with at least two axes, but its shape is "
+            f"{a.shape}"
+        )
+    if square and a.shape[-1] != a.shape[-2]:
+        raise ValueError(
+            f"`a` must be square, of shape (..., n, n), but its shape is {a.shape}; "
+            "`gels` solves rectangular systems"
+        )
+
+
+def reads_as_vectors(a: Shape, b: Shape, vector: bool | None) -> bool:
+    """Tell whether `b` holds vectors rather than matrices, and check that it fits `a`."""
+
+    def fits(as_vectors: bool) -> bool:
+        rank = 1 if as_vectors else 2
+        if len(b) < rank or b[-rank] != a[-2]:
+            return False
+        pairs = zip(reversed(a[:-2]), reversed(b[:-rank]), strict=False)
+        return all(i == j or 1 in (i, j) for i, j in pairs)
+
+    if vector is not None:
+        readings = [bool(vector)]
+    elif len(b) > 1 and len(b) == len(a) - 1:
+        readings = [True, False]
+    else:
+        readings = [len(b) <= 1]
+    fitting = [reading for reading in readings if fits(reading)]
+    if len(fitting) == 2:
+        raise ValueError(
+            f"with `a` of shape {a}, `b` of shape {b} could be a stack of vectors or hold "
+            "matrices to broadcast; pass `vector=True` or `vector=False`"
+        )
+    if not fitting:
+        shapes = " or ".join(f"(..., {a[-2]}{'' if r else ', k'})" for r in readings)
+        hint = (
+            "; for a stack of vectors pass `vector=True`" if vector is None and fits(True) else ""
+        )
+        raise ValueError(
+            f"`b` of shape {b} does not fit `a` of shape {a}: it must have shape {shapes}, with "
+            f"leading axes that broadcast against {a[:-2]}{hint}"
+        )
+    return fitting[0]

@@ -1,0 +1,128 @@
+"""Finds and loads the CUDA extension, and registers its targets with XLA."""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import re
+import threading
+import warnings
+from pathlib import Path
+from types import ModuleType
+
+import jax
+
+from jaxsolve._version import __version__
+
+_MODULE = "jaxsolve._cuda"
+# Each library comes after those it needs. CUDA 12's wheels have a folder each; 13's share one.
+_WHEEL_LIBRARIES = ("nvJitLink", "cublasLt", "cublas", "cusparse", "cusolver")
+_lock = threading.Lock()
+
+
+class ExtensionWarning(RuntimeWarning):
+    """JAX has a GPU, but jaxsolve's CUDA kernels cannot be used on it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Extension:
+    module: ModuleType | None
+    problem: str = ""
+
+
+def _cuda_devices() -> list[jax.Device]:
+    try:
+        return jax.devices("cuda")
+    except RuntimeError:
+        return []
+
+
+def _jax_cuda_major() -> int | None:
+    for device in _cuda_devices():
+        if match := re.search(r"cuda (\d+)", device.client.platform_version):
+            return int(match[1]) // 1000
+    return None
+
+
+def _preload_wheel_libraries(cuda_major: int | None) -> None:
+    """Load NVIDIA's wheels, which the binary's RPATH misses if it is installed apart from them."""
+    spec = importlib.util.find_spec("nvidia")
+    roots = [Path(root) for root in (spec and spec.submodule_search_locations) or []]
+    for name in _WHEEL_LIBRARIES:
+        folders = {13: "cu13", 12: name.lower().removesuffix("lt")}
+        wanted = [folder for major, folder in folders.items() if cuda_major in (None, major)]
+        for path in (p for r in roots for f in wanted for p in r.glob(f"{f}/lib/lib{name}.so.*")):
+            with contextlib.suppress(OSError):  # the import then names what is missing
+                ctypes.CDLL(str(path))
+
+
+def _import_extension() -> _Extension:
+    if importlib.util.find_spec(_MODULE) is None:
+        return _Extension(None, "it was not built")
+    wanted = _jax_cuda_major()
+    _preload_wheel_libraries(wanted)
+    try:
+        module = importlib.import_module(_MODULE)
+    except ImportError as error:
+        return _Extension(None, f"it does not load ({error})")
+    built = module.cuda_version[0]
+    if wanted not in (None, built):
+        return _Extension(None, f"it was built for CUDA {built}, but JAX uses CUDA {wanted}")
+    return _Extension(module)
+
+
+def _remedy() -> str:
+    major = _jax_cuda_major() or 13
+    return f'run `JAXSOLVE_CUDA={major} pip install ".[cuda{major}]"` in the jaxsolve checkout'
+
+
+@functools.cache
+def _load() -> _Extension:
+    extension = _import_extension()
+    if extension.module is not None:
+        for name, handler in extension.module.targets().items():
+            jax.ffi.register_ffi_target(name, handler, platform="CUDA")
+            jax.ffi.register_ffi_target_as_batch_partitionable(name)
+    elif _cuda_devices():
+        warnings.warn(
+            f"jaxsolve is using XLA's slower routines in place of its CUDA extension, because "
+            f"{extension.problem}. To mend this, {_remedy()}.",
+            ExtensionWarning,
+            stacklevel=1,
+        )
+    return extension
+
+
+def load_extension() -> bool:
+    """Register the CUDA kernels with XLA, and tell whether they are available.
+
+    This happens by itself when a jaxsolve function is first compiled for a GPU. Call it to fail
+    early, or before running a program that `jax.export` serialised.
+    """
+    with _lock:
+        return _load().module is not None
+
+
+def show_config() -> None:
+    """Print the versions and devices in use, and whether the CUDA extension is loaded."""
+    load_extension()
+    extension = _load()
+    devices = jax.devices()
+    rows = {
+        "jaxsolve": __version__,
+        "jax": jax.__version__,
+        "devices": f"{len(devices)} x {devices[0].device_kind}",
+    }
+    if (module := extension.module) is None:
+        rows["CUDA extension"] = f"not loaded: {extension.problem}"
+        if _cuda_devices():
+            rows["to mend"] = _remedy()
+    else:
+        rows["CUDA extension"] = f"loaded from {module.__file__}"
+        rows["built with CUDA"] = ".".join(map(str, module.cuda_version))
+        rows["architectures"] = module.architectures
+        rows["cuSOLVER"] = ".".join(map(str, module.cusolver_version()))
+    for name, value in rows.items():
+        print(f"{name + ':':<17}{value}")

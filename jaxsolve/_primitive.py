@@ -1,0 +1,187 @@
+"""Makes a JAX primitive of a custom-call target and its portable twin."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir, xla
+from jax.typing import DTypeLike
+
+from jaxsolve import _extension, _sharding
+
+Result = tuple[tuple[int, ...], DTypeLike]
+
+
+class Routine:
+    """A routine that runs as the target `jaxsolve_<name>` on CUDA, and as `twin` elsewhere.
+
+    It has no derivative. Under `vmap`, all operands gain a batch axis, unless only the last one is
+    mapped: that then gains a *shared* axis, after its batch axes, and the others are not copied.
+    Results have the leading axes of the last operand.
+
+    Args:
+        name: The target's name, without the prefix.
+        ranks: The number of axes of each operand, for one member.
+        results: Gives the shape and dtype of each result for one member, from the last operand's
+            shape and dtype and the options.
+        twin: The same routine in JAX, for one member.
+        in_place: Whether the target works as LAPACK does: on column-major matrices, overwriting
+            the last operand with the first result, and treating columns on their own.
+        python_options: Options that the target does not take as attributes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        ranks: Sequence[int],
+        results: Callable[..., Sequence[Result]],
+        twin: Callable[..., Sequence[Array]],
+        *,
+        in_place: bool,
+        python_options: Sequence[str] = (),
+    ) -> None:
+        self._target = f"jaxsolve_{name}"
+        self._ranks, self._results, self._twin = ranks, results, twin
+        self._in_place, self._python_options = in_place, python_options
+
+        primitive = self._primitive = Primitive(self._target)
+        primitive.multiple_results = True
+        primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+        primitive.def_abstract_eval(self._abstract_eval)
+        batching.fancy_primitive_batchers[primitive] = self._batch
+        mlir.register_lowering(primitive, functools.partial(self._lower, cuda=False))
+        mlir.register_lowering(primitive, functools.partial(self._lower, cuda=True), "cuda")
+
+    def __call__(self, *operands: Array, **options: Any) -> list[Array]:
+        return self._bind(operands, is_split=False, **options)
+
+    def _bind(self, operands: Sequence[Array], **params: Any) -> list[Array]:
+        return list(self._primitive.bind(*_sharding.vary_together(*operands), **params))
+
+    def _leading_ranks(self, operands: Sequence[Any]) -> tuple[int, int]:
+        """Return the number of batch axes, and the number of batch and shared axes."""
+        return operands[0].ndim - self._ranks[0], operands[-1].ndim - self._ranks[-1]
+
+    def _abstract_eval(
+        self, *avals: ShapedArray, is_split: bool, **options: Any
+    ) -> list[ShapedArray]:
+        for aval, rank in zip(avals, self._ranks, strict=True):
+            if any(_sharding.mesh_axes(aval)[aval.ndim - rank :]):
+                raise ValueError(
+                    f"only batch axes may be sharded, but an operand has type {aval}; "
+                    "replicate its last axes with `jax.sharding.reshard`"
+                )
+        last = avals[-1]
+        _, leading = self._leading_ranks(avals)
+        axes = _sharding.mesh_axes(last)[:leading]
+        return [
+            last.update(
+                shape=last.shape[:leading] + shape,
+                dtype=np.dtype(dtype),
+                weak_type=False,
+                sharding=_sharding.sharding_like(last, axes + (None,) * len(shape)),
+            )
+            for shape, dtype in self._results(last.shape[leading:], last.dtype, **options)
+        ]
+
+    def _batch(
+        self, axis: Any, operands: Sequence[Array], mapped: Sequence[int | None], **params: Any
+    ) -> tuple[list[Array], list[int | None]]:
+        position: int | None
+        if any(dim is not None for dim in mapped[:-1] or mapped):
+            position = 0
+            operands = [
+                batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
+                for x, dim in zip(operands, mapped, strict=True)
+            ]
+        elif mapped[-1] is not None:
+            position = operands[0].ndim - self._ranks[0]
+            operands = [*operands[:-1], jnp.moveaxis(operands[-1], mapped[-1], position)]
+        else:
+            position = None
+        results = self._bind(operands, **params)
+        return results, [position] * len(results)
+
+    def _lower(
+        self,
+        ctx: mlir.LoweringRuleContext,
+        *values: Any,
+        cuda: bool,
+        is_split: bool,
+        **options: Any,
+    ) -> Any:
+        batch_rank, leading = self._leading_ranks(ctx.avals_in)
+        shared_axes = range(batch_rank, leading)
+        function: Callable[..., list[Array]]
+        if split := _sharding.SharedAxisSplit.plan(
+            ctx, batch_rank, shared_axes, guess=not is_split
+        ):
+            function = functools.partial(self._call_split, split)
+        elif cuda and _extension.load_extension():
+            return self._lower_to_target(ctx, values, options)
+        else:
+            function = self._call_twin
+
+        def call(*operands: Array) -> list[Array]:
+            with _sharding.mesh_context(*operands):
+                return function(*operands, **options)
+
+        return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
+
+    def _lower_to_target(
+        self, ctx: mlir.LoweringRuleContext, values: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        batch_rank, leading = self._leading_ranks(ctx.avals_in)
+
+        def layout(aval: Any, rank: int) -> tuple[int, ...]:
+            minor_to_major = list(reversed(range(aval.ndim)))
+            if self._in_place and rank == 2:
+                minor_to_major[:2] = minor_to_major[1::-1]
+            return tuple(minor_to_major)
+
+        outputs: Sequence[Any] = ctx.avals_out
+        rule = jax.ffi.ffi_lowering(
+            self._target,
+            operand_layouts=list(map(layout, ctx.avals_in, self._ranks)),
+            result_layouts=[layout(aval, aval.ndim - leading) for aval in outputs],
+            operand_output_aliases={len(values) - 1: 0} if self._in_place else None,
+            extra_attributes=_sharding.batch_partitioning_attributes(ctx, batch_rank),
+        )
+        attributes = {
+            name: value if isinstance(value, bool) else np.int32(value)
+            for name, value in options.items()
+            if name not in self._python_options
+        }
+        return rule(ctx, *values, **attributes)
+
+    def _call_split(
+        self, split: _sharding.SharedAxisSplit, *operands: Array, **options: Any
+    ) -> list[Array]:
+        shards = [*map(split.copy_matrix, operands[:-1]), split.split(operands[-1])]
+        return list(map(split.merge, self._bind(shards, is_split=True, **options)))
+
+    def _call_twin(self, *operands: Array, **options: Any) -> list[Array]:
+        batch_rank, leading = self._leading_ranks(operands)
+        function: Callable[..., Sequence[Array]] = functools.partial(self._twin, **options)
+        if self._in_place and leading > batch_rank:
+            function = functools.partial(_call_side_by_side, function)
+        else:
+            for _ in range(batch_rank, leading):
+                function = jax.vmap(function, in_axes=(*[None] * (len(operands) - 1), 0))
+        for _ in range(batch_rank):
+            function = jax.vmap(function)
+        return list(function(*operands))
+
+
+def _call_side_by_side(twin: Callable[..., Sequence[Array]], *operands: Array) -> list[Array]:
+    """Call `twin` once, with the blocks of right-hand sides joined into one wide matrix."""
+    blocks = jnp.moveaxis(operands[-1], -2, 0)
+    [wide] = twin(*operands[:-1], blocks.reshape(blocks.shape[0], math.prod(blocks.shape[1:])))
+    return [jnp.moveaxis(wide.reshape(blocks.shape), 0, -2)]
