@@ -1,0 +1,47 @@
+# Each target sets up what it needs in .venv. With an NVIDIA driver that includes the GPU build.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# 13, 12 or off: the caller's choice, or else the newest CUDA that the driver runs.
+JAXSOLVE_CUDA ?= $(shell $(PYTHON) tools/cuda_choice.py)
+EXTRAS := test$(if $(filter 12 13,$(JAXSOLVE_CUDA)),$(shell echo ,)cuda$(JAXSOLVE_CUDA))
+INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py csrc/*.cc csrc/*/*)
+CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')
+
+.PHONY: demo test lint benchmark check-cuda-build
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/quickstart.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/dense.py
+
+lint: $(VENV)/linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+# Needs no GPU: builds from NVIDIA's wheels, imports the result, and tests the CUDA lowering.
+check-cuda-build:
+	$(PYTHON) -m venv build/cuda-venv
+	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90 build/cuda-venv/bin/pip install --quiet . pytest \
+		'cuda-toolkit[cublas,cusolver,cusparse,nvjitlink]==13.0.2'
+	build/cuda-venv/bin/pytest --require-extension tests/test_cuda_lowering.py tests/test_extension.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): $(BUILD_INPUTS) | $(BIN)/python
+	rm -f $(VENV)/installed-cuda-*
+	JAXSOLVE_CUDA=$(JAXSOLVE_CUDA) $(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
+
+$(VENV)/linters: tools/linters.txt | $(INSTALLED)
+	$(BIN)/pip install --quiet --requirement tools/linters.txt
+	touch $@

@@ -1,0 +1,48 @@
+import os
+import zlib
+from pathlib import Path
+
+# Parallel workers and the examples' processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+import pytest
+
+import jaxsolve
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-extension",
+        action="store_true",
+        help="fail if the CUDA extension does not load, as always happens on a GPU",
+    )
+
+
+def pytest_sessionstart(session):
+    required = session.config.getoption("--require-extension") or jax.default_backend() == "gpu"
+    if required and not jaxsolve.load_extension():
+        pytest.exit("the CUDA extension did not load; see jaxsolve.show_config()", returncode=1)
+
+
+def pytest_report_header():
+    return f"jax {jax.__version__} on {jax.devices()[0].device_kind}"
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("JAXSOLVE_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip(f"there is no reference data at {folder}; set JAXSOLVE_TEST_DATA")
+    return folder

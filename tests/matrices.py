@@ -1,0 +1,77 @@
+"""Seeded test matrices."""
+
+import numpy as np
+
+DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
+
+
+def gaussian(rng, shape, dtype):
+    values = rng.standard_normal(shape)
+    if np.issubdtype(dtype, np.complexfloating):
+        values = values + 1j * rng.standard_normal(shape)
+    return values.astype(dtype)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def hermitian_part(a):
+    return a / 2 + adjoint(a) / 2
+
+
+def hermitian(rng, batch, n, dtype):
+    return hermitian_part(gaussian(rng, (*batch, n, n), dtype))
+
+
+def positive_definite(rng, batch, n, dtype):
+    g = gaussian(rng, (*batch, n, n), dtype)
+    return hermitian_part(g @ adjoint(g) / max(n, 1) + np.eye(n) / 10).astype(dtype)
+
+
+def general(rng, batch, n, dtype):
+    return gaussian(rng, (*batch, n, n), dtype)
+
+
+def with_spectrum(rng, spectrum, dtype):
+    n = len(spectrum)
+    q, _ = np.linalg.qr(gaussian(rng, (n, n), np.result_type(dtype, np.float64)))
+    return hermitian_part((q * spectrum) @ adjoint(q)).astype(dtype)
+
+
+def spoil_other_triangle(a, uplo):
+    """Put NaN in the triangle that `uplo` says is not read."""
+    keep = np.tri(a.shape[-1], dtype=bool)
+    return np.where(keep if uplo == "L" else keep.T, a, np.nan).astype(a.dtype)
+
+
+def hard_hermitian(rng, n, dtype):
+    """Return a stack of the kinds of matrix that break eigensolvers."""
+    limits = np.finfo(dtype)
+    steps = np.arange(n)
+    dense = hermitian(rng, (), n, dtype)
+    unit = dense / np.abs(dense).max()
+    grading = np.geomspace(1, limits.eps**2, n)
+    graded = grading[:, None] * dense * grading
+    band = np.eye(n, k=1) + np.eye(n, k=-1)
+    kinds = [
+        dense,
+        np.zeros((n, n)),
+        np.eye(n),
+        np.ones((n, n)),
+        np.diag(rng.standard_normal(n)),
+        np.eye(n)[::-1],
+        band,
+        band + np.diag(np.abs(steps - (n - 1) / 2)),  # Wilkinson's close pairs
+        np.eye(n) + limits.eps * dense,
+        graded,
+        graded[::-1, ::-1],
+        grading[::-1, None] * band * grading[::-1],
+        unit * (limits.max / (2 * n)),
+        unit * (limits.tiny / limits.eps),
+        with_spectrum(rng, np.geomspace(1, limits.eps, n), dtype),
+        with_spectrum(rng, np.where(steps < n // 2, -1.0, 1.0), dtype),
+        with_spectrum(rng, steps % 2 + steps * limits.eps, dtype),
+        with_spectrum(rng, np.where(steps < 2, 1.0, 0.0), dtype),
+    ]
+    return np.stack(kinds).astype(dtype)

@@ -1,0 +1,85 @@
+// Runs one fused kernel on the host, from raw arrays on standard input to standard output.
+//
+//   shim posv|gesv DTYPE REVERSE OPTION BATCH N PROBLEMS COLUMNS    a, b -> x, status
+//   shim eigh      DTYPE REVERSE OPTION BATCH N VECTORS             a -> values, vectors, status
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/small.h"
+
+namespace jaxsolve {
+namespace {
+
+// Poisoned, so that an output which the kernel skips is neither a right answer nor a NaN.
+template <typename T>
+std::vector<T> allocate(int64_t count) {
+  std::vector<T> array(count);
+  if (count > 0) std::memset(static_cast<void*>(array.data()), 0x7e, count * sizeof(T));
+  return array;
+}
+
+template <typename T>
+std::vector<T> receive(int64_t count) {
+  std::vector<T> array = allocate<T>(count);
+  if (count > 0 && std::fread(array.data(), sizeof(T), count, stdin) != array.size()) {
+    throw std::runtime_error("the input is too short");
+  }
+  return array;
+}
+
+template <typename T>
+void send(const std::vector<T>& array) {
+  if (!array.empty()) std::fwrite(array.data(), sizeof(T), array.size(), stdout);
+}
+
+template <typename T>
+void run(const std::string& operation, const std::vector<int64_t>& numbers) {
+  simt::host::reverse_thread_order(numbers.at(0));
+  const int64_t option = numbers.at(1), batch = numbers.at(2);
+  const int n = numbers.at(3);
+  const auto a = receive<T>(batch * n * n);
+  if (operation == "eigh") {
+    const bool with_vectors = numbers.at(4);
+    auto values = allocate<Real<T>>(batch * n);
+    auto vectors = allocate<T>(with_vectors ? a.size() : 0);
+    auto status = allocate<Status>(batch);
+    small_eigh<T>(
+        nullptr,
+        {a.data(), values.data(), with_vectors ? vectors.data() : nullptr, status.data(), batch, n},
+        Triangle(option));
+    send(values);
+    send(vectors);
+    send(status);
+    return;
+  }
+  const int64_t problems = numbers.at(4), columns = numbers.at(5);
+  const auto b = receive<T>(batch * problems * n * columns);
+  auto x = allocate<T>(b.size());
+  auto status = allocate<Status>(batch * problems);
+  const SmallSystems<T> systems = {a.data(), b.data(), x.data(), status.data(),
+                                   batch,    problems, columns,  n};
+  if (operation == "posv") {
+    small_posv(nullptr, systems, Triangle(option));
+  } else {
+    small_gesv(nullptr, systems, option != 0);
+  }
+  send(x);
+  send(status);
+}
+
+}  // namespace
+}  // namespace jaxsolve
+
+int main(int argc, char** argv) {
+  using namespace jaxsolve;
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  std::vector<int64_t> numbers;
+  for (size_t i = 2; i < words.size(); ++i) numbers.push_back(std::stoll(words[i]));
+  const std::string &operation = words.at(0), &dtype = words.at(1);
+  if (dtype == "float32") run<float>(operation, numbers);
+  if (dtype == "float64") run<double>(operation, numbers);
+  if (dtype == "complex64") run<Complex<float>>(operation, numbers);
+  if (dtype == "complex128") run<Complex<double>>(operation, numbers);
+}

@@ -1,0 +1,92 @@
+"""What is sent to a GPU. These need the extension, but no device."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from operations import LARGE, OPERATIONS, SMALL, every_route
+
+import jaxsolve
+
+pytestmark = pytest.mark.skipif(not jaxsolve.load_extension(), reason="needs the CUDA extension")
+
+
+def lower(function, *operands):
+    return jax.jit(function).trace(*operands).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def targets(text):
+    return re.findall(r"stablehlo\.custom_call @(\w+)", text)
+
+
+def gradient(function):
+    return jax.grad(lambda a, b: function(a, b).sum(), (0, 1))
+
+
+def test_the_lowering_uses_exactly_the_extensions_targets(rng):
+    from jaxsolve import _cuda
+
+    used = set()
+    for operation in OPERATIONS.values():
+        for n in SMALL, LARGE:
+            operands = operation.operands(rng, (3,), n)
+            used.update(targets(lower(operation.ours, *operands)))
+            used.update(targets(lower(gradient(operation.ours), *operands)))
+    assert used == set(_cuda.targets())
+    assert all(name.startswith("jaxsolve_") for name in used)
+
+
+@pytest.mark.parametrize("name", ["posv", "gesv"])
+def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
+    function, operands = OPERATIONS[name].ours, OPERATIONS[name].operands(rng, (3,), 32)
+    assert targets(lower(function, *operands)) == [f"jaxsolve_small_{name}"]
+    assert targets(lower(gradient(function), *operands)) == [f"jaxsolve_small_{name}"] * 2
+
+
+def test_method_chooses_the_eigensolver():
+    a = np.eye(32)
+    assert targets(lower(jaxsolve.eigh, a)) == ["jaxsolve_small_eigh"]
+    assert targets(lower(lambda a: jaxsolve.eigh(a, method="cusolver"), a)) == ["jaxsolve_syevd"]
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("posv", "potrf"), ("gesv", "getrf"), ("gels-tall", "geqrf")]
+)
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: jax.vmap(lambda a, b: f(a, b), (None, 0)),
+        gradient,
+        lambda f: jax.hessian(lambda a, b: (f(a, b) ** 2).sum()),
+    ],
+    ids=["vmap", "grad", "hessian"],
+)
+def test_one_matrix_is_factored_once(rng, name, target, transform):
+    a, _ = OPERATIONS[name].operands(rng, (), LARGE)
+    _, b = OPERATIONS[name].operands(rng, (3,), LARGE)
+    text = lower(transform(OPERATIONS[name].ours), a, b)
+    [call] = [line for line in text.splitlines() if f"custom_call @jaxsolve_{target}" in line]
+    assert f"(tensor<{a.shape[0]}x{a.shape[1]}xf64>) ->" in call
+
+
+def test_sharding_attributes_are_those_of_jaxs_own_solvers():
+    def attributes(function):
+        [call] = [x for x in lower(function, a).splitlines() if re.search("custom_call.*potrf", x)]
+        return re.findall(r'num_batch_dims = "\d"|sdy\.sharding_rule = #[^}]*}, custom>', call)
+
+    a = np.ones((4, 2, LARGE, LARGE))
+    ours = attributes(lambda a: jaxsolve.posv(a, a))
+    assert len(ours) == 2
+    assert ours == attributes(jnp.linalg.cholesky)
+
+
+@every_route
+def test_symbolic_batch_size(rng, operation, n):
+    specs = jax.export.symbolic_args_specs(operation.operands(rng, (3,), n), "batch, _, _")
+    from jaxsolve import _cuda
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in _cuda.targets()]
+    export = jax.export.export(jax.jit(operation.ours), platforms=["cuda"], disabled_checks=allowed)
+    assert "custom_call @jaxsolve_" in export(*specs).mlir_module()

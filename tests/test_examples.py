@@ -1,0 +1,40 @@
+"""The examples and the README's code, run as a user would run them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def numbers(pattern, output):
+    return [float(group) for group in re.search(pattern, output).groups()]
+
+
+def test_quickstart():
+    output = run(ROOT / "examples/quickstart.py")
+    assert numbers(r"largest residual (\S+)", output)[0] < 1e-4
+    gradient, expected = numbers(r"through posv (\S+) should be (\S+)", output)
+    assert abs(gradient / expected - 1) < 1e-4
+    assert "'OK', 'NOT_POSITIVE_DEFINITE', 'OK'" in output
+
+
+def test_gaussian_process(tmp_path):
+    plot = tmp_path / "plot.png"
+    output = run(ROOT / "examples/gaussian_process.py", "--plot", plot)
+    first, fitted = numbers(r"(\S+) at first, (\S+) when fitted", output)
+    assert fitted < first - 10
+    assert numbers(r"(\S+) ppm", output)[0] < 3  # the level rose by 10 ppm in those years
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_readme():
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"

@@ -1,0 +1,160 @@
+"""The fused kernels' own source, run through tests/shim under ASan and UBSan."""
+
+import fcntl
+import os
+import subprocess
+from pathlib import Path
+
+import matrices
+import numpy as np
+import pytest
+from accuracy import assert_diagonalizes, assert_same_spectrum, assert_solves
+from matrices import DTYPES
+
+from jaxsolve import Status
+from jaxsolve._info import unpack_status
+from jaxsolve.dense._hermitian import TRIANGLES
+
+SHIM = Path(__file__).parent / "shim"
+SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
+
+
+class Shim:
+    def run(self, operation, option, sizes, inputs, outputs):
+        """Run with the threads in both orders, which must give the same bits."""
+        command = [SHIM / "../../build/shim/shim", operation, inputs[0].dtype.name]
+        replies = []
+        for reverse in (0, 1):
+            done = subprocess.run(
+                [*command, *(str(int(number)) for number in (reverse, option, *sizes))],
+                input=b"".join(array.tobytes() for array in inputs),
+                capture_output=True,
+                check=False,
+            )
+            assert done.returncode == 0, done.stderr.decode()
+            replies.append(done.stdout)
+        assert replies[0] == replies[1]
+        arrays, offset = [], 0
+        for shape, dtype in outputs:
+            array = np.frombuffer(replies[0], dtype, int(np.prod(shape)), offset)
+            arrays.append(array.reshape(shape))
+            offset += array.nbytes
+        return *arrays[:-1], unpack_status(arrays[-1])
+
+    def solve(self, operation, a, b, option=0):
+        outputs = [(b.shape, b.dtype), (b.shape[:2], np.int32)]
+        batch, problems, n, columns = b.shape
+        return self.run(operation, option, (batch, n, problems, columns), (a, b), outputs)
+
+    def eigh(self, a, uplo=None, vectors=True):
+        batch, n, _ = a.shape
+        outputs = [
+            ((batch, n), a.real.dtype),
+            (a.shape if vectors else 0, a.dtype),
+            (batch, np.int32),
+        ]
+        return self.run("eigh", TRIANGLES[uplo], (batch, n, vectors), (a,), outputs)
+
+
+@pytest.fixture(scope="module")
+def shim():
+    with (SHIM / "Makefile").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test workers share the build
+        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "-C", SHIM], check=True)
+    return Shim()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("operation", SOLVERS)
+def test_solves_at_every_order(shim, rng, operation, dtype):
+    for n in range(1, 33):
+        batch = 133 if n <= 4 else 5  # ends inside a warp, past the first block
+        a = SOLVERS[operation](rng, (batch,), n, dtype)
+        b = matrices.gaussian(rng, (batch, 1, n, 1 + n % 3), dtype)
+        x, info = shim.solve(operation, a, b)
+        assert info.ok.all()
+        assert_solves(a[:, None], b, x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_eigh_at_every_order(shim, rng, dtype):
+    for n in range(1, 33):
+        a = matrices.hermitian(rng, (133 if n <= 3 else 2,), n, dtype)
+        w, v, info = shim.eigh(a)
+        assert info.ok.all()
+        assert_diagonalizes(a, w, v)
+
+
+@pytest.mark.parametrize("n", [2, 3, 7, 16, 32])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_eigh_of_hard_matrices(shim, rng, dtype, n):
+    a = matrices.hard_hermitian(rng, n, dtype)
+    w, v, info = shim.eigh(a)
+    assert info.ok.all()
+    assert_diagonalizes(a, w, v)
+    assert_same_spectrum(a, shim.eigh(a, vectors=False)[0], w)
+
+
+@pytest.mark.parametrize("n", [3, 11])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("uplo", [None, "L", "U"])
+def test_triangles(shim, rng, uplo, dtype, n):
+    a = matrices.positive_definite(rng, (3,), n, dtype)
+    if uplo is None:
+        noise = matrices.general(rng, (3,), n, dtype)
+        given = a + (noise - matrices.hermitian_part(noise))
+        a = matrices.hermitian_part(given)
+    else:
+        given = matrices.spoil_other_triangle(a, uplo)
+    b = matrices.gaussian(rng, (3, 1, n, 1), dtype)
+    assert_solves(a[:, None], b, shim.solve("posv", given, b, TRIANGLES[uplo])[0])
+    assert_diagonalizes(a, *shim.eigh(given, uplo)[:2])
+
+
+@pytest.mark.parametrize("n", [2, 7, 32])
+def test_transposed_solve(shim, rng, n):
+    a = matrices.general(rng, (3,), n, np.complex64)
+    b = matrices.gaussian(rng, (3, 1, n, 2), np.complex64)
+    assert_solves(a.swapaxes(-1, -2)[:, None], b, shim.solve("gesv", a, b, option=True)[0])
+
+
+@pytest.mark.parametrize("n", [3, 9, 32])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("operation", "code"), [("posv", Status.NOT_POSITIVE_DEFINITE), ("gesv", Status.SINGULAR)]
+)
+def test_failed_solves_stay_alone(shim, rng, operation, code, dtype, n):
+    a = SOLVERS[operation](rng, (7,), n, dtype)
+    b = matrices.gaussian(rng, (7, 1, n, 2), dtype)
+    a[1, 0, -1], a[2], b[3, 0, -1, 1] = np.inf, np.nan, np.inf
+    a[5, 1, :] = a[5, :, 1] = 0
+    x, info = shim.solve(operation, a, b)
+    assert info.code[:, 0].tolist() == [0, *[Status.NOT_FINITE] * 3, 0, code, 0]
+    assert info.index[:, 0].tolist() == [0, 0, 0, 0, 0, 2, 0]
+    assert np.isnan(x[[1, 2, 3, 5]]).all()
+    assert_solves(a[[0, 4, 6], None], b[[0, 4, 6]], x[[0, 4, 6]])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_failed_eigenproblems_stay_alone(shim, rng, dtype):
+    a = matrices.hermitian(rng, (5,), 6, dtype)
+    a[1, 2, 3], a[2, 0, 0], a[3] = np.nan, np.inf, np.finfo(dtype).max
+    w, v, info = shim.eigh(a)
+    assert info.code.tolist() == [0, *[Status.NOT_FINITE] * 3, 0]
+    assert np.isnan(w[1:4]).all()
+    assert np.isnan(v[1:4]).all()
+    assert_diagonalizes(a[::4], w[::4], v[::4])
+
+
+@pytest.mark.parametrize(("problems", "columns"), [(1, 131), (37, 1), (3, 17), (2, 0)])
+@pytest.mark.parametrize("operation", SOLVERS)
+def test_teams_share_many_right_hand_sides(shim, rng, operation, problems, columns):
+    a = SOLVERS[operation](rng, (2,), 5, np.float32)
+    b = matrices.gaussian(rng, (2, problems, 5, columns), np.float32)
+    failed = np.zeros((2, problems), bool)
+    if columns:
+        b[1, -1, 2, -1], failed[1, -1] = np.nan, True
+    x, info = shim.solve(operation, a, b)
+    np.testing.assert_array_equal(info.code, failed * Status.NOT_FINITE)
+    assert np.isnan(x[failed]).all()
+    assert_solves(a.repeat(problems, axis=0)[~failed.ravel()], b[~failed], x[~failed])

@@ -1,0 +1,97 @@
+"""Batches sharded over four CPU devices."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from operations import OPERATIONS, SMALL, assert_close, every_route
+
+import jaxsolve
+
+MODES = pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
+
+
+def make_mesh(mode):
+    return jax.make_mesh((4,), ("members",), (mode,), devices=jax.devices("cpu")[:4])
+
+
+def place(mesh, x, *spec):
+    return jax.device_put(x, NamedSharding(mesh, P(*spec)))
+
+
+def run_without_gathering(function, *operands):
+    compiled = jax.jit(function).lower(*operands).compile()
+    assert "all-gather" not in compiled.as_text()
+    return compiled(*operands)
+
+
+def with_gradient(function):
+    def evaluate(a, b):
+        x, pullback = jax.vjp(function, a, b)
+        return x, *pullback(x)
+
+    return evaluate
+
+
+@MODES
+@every_route
+def test_sharded_batch_and_its_gradient(rng, operation, n, mode):
+    mesh, (a, b) = make_mesh(mode), operation.operands(rng, (8,), n)
+    expected = jax.jit(with_gradient(operation.reference))(a, b)
+    with jax.set_mesh(mesh):
+        sharded = place(mesh, a, "members"), place(mesh, b, "members")
+        results = run_without_gathering(with_gradient(operation.ours), *sharded)
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.sharding.shard_shape(result.shape)[0] == 2
+        assert_close(result, wanted)
+
+
+@MODES
+@pytest.mark.parametrize(("name", "n"), [("posv", 5), ("gesv", 35), ("gels-tall", 5)])
+@pytest.mark.parametrize("layout", ["shared a", "shared b", "replicated b"])
+def test_one_operand_sharded(rng, name, n, layout, mode):
+    operation, mesh = OPERATIONS[name], make_mesh(mode)
+    a, b = operation.operands(rng, (8,), n)
+    a, b = a[0] if layout == "shared a" else a, b[0] if layout == "shared b" else b
+    expected = np.linalg.pinv(a) @ b
+    with jax.set_mesh(mesh):
+        a = place(mesh, a) if layout == "shared a" else place(mesh, a, "members")
+        b = place(mesh, b, "members") if layout == "shared a" else place(mesh, b)
+        x = run_without_gathering(operation.ours, a, b)
+    assert x.sharding.shard_shape(x.shape)[0] == 2
+    assert_close(x, expected)
+
+
+@MODES
+@pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv, jaxsolve.gels])
+def test_sharded_info_without_a_mesh_context(solver, mode):
+    a = np.tile(np.eye(3), (8, 1, 1))
+    a[5, 1, 1] = 0
+    a = place(make_mesh(mode), a, "members")
+    _, info = run_without_gathering(lambda a: solver(a, np.ones(3), return_info=True), a)
+    assert info.index.tolist() == [0, 0, 0, 0, 0, 2, 0, 0]
+
+
+@every_route
+@pytest.mark.parametrize("shared", ["neither", "a", "b"])
+def test_shard_map_and_its_gradient(rng, operation, n, shared):
+    a, b = operation.operands(rng, (8,), n)
+    a, b = a[0] if shared == "a" else a, b[0] if shared == "b" else b
+    axes = tuple(None if shared == name else 0 for name in "ab")
+    specs = tuple(P() if axis is None else P("members") for axis in axes)
+    mapped = jax.shard_map(
+        jax.vmap(operation.ours, axes),
+        mesh=make_mesh(AxisType.Auto),
+        in_specs=specs,
+        out_specs=P("members"),
+    )
+    expected = jax.jit(with_gradient(jax.vmap(operation.reference, axes)))(a, b)
+    for result, wanted in zip(jax.jit(with_gradient(mapped))(a, b), expected, strict=True):
+        assert_close(result, wanted)
+
+
+def test_a_sharded_matrix_is_refused():
+    mesh = make_mesh(AxisType.Explicit)
+    with jax.set_mesh(mesh), pytest.raises(ValueError, match="only batch axes may be sharded"):
+        jaxsolve.eigh(place(mesh, np.eye(4 * SMALL), "members"))

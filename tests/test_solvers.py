@@ -1,0 +1,117 @@
+"""posv and gesv: accuracy on every route."""
+
+import jax
+import matrices
+import numpy as np
+import pytest
+from accuracy import assert_solves
+from matrices import DTYPES
+
+import jaxsolve
+
+SOLVERS = pytest.mark.parametrize(
+    ("solver", "matrix"),
+    [(jaxsolve.posv, matrices.positive_definite), (jaxsolve.gesv, matrices.general)],
+    ids=["posv", "gesv"],
+)
+ON_GPU = jax.default_backend() == "gpu"
+
+
+@SOLVERS
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_small_orders(rng, solver, matrix, dtype):
+    # On the CPU every order is the same LAPACK call.
+    for n in range(1, 33) if ON_GPU else (1, 2, 32):
+        a = matrix(rng, (301,), n, dtype)
+        b = matrices.gaussian(rng, (301, n, 1 + n % 3), dtype)
+        x, info = solver(a, b, return_info=True)
+        assert np.all(info.ok)
+        assert_solves(a, b, x)
+
+
+@SOLVERS
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("batch", "n", "columns"), [(1, 33, 1), (1, 70, 3), (40, 33, 1), (40, 65, 4), (2, 300, 1)]
+)
+def test_large_orders(rng, solver, matrix, dtype, batch, n, columns):
+    a = matrix(rng, (batch,), n, dtype)
+    b = matrices.gaussian(rng, (batch, n, columns), dtype)
+    assert_solves(a, b, solver(a, b))
+
+
+@SOLVERS
+@pytest.mark.parametrize(
+    ("batch", "n", "columns"),
+    [(70_000, 3, 1), (1, 7, 70_001), (3, 32, 100), (1, 33, 70_001), (3, 33, 70_001), (2, 1100, 2)],
+)
+def test_sizes_that_are_cut_into_pieces(rng, solver, matrix, batch, n, columns):
+    a = matrix(rng, (batch,), n, np.float32)
+    b = matrices.gaussian(rng, (batch, n, columns), np.float32)
+    assert_solves(a, b, solver(a, b))
+
+
+@pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
+@SOLVERS
+def test_more_large_members_than_one_vendor_call_takes(rng, solver, matrix):
+    a = np.resize(matrix(rng, (101,), 33, np.float32), (66_000, 33, 33))
+    b = matrices.gaussian(rng, (66_000, 33, 1), np.float32)
+    assert_solves(a, b, solver(a, b))
+
+
+@SOLVERS
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [6, 40])
+def test_badly_scaled_and_ill_conditioned(rng, solver, matrix, dtype, n):
+    limits = np.finfo(dtype)
+    plain = matrix(rng, (), n, dtype)
+    grading = np.geomspace(1e-6, 1e6, n)
+    a = np.stack(
+        [
+            plain * limits.max**0.8,
+            plain * limits.tiny**0.7,
+            grading[:, None] * plain * grading,
+            matrices.with_spectrum(rng, np.geomspace(1, 100 * limits.eps, n), dtype),
+        ]
+    ).astype(dtype)
+    b = matrices.gaussian(rng, (4, n, 1), dtype)
+    assert_solves(a, b, solver(a, b))
+
+
+@pytest.mark.parametrize("n", [4, 40])
+def test_gesv_pivots(rng, n):
+    a = np.eye(n)[rng.permutation(n)] + 1e-20 * np.eye(n)
+    b = matrices.gaussian(rng, (n, 1), np.float64)
+    assert_solves(a, b, jaxsolve.gesv(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("n", [5, 40])
+@pytest.mark.parametrize("uplo", ["L", "U"])
+def test_posv_reads_one_triangle(rng, uplo, n, dtype):
+    a = matrices.positive_definite(rng, (3,), n, dtype)
+    b = matrices.gaussian(rng, (3, n, 1), dtype)
+    assert_solves(a, b, jaxsolve.posv(matrices.spoil_other_triangle(a, uplo), b, uplo=uplo))
+
+
+@pytest.mark.parametrize("n", [5, 40])
+def test_posv_uses_the_hermitian_part(rng, n):
+    noise = matrices.general(rng, (), n, np.complex128)
+    a = matrices.positive_definite(rng, (), n, np.complex128) + noise - matrices.adjoint(noise)
+    b = matrices.gaussian(rng, (n, 1), np.complex128)
+    assert_solves(matrices.hermitian_part(a), b, jaxsolve.posv(a, b))
+
+
+@pytest.mark.parametrize("n", [2, 40])
+def test_the_hermitian_part_does_not_overflow(n):
+    x = jaxsolve.posv(np.eye(n, dtype=np.float32) * 3e38, np.full(n, 1.5e38, np.float32))
+    np.testing.assert_allclose(x, 0.5, rtol=1e-6)
+
+
+def test_solve_chooses_by_assume_a():
+    a, b = np.array([[2.0, 1.0], [0.0, 2.0]]), np.array([4.0, 4.0])
+    np.testing.assert_allclose(jaxsolve.solve(a, b), [1, 2])
+    np.testing.assert_allclose(jaxsolve.solve(a, b, assume_a="pos"), [1.6, 1.6])
+    x, info = jaxsolve.solve(a, b, assume_a="pos", uplo="L", return_info=True)
+    np.testing.assert_allclose(x, [2, 2])
+    assert info.ok

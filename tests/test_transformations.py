@@ -1,0 +1,64 @@
+"""vmap, scan, remat and symbolic shapes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from operations import assert_close, every_route
+
+
+@every_route
+@pytest.mark.parametrize("in_axes", [(0, 0), (2, 1), (1, None), (None, 2)], ids=str)
+def test_vmap_over_any_axes(rng, operation, n, in_axes):
+    stacks = operation.operands(rng, (3,), n)
+    operands = [
+        x[0] if axis is None else np.moveaxis(x, 0, axis)
+        for x, axis in zip(stacks, in_axes, strict=True)
+    ]
+    ours, expected = (
+        jax.vmap(f, in_axes)(*operands) for f in (operation.ours, operation.reference)
+    )
+    assert_close(ours, expected)
+
+
+@every_route
+def test_nested_vmap_with_shared_matrices(rng, operation, n):
+    a, _ = operation.operands(rng, (3,), n)
+    _, b = operation.operands(rng, (2, 3, 4), n)
+
+    def nest(function):
+        return jax.vmap(jax.vmap(jax.vmap(function, (None, 0))), (None, 0))
+
+    assert_close(nest(operation.ours)(a, b), nest(operation.reference)(a, b))
+
+
+@every_route
+def test_scan_and_its_gradient(rng, operation, n):
+    a, b = operation.operands(rng, (4,), n)
+
+    def run(function, scale):
+        @jax.checkpoint
+        def step(total, operands):
+            x = function(operands[0] * (scale + jnp.tanh(total) ** 2), operands[1])
+            return x.mean(), x.sum()
+
+        return jax.lax.scan(step, jnp.zeros(()), (a, b))[1].sum()
+
+    differentiate = jax.jit(jax.value_and_grad(run, 1), static_argnums=0)
+    assert_close(differentiate(operation.ours, 1.0), differentiate(operation.reference, 1.0))
+
+
+@every_route
+def test_without_jit(rng, operation, n):
+    a, b = operation.operands(rng, (2,), n)
+    with jax.disable_jit():
+        x = operation.ours(a, b)
+    assert_close(x, operation.reference(a, b))
+
+
+@every_route
+def test_symbolic_batch_size(rng, operation, n):
+    a, b = operation.operands(rng, (3,), n)
+    specs = jax.export.symbolic_args_specs((a, b), "batch, _, _")
+    traced = jax.jit(operation.ours).trace(*specs)
+    assert str(traced.out_info.shape[0]) == "batch"
