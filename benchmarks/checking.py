@@ -1,0 +1,81 @@
+"""The benchmark's inputs, and the check of every member of an answer.
+
+float32 answers are checked in float64 on the device. float64 answers are checked there too, and a
+sample of their members again in NumPy's long double.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from cases import Case
+
+
+def _adjoint(a: Any) -> Any:
+    return a.conj().swapaxes(-1, -2)
+
+
+def make_operands(case: Case) -> tuple[jax.Array, ...]:
+    batch, rows, n = case.shape[0], case.shape[1], case.shape[-1]
+
+    @jax.jit
+    def make() -> tuple[jax.Array, ...]:
+        a_key, b_key = jax.random.split(jax.random.key(0, impl="rbg"))
+        a = jax.random.normal(a_key, (batch, rows, n), case.dtype)
+        if case.operation.startswith("eig"):
+            return (a + _adjoint(a),)
+        if case.operation.endswith("posv"):
+            gram = a @ _adjoint(a) / n + jnp.eye(n, dtype=a.dtype)
+            a = (gram + _adjoint(gram)) / 2
+        return a, jax.random.normal(b_key, (batch, rows, case.columns), case.dtype)
+
+    return make()
+
+
+def _errors(xp: Any, operation: str, operands: Any, answer: Any) -> Any:
+    """Return each member's error, in units where docs/accuracy.md allows max(n, 16) eps."""
+
+    def norm(x: Any) -> Any:
+        return abs(x).sum(axis=-2).max(axis=-1)
+
+    a = operands[0]
+    if operation == "eigh":
+        w, v = answer
+        residual = norm(a @ v - v * w[:, None, :]) / norm(a) / 3
+        error = xp.maximum(residual, norm(_adjoint(v) @ v - xp.eye(a.shape[-1])) / 8)
+        return xp.where((xp.diff(w) >= 0).all(axis=-1), error, xp.inf)
+    if operation == "eigvalsh":
+        return abs(answer - xp.linalg.eigvalsh(a)).max(axis=-1) / norm(a)
+    b = operands[1]
+    if operation == "grad posv":
+        x, weights = xp.linalg.solve(a, b), xp.linalg.solve(a, xp.ones_like(b))
+        outer = -weights @ _adjoint(x)
+        return xp.maximum(
+            norm(answer[0] - (outer + _adjoint(outer)) / 2) / norm(outer),
+            norm(answer[1] - weights) / norm(weights),
+        )
+    residual, size = b - a @ answer, norm(a) * norm(answer) + norm(b)
+    if operation == "gels":
+        return norm(_adjoint(a) @ residual) / (norm(_adjoint(a)) * size)
+    return norm(residual) / size
+
+
+def worst_error(case: Case, operands: Any, answer: Any) -> float:
+    """Return the largest error of any member, as a fraction of the accuracy gate."""
+
+    @jax.jit
+    def on_device(arrays: Any) -> jax.Array:
+        wide = jax.tree.map(lambda x: x.astype(np.result_type(x.dtype, np.float64)), arrays)
+        return jnp.nan_to_num(_errors(jnp, case.operation, *wide), nan=jnp.inf).max()
+
+    def sample(x: jax.Array) -> np.ndarray:
+        members = max(1, 10**7 // case.shape[-1] ** 3)
+        return np.asarray(x[:members]).astype(np.result_type(x.dtype, np.longdouble))
+
+    error = float(on_device((operands, answer)))
+    limits = np.finfo(case.dtype)
+    if limits.bits == 64:
+        samples = jax.tree.map(sample, (operands, answer))
+        error = max(error, float(_errors(np, case.operation, *samples).max()))
+    return error / (max(case.shape[-1], 16) * float(limits.eps))

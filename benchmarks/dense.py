@@ -1,0 +1,117 @@
+"""Check jaxsolve's answers, time it beside each installed peer, and print a Markdown table.
+
+python benchmarks/dense.py [--group small|large] [--match REGEX]
+"""
+
+import argparse
+import math
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# PyTorch and CuPy need device memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.4")
+
+import cases
+import checking
+import contenders
+import jax
+from cases import Case
+from contenders import Library
+
+import jaxsolve
+
+ROUNDS = 5
+ROUND_SECONDS = 0.02
+
+
+def milliseconds(library: Library, function: Callable[..., Any], operands: Sequence[Any]) -> float:
+    """Return the median time a call over rounds of calls, queued together and awaited once."""
+
+    def run(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = function(*operands)
+        library.wait(result)
+        return (time.perf_counter() - start) / calls
+
+    run(1)
+    seconds = run(1)
+    if seconds < 0.25:
+        calls = math.ceil(ROUND_SECONDS / seconds)
+        seconds = statistics.median(run(calls) for _ in range(ROUNDS))
+    return 1000 * seconds
+
+
+def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) -> float | None:
+    times = []
+    for way in peer.ways.get(case.operation, []):
+        try:
+            times.append(milliseconds(peer, way, list(map(peer.convert, operands))))
+        except Exception as error:  # each library has its own way to refuse a size
+            print(f"{peer.name} refused {case.label}: {str(error)[:100]!r}", file=sys.stderr)
+        peer.release_memory()
+    return min(times, default=None)
+
+
+def memory_ratio(function: Callable[..., Any], operands: Sequence[jax.Array]) -> float:
+    """Return the peak of XLA's buffers for one call, over the size of its inputs and outputs."""
+    memory = jax.jit(function).lower(*operands).compile().memory_analysis()
+    needed = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    return (needed + memory.temp_size_in_bytes) / needed
+
+
+def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
+    operands = jax.block_until_ready(checking.make_operands(case))
+    [function] = ours.ways[case.operation]
+    error = checking.worst_error(case, operands, function(*operands))
+    if not error <= 1:
+        sys.exit(f"{case.label}: wrong answer, at {error:.3g} times the accuracy gate")
+    our_time = milliseconds(ours, function, operands)
+    times = [peer_milliseconds(peer, case, operands) for peer in peers]
+    fastest = min((t for t in times if t is not None), default=math.nan)
+    return [
+        case.label,
+        *("" if t is None else f"{t:.3g}" if t < 1000 else f"{t:.0f}" for t in (our_time, *times)),
+        f"**{fastest / our_time:.3g}**",
+        "" if case.target is None else f"{case.target:g}",
+        f"{(times[0] or math.nan) / our_time:.3g}",
+        f"{error:.2f}",
+        f"{memory_ratio(function, operands):.2f}",
+    ]
+
+
+def print_row(cells: Sequence[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--group", choices=["small", "large"], help="n <= 32, or the rest")
+    parser.add_argument("--match", default="", help="run only the cases whose label matches")
+    options = parser.parse_args()
+    groups = {"small": cases.SMALL, "large": cases.LARGE, None: cases.SMALL + cases.LARGE}
+    chosen = [case for case in groups[options.group] if re.search(options.match, case.label)]
+    if not chosen:
+        parser.error(f"no case matches {options.match!r}")
+    jax.config.update("jax_enable_x64", True)
+    if jax.default_backend() == "gpu" and not jaxsolve.load_extension():
+        sys.exit("the CUDA extension did not load")
+
+    ours, peers = contenders.ours(), contenders.installed_peers()
+    versions = ", ".join(f"{library.name} {library.version}" for library in (ours, *peers))
+    print(f"{jax.devices()[0].device_kind}; {versions}\n")
+    header = ["case", *(f"{library.name}, ms" for library in (ours, *peers))]
+    header += ["ratio to fastest", "target", "ratio to JAX", "error", "memory"]
+    print_row(header)
+    print_row(["---", *["--:"] * (len(header) - 1)])
+    for case in chosen:
+        print_row(measure(case, ours, peers))
+
+
+if __name__ == "__main__":
+    main()
