@@ -116,6 +116,14 @@ JAXSOLVE_INLINE T not_a_number() {
   }
 }
 
+// Without bias, which in rotations would add up to a loss of orthogonality.
+template <typename R>
+JAXSOLVE_INLINE R reciprocal_sqrt(R x) {
+  const R estimate = simt::rough_rsqrt(x);
+  if constexpr (std::is_same_v<R, double>) return estimate;
+  return std::fma(estimate * R(0.5), std::fma(-x * estimate, estimate, R(1)), estimate);
+}
+
 // Division by one value, many times over.
 template <typename T>
 class Divisor {

@@ -11,7 +11,7 @@ struct alignas(2 * sizeof(R)) TridiagonalRow {
   R diagonal, coupling;
 };
 
-// One team's view of its warp's tile. Rows from n to N hold zeros.
+// One team's view of its warp's tile. Rows and columns from n to N hold zeros.
 template <typename T, int N, int kTeamLanes>
 class ColumnLayout {
  public:
@@ -54,13 +54,13 @@ class ColumnLayout {
 
   JAXSOLVE_INLINE T& at(int i, int j) const { return tile_.at(Lanes::index(), i, j); }
   JAXSOLVE_INLINE RowPack& my_rows(int j) const { return tile_.columns[j][warp_lane()]; }
-  JAXSOLVE_INLINE RowPack& pack(int p, int j) const {
-    return tile_.columns[j][Lanes::index() * kLanes + p];
+  JAXSOLVE_INLINE RowPack* rows_from(unsigned i, int j) const {
+    return &tile_.columns[j][Lanes::index() * kLanes + i / kRows];
   }
 
   JAXSOLVE_INLINE RowPack& my_update() const { return tile_.reduction.update[warp_lane()]; }
-  JAXSOLVE_INLINE T update(unsigned i) const {
-    return tile_.reduction.update[Lanes::index() * kLanes + i / kRows][i % kRows];
+  JAXSOLVE_INLINE RowPack* update_from(unsigned i) const {
+    return &tile_.reduction.update[Lanes::index() * kLanes + i / kRows];
   }
   JAXSOLVE_INLINE T& reflector_scale(int k) const {
     return tile_.reduction.reflector_scales[k][Lanes::index()];

@@ -17,21 +17,24 @@ struct SizeClass {
                                                  : kLanes16;
 };
 
-// Calls `run` with the layout of the first class that is large enough, as a null pointer.
-template <template <typename, int, int> class Layout, typename T, typename... Classes, typename Run>
-void with_size_class(int n, Run run) {
-  const auto attempt = [&](auto size_class) {
-    using Class = decltype(size_class);
-    constexpr int kLanes = Class::template kLanes<T>;
-    const bool fits = kLanes > 0 && n >= 1 && n <= Class::kOrder;
-    if constexpr (kLanes > 0) {
-      if (fits) run(static_cast<Layout<T, Class::kOrder, kLanes>*>(nullptr));
+template <typename... Classes>
+struct SizeClasses {
+  // Calls `run` with the layout of the first class that is large enough, as a null pointer.
+  template <template <typename, int, int> class Layout, typename T, typename Run>
+  static void choose(int n, Run run) {
+    const auto attempt = [&](auto size_class) {
+      using Class = decltype(size_class);
+      constexpr int kLanes = Class::template kLanes<T>;
+      const bool fits = kLanes > 0 && n >= 1 && n <= Class::kOrder;
+      if constexpr (kLanes > 0) {
+        if (fits) run(static_cast<Layout<T, Class::kOrder, kLanes>*>(nullptr));
+      }
+      return fits;
+    };
+    if (!(attempt(Classes{}) || ...)) {
+      throw std::invalid_argument("no fused kernel takes a matrix of order " + std::to_string(n));
     }
-    return fits;
-  };
-  if (!(attempt(Classes{}) || ...)) {
-    throw std::invalid_argument("no fused kernel takes a matrix of order " + std::to_string(n));
   }
-}
+};
 
 }  // namespace jaxsolve

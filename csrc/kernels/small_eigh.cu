@@ -3,13 +3,36 @@
 
 namespace jaxsolve {
 
+namespace {
+
+// clang-format off
+using Sizes = SizeClasses<
+    SizeClass< 4,  1,  2,  4>,
+    SizeClass< 8,  2,  4,  8>,
+    SizeClass<16,  4,  8, 16>,
+    SizeClass<32,  8, 16, 32>>;
+
+// A batch that leaves the GPU mostly idle finishes sooner with a lane for every row.
+using SizesForFew = SizeClasses<
+    SizeClass< 4,  1,  2,  4>,
+    SizeClass< 8,  2,  4,  8>,
+    SizeClass<16, 16, 16, 16>,
+    SizeClass<32, 32, 32, 32>>;
+// clang-format on
+
+}  // namespace
+
 template <typename T>
 void small_eigh(simt::Stream stream, const SmallEigenproblems<T>& problems, Triangle triangle) {
-  with_size_class<ColumnLayout, T, SizeClass<4, 1, 2, 4>, SizeClass<8, 2, 4, 8>,
-                  SizeClass<16, 4, 8, 16>, SizeClass<32, 8, 16, 32>>(problems.n, [&](auto* layout) {
-    using Layout = std::remove_pointer_t<decltype(layout)>;
-    launch_small_eigh<Layout>(stream, problems, triangle);
-  });
+  constexpr int64_t kFew = 512;
+  const auto launch = [&](auto* layout) {
+    launch_small_eigh<std::remove_pointer_t<decltype(layout)>>(stream, problems, triangle);
+  };
+  if (problems.batch <= kFew) {
+    SizesForFew::choose<ColumnLayout, T>(problems.n, launch);
+  } else {
+    Sizes::choose<ColumnLayout, T>(problems.n, launch);
+  }
 }
 
 #define INSTANTIATE(T) \

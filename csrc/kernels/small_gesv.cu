@@ -4,13 +4,27 @@
 
 namespace jaxsolve {
 
+namespace {
+
+// clang-format off
+using Sizes = SizeClasses<
+    SizeClass< 2,  1,  1,  1>,
+    SizeClass< 4,  1,  2,  2>,
+    SizeClass< 6,  2,  2,  2>,
+    SizeClass< 8,  2,  2,  4>,
+    SizeClass<12,  4,  4,  4>,
+    SizeClass<16,  4,  8, 16>,
+    SizeClass<24,  8,  8,  0>,
+    SizeClass<32, 16, 16, 32>>;
+// clang-format on
+
+}  // namespace
+
 template <typename T>
 void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose) {
-  with_size_class<RowLayout, T, SizeClass<2, 1, 1, 1>, SizeClass<4, 2, 2, 2>, SizeClass<6, 2, 2, 2>,
-                  SizeClass<8, 4, 4, 8>, SizeClass<12, 4, 4, 4>, SizeClass<16, 8, 8, 16>,
-                  SizeClass<24, 8, 8, 0>, SizeClass<32, 16, 32, 32>>(systems.n, [&](auto* layout) {
-    using Layout = std::remove_pointer_t<decltype(layout)>;
-    launch_small_solve<SmallLu<Layout>>(stream, systems, transpose);
+  Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
+    launch_small_solve<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
+                                                                         transpose);
   });
 }
 

@@ -28,11 +28,7 @@ struct Rotation {
   // Turns (x, y) into (length, 0).
   JAXSOLVE_INLINE Rotation(R x, R y) {
     const R square = std::fma(x, x, y * y);
-    R inverse = simt::rough_rsqrt(square);
-    if constexpr (std::is_same_v<R, float>) {
-      // A Newton step: a bias here would add up to a loss of orthogonality.
-      inverse = std::fma(inverse * R(0.5), std::fma(-square * inverse, inverse, R(1)), inverse);
-    }
+    const R inverse = reciprocal_sqrt(square);
     const bool negligible = square < WorkingRange<R>::kLeastSquare;
     cosine = negligible ? R(1) : x * inverse;
     sine = negligible ? R(0) : y * inverse;

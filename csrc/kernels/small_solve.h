@@ -4,10 +4,6 @@
 #include "kernels/row_layout.h"
 #include "kernels/small.h"
 
-#ifndef JS_EXTRA
-#define JS_EXTRA 48
-#endif
-#define JS_MORE 16
 namespace jaxsolve {
 
 // An axis of the right-hand sides, cut into 2^bits parts of `length`.
@@ -89,18 +85,8 @@ JAXSOLVE_INLINE Status solve_columns(TriangularFactors<Layout>& factors, Status 
   return status;
 }
 
-// Left alone, the compiler spends so many registers on reading ahead that few warps fit an SM.
-template <typename Layout>
-constexpr int resident_blocks() {
-  constexpr int kRowRegisters = Layout::kOrder * sizeof(typename Layout::Scalar) / 4;
-  constexpr int kRegisters = Layout::kSlots * kRowRegisters + JS_EXTRA;
-  constexpr int kWarps = std::min<int>(65536 / (kRegisters * kWarpSize) / 4 * 4, 48);
-  return std::clamp(kWarps / WarpTiles<typename Layout::Tile>::kWarps, 1, 16 + JS_MORE);
-}
-
 template <typename Method>
-__global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThreads,
-                                  resident_blocks<typename Method::Layout>())
+__global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThreads)
     small_solve_kernel(SmallSystems<typename Method::Layout::Scalar> systems, WorkSplit split,
                        typename Method::Option option) {
   using Layout = typename Method::Layout;

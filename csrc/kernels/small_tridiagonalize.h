@@ -5,6 +5,34 @@
 
 namespace jaxsolve {
 
+// Loops take this many columns or rows at a time, and load them all before storing any, since the
+// compiler may not move a load across a store. They overrun the active part, where v is zero.
+inline constexpr int kStrip = 4;
+
+template <typename T, int kRows>
+JAXSOLVE_INLINE Pack<T, kStrip> read_strip(const Pack<T, kRows>* packs) {
+  static_assert(kStrip % kRows == 0);
+  Pack<T, kStrip> strip;
+#pragma unroll
+  for (int p = 0; p < kStrip / kRows; ++p) {
+    const Pack<T, kRows> pack = packs[p];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) strip[p * kRows + r] = pack[r];
+  }
+  return strip;
+}
+
+template <typename T, int kRows>
+JAXSOLVE_INLINE void write_strip(Pack<T, kRows>* packs, const Pack<T, kStrip>& strip) {
+#pragma unroll
+  for (int p = 0; p < kStrip / kRows; ++p) {
+    Pack<T, kRows> pack;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) pack[r] = strip[p * kRows + r];
+    packs[p] = pack;
+  }
+}
+
 // H = I - scale v v^H, with v zero down to row k and one in row k + 1.
 template <typename Layout>
 struct Reflector {
@@ -43,12 +71,16 @@ JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<La
   using T = typename Layout::Scalar;
   constexpr int kRows = Layout::kRows;
   typename Layout::RowPack w = {};
-#pragma unroll 4
-  for (int j = k + 1; j < matrix.n; ++j) {
-    const auto column = matrix.my_rows(j);
-    const T v_j = matrix.at(j, k);
+  const int first = unsigned(k + 1) / kStrip * kStrip;
+#pragma unroll 1
+  for (int base = first; base < matrix.n; base += kStrip) {
+    const auto v = read_strip(matrix.rows_from(base, k));
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) w[r] = multiply_add(column[r], v_j, w[r]);
+    for (int s = 0; s < kStrip; ++s) {
+      const auto column = matrix.my_rows(base + s);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) w[r] = multiply_add(column[r], v[s], w[r]);
+    }
   }
   T overlap = T(0);
 #pragma unroll
@@ -62,22 +94,22 @@ JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<La
   matrix.my_update() = w;
   Layout::Lanes::sync();
 
-  // Loads run a column ahead, since the compiler may not move them across the store.
-  auto column = matrix.my_rows(k + 1);
-  T v_j = T(1), w_j = matrix.update(k + 1);
-#pragma unroll 2
-  for (int j = k + 1; j < matrix.n; ++j) {
-    const int next = std::min(j + 1, matrix.n - 1);
-    const auto next_column = matrix.my_rows(next);
-    const T next_v = matrix.at(next, k), next_w = matrix.update(next);
+#pragma unroll 1
+  for (int base = first; base < matrix.n; base += kStrip) {
+    const auto v_strip = read_strip(matrix.rows_from(base, k));
+    const auto w_strip = read_strip(matrix.update_from(base));
+    typename Layout::RowPack columns[kStrip];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      column[r] = multiply_add(-h.v[r], conj(w_j), multiply_add(-w[r], conj(v_j), column[r]));
+    for (int s = 0; s < kStrip; ++s) columns[s] = matrix.my_rows(base + s);
+#pragma unroll
+    for (int s = 0; s < kStrip; ++s) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        const T partial = multiply_add(-w[r], conj(v_strip[s]), columns[s][r]);
+        columns[s][r] = multiply_add(-h.v[r], conj(w_strip[s]), partial);
+      }
+      if (base + s > k) matrix.my_rows(base + s) = columns[s];
     }
-    matrix.my_rows(j) = column;
-    column = next_column;
-    v_j = next_v;
-    w_j = next_w;
   }
 }
 
@@ -109,7 +141,6 @@ JAXSOLVE_INLINE void form_q(const Layout& matrix) {
   using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
   constexpr int kRows = Layout::kRows;
-  const int packs = (matrix.n + kRows - 1) / kRows;
   for (int first = matrix.n - 1; first >= 0; --first) {
     typename Layout::RowPack unit;
 #pragma unroll
@@ -119,22 +150,24 @@ JAXSOLVE_INLINE void form_q(const Layout& matrix) {
     if (first == 0) break;
     const int k = first - 1;
     const T scale = matrix.reflector_scale(k);
+    const int top = unsigned(first) / kStrip * kStrip;
     for (int j = first + Lanes::lane(); j < matrix.n; j += Layout::kLanes) {
       T overlap = T(0);
-#pragma unroll 2
-      for (int p = first / kRows; p < packs; ++p) {
-        const auto v = matrix.pack(p, k), column = matrix.pack(p, j);
+#pragma unroll 1
+      for (int base = top; base < matrix.n; base += kStrip) {
+        const auto v = read_strip(matrix.rows_from(base, k));
+        const auto column = read_strip(matrix.rows_from(base, j));
 #pragma unroll
-        for (int r = 0; r < kRows; ++r) overlap = multiply_add(conj(v[r]), column[r], overlap);
+        for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
       }
       const T weight = -(scale * overlap);
-#pragma unroll 2
-      for (int p = first / kRows; p < packs; ++p) {
-        const auto v = matrix.pack(p, k);
-        auto column = matrix.pack(p, j);
+#pragma unroll 1
+      for (int base = top; base < matrix.n; base += kStrip) {
+        const auto v = read_strip(matrix.rows_from(base, k));
+        auto column = read_strip(matrix.rows_from(base, j));
 #pragma unroll
-        for (int r = 0; r < kRows; ++r) column[r] = multiply_add(v[r], weight, column[r]);
-        matrix.pack(p, j) = column;
+        for (int s = 0; s < kStrip; ++s) column[s] = multiply_add(v[s], weight, column[s]);
+        write_strip(matrix.rows_from(base, j), column);
       }
     }
     Lanes::sync();

@@ -36,7 +36,7 @@ void potrf_batched(Context& context, Matrices<T> a, int* info) {
 
 template <typename T>
 void potrf(Context& context, Matrices<T> a, int* info) {
-  if (route("POTRF", a.batch == 1 || a.rows >= 512 * a.batch)) {
+  if (a.batch == 1 || a.rows >= 256 * a.batch) {
     potrf_each(context, a, info);
   } else {
     potrf_batched(context, a, info);
@@ -47,8 +47,8 @@ void potrf(Context& context, Matrices<T> a, int* info) {
 template <typename T>
 void potrs(Context& context, Matrices<T> lower, Matrices<T> b) {
   const int n = lower.rows;
-  // potrsBatched takes one right-hand side. Otherwise potrs is these two solves.
-  if (route("POTRS", b.columns > 1 || lower.batch == 1 || n >= 128 * lower.batch)) {
+  // potrs is these two solves. potrsBatched takes one right-hand side, and wins only at middling n.
+  if (b.columns > 1 || lower.batch == 1 || n < 48 || n > 128) {
     trsm(context, lower, kLower, b, /*adjoint=*/false);
     trsm(context, lower, kLower, b, /*adjoint=*/true);
     return;

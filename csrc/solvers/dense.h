@@ -1,5 +1,6 @@
 // Factorisations and solves of any size, on cuSOLVER and cuBLAS. All work in place, with LAPACK's
-// conventions, on operands that are not empty. The matrices must be finite.
+// conventions, on operands that are not empty. Each chooses between the batched routine and a
+// loop of single calls at the sizes where the two take the same time on an H100.
 #pragma once
 
 #include "solvers/matrices.h"

@@ -87,7 +87,8 @@ template <typename T>
 void syevd(Context& context, Matrices<T> a, Real<T>* values, bool vectors) {
   const cusolverEigMode_t job = vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;
   int* info = context.scratch<int>(a.batch);
-  if (route("SYEVD", a.rows >= 2048) || !try_syev_batched(context, a, values, job, info)) {
+  const bool few_and_large = a.rows > 256 && a.batch <= 4 + a.rows / 400;
+  if (few_and_large || !try_syev_batched(context, a, values, job, info)) {
     syevd_each(context, a, values, job, info);
   }
   mark_failures(context.stream(), values, a.rows, info, a.batch);

@@ -66,7 +66,7 @@ void getrs_batched(Context& context, Matrices<T> lu, const int* pivots, Matrices
 template <typename T>
 void getrf(Context& context, Matrices<T> a, int* pivots) {
   int* zero_pivots = context.scratch<int>(a.batch);  // the diagonal of U says the same
-  if (route("GETRF", a.batch == 1 || a.rows > 128 * a.batch)) {
+  if (a.batch == 1 || a.stride() >= 32768 * a.batch) {
     getrf_each(context, a, pivots, zero_pivots);
   } else {
     getrf_batched(context, a, pivots, zero_pivots);
@@ -76,7 +76,7 @@ void getrf(Context& context, Matrices<T> a, int* pivots) {
 template <typename T>
 void getrs(Context& context, Matrices<T> lu, const int* pivots, Matrices<T> b, bool transpose) {
   const cublasOperation_t operation = transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
-  if (route("GETRS", lu.batch == 1 || lu.rows >= 128 * lu.batch)) {
+  if (lu.batch == 1 || lu.rows >= 384 * lu.batch) {
     getrs_each(context, lu, pivots, b, operation);
   } else {
     getrs_batched(context, lu, pivots, b, operation);

@@ -9,10 +9,6 @@
 
 namespace jaxsolve {
 
-inline bool route(const char* k, bool d) {
-  const char* e = getenv(k);
-  return e ? *e == 49 : d;
-}  // TEMP
 // Contiguous, and each one column-major.
 template <typename T>
 struct Matrices {

@@ -60,7 +60,7 @@ void geqrf(Context& context, Matrices<T> a, T* tau) {
   // The batched routine takes time in proportion to m n^2 until the batch fills the GPU, and a
   // single call a fixed time plus some for each column.
   const double n = a.columns;
-  if (route("GEQRF", a.batch == 1 || a.rows * n * n > a.batch * (4400 + 220 * n))) {
+  if (a.batch == 1 || a.rows * n * n > a.batch * (7500 + 1000 * n)) {
     geqrf_each(context, a, tau);
   } else {
     geqrf_batched(context, a, tau);
@@ -69,8 +69,8 @@ void geqrf(Context& context, Matrices<T> a, T* tau) {
 
 template <typename T>
 void ormqr(Context& context, Matrices<T> qr, T* tau, Matrices<T> b, bool adjoint) {
-  const bool needs_matrix_products = std::min(qr.columns, b.columns) > 64;
-  if (route("ORMQR", needs_matrix_products || qr.rows > 128 * qr.batch)) {
+  const bool needs_matrix_products = double(qr.stride()) * b.columns > 1e8;
+  if (qr.stride() > 8192 * qr.batch || needs_matrix_products) {
     ormqr_each(context, qr, tau, b, adjoint);
   } else {
     apply_reflectors(context.stream(), qr.data, tau, b.data, qr.batch, qr.rows, qr.columns,

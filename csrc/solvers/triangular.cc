@@ -8,7 +8,7 @@ void trsm(Context& context, Matrices<T> triangle, cublasFillMode_t fill, Matrice
   const int n = triangle.rows;
   const cublasOperation_t operation = adjoint ? Vendor<T>::kAdjoint : CUBLAS_OP_N;
   T one = 1;
-  if (!route("TRSM", b.batch == 1 || n >= 128 * b.batch)) {
+  if (b.batch > 1 && n < (b.columns == 1 ? 192 : 1024) * b.batch) {
     for_each_batched_solve(
         context, triangle, b, [&](auto factors, auto sides, int64_t, int count, int columns) {
           check(Vendor<T>::trsm_batched(context.blas(), CUBLAS_SIDE_LEFT, fill, operation,
