@@ -4,8 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # 13, 12 or off: the caller's choice, or else the newest CUDA that the driver runs.
-JAXSOLVE_CUDA ?= $(shell $(PYTHON) tools/cuda_choice.py)
-EXTRAS := test$(if $(filter 12 13,$(JAXSOLVE_CUDA)),$(shell echo ,)cuda$(JAXSOLVE_CUDA))
+ifndef JAXSOLVE_CUDA
+JAXSOLVE_CUDA := $(shell $(PYTHON) tools/cuda_choice.py)
+endif
+EXTRAS_off := test
+EXTRAS_12 := test,cuda12
+EXTRAS_13 := test,cuda13
 INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py csrc/*.cc csrc/*/*)
 CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')
@@ -39,7 +43,7 @@ $(BIN)/python:
 
 $(INSTALLED): $(BUILD_INPUTS) | $(BIN)/python
 	rm -f $(VENV)/installed-cuda-*
-	JAXSOLVE_CUDA=$(JAXSOLVE_CUDA) $(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
+	JAXSOLVE_CUDA=$(JAXSOLVE_CUDA) $(BIN)/pip install --quiet --editable '.[$(EXTRAS_$(JAXSOLVE_CUDA))]'
 	touch $@
 
 $(VENV)/linters: tools/linters.txt | $(INSTALLED)

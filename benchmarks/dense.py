@@ -59,7 +59,10 @@ def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) 
 
 
 def memory_ratio(function: Callable[..., Any], operands: Sequence[jax.Array]) -> float:
-    """Return the peak of XLA's buffers for one call, over the size of its inputs and outputs."""
+    """Return the peak of XLA's buffers for one call, over the size of its inputs and outputs.
+
+    The vendor's routines take workspace besides, which the table marks with a plus.
+    """
     memory = jax.jit(function).lower(*operands).compile().memory_analysis()
     needed = memory.argument_size_in_bytes + memory.output_size_in_bytes
     return (needed + memory.temp_size_in_bytes) / needed
@@ -81,7 +84,7 @@ def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
         "" if case.target is None else f"{case.target:g}",
         f"{(times[0] or math.nan) / our_time:.3g}",
         f"{error:.2f}",
-        f"{memory_ratio(function, operands):.2f}",
+        f"{memory_ratio(function, operands):.2f}" + ("+" if case in cases.LARGE else ""),
     ]
 
 

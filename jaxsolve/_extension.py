@@ -34,7 +34,7 @@ class _Extension:
 
 def _cuda_devices() -> list[jax.Device]:
     try:
-        return jax.devices("cuda")
+        return list(jax.local_devices(backend="cuda"))
     except RuntimeError:
         return []
 
@@ -58,6 +58,15 @@ def _preload_wheel_libraries(cuda_major: int | None) -> None:
                 ctypes.CDLL(str(path))
 
 
+def _has_code_for(architectures: str, compute_capability: str) -> bool:
+    """Tell whether a build for these CMake architectures, such as "80-real 90", runs on a GPU."""
+    device = int(compute_capability.replace(".", ""))
+    return any(
+        int(number) <= device and (kind != "-real" or int(number) // 10 == device // 10)
+        for number, kind in re.findall(r"(\d+)[a-z]?(-\w+)?", architectures)
+    )
+
+
 def _import_extension() -> _Extension:
     if importlib.util.find_spec(_MODULE) is None:
         return _Extension(None, "it was not built")
@@ -70,12 +79,22 @@ def _import_extension() -> _Extension:
     built = module.cuda_version[0]
     if wanted not in (None, built):
         return _Extension(None, f"it was built for CUDA {built}, but JAX uses CUDA {wanted}")
+    for device in _cuda_devices():
+        if not _has_code_for(module.architectures, device.compute_capability):
+            return _Extension(
+                None,
+                f"it was built for architectures {module.architectures}, but this GPU has compute "
+                f"capability {device.compute_capability} (the least that can be built for is 8.0)",
+            )
     return _Extension(module)
 
 
 def _remedy() -> str:
     major = _jax_cuda_major() or 13
-    return f'run `JAXSOLVE_CUDA={major} pip install ".[cuda{major}]"` in the jaxsolve checkout'
+    # Python started in a checkout imports the source folder, whatever else is installed.
+    in_checkout = (Path(__file__).parents[1] / "pyproject.toml").exists()
+    install = "pip install --editable" if in_checkout else "pip install"
+    return f'run `JAXSOLVE_CUDA={major} {install} ".[cuda{major}]"` in the jaxsolve checkout'
 
 
 @functools.cache

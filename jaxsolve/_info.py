@@ -112,5 +112,5 @@ def finiteness_status(x: Array) -> Array:
 
 
 def nan_if_failed(status: Array, x: Array) -> Array:
-    nan = complex(np.nan, np.nan) if jnp.iscomplexobj(x) else np.nan
-    return jnp.where(status == 0, x, nan)
+    # A product, so that a derivative through it is NaN too.
+    return x * jnp.where(status == 0, 1.0, np.nan).astype(x.dtype)

@@ -20,7 +20,9 @@ def unit(a):
 
 def assert_at_most(error, bound):
     assert np.isfinite(error).all()
-    assert np.all(error <= bound), f"{np.max(error / bound):.3g} times the bound"
+    assert np.all(error <= bound), (
+        f"{np.max(error[bound > 0] / bound[bound > 0]):.3g} times the bound"
+    )
 
 
 def assert_solves(a, b, x):

@@ -51,8 +51,9 @@ def hard_hermitian(rng, n, dtype):
     steps = np.arange(n)
     dense = hermitian(rng, (), n, dtype)
     unit = dense / np.abs(dense).max()
-    grading = np.geomspace(1, limits.eps**2, n)
-    graded = grading[:, None] * dense * grading
+    gradings = [
+        np.geomspace(1, float(limits.eps) ** power, n)[::way] for power in (2, 5) for way in (1, -1)
+    ]
     band = np.eye(n, k=1) + np.eye(n, k=-1)
     kinds = [
         dense,
@@ -64,9 +65,12 @@ def hard_hermitian(rng, n, dtype):
         band,
         band + np.diag(np.abs(steps - (n - 1) / 2)),  # Wilkinson's close pairs
         np.eye(n) + limits.eps * dense,
-        graded,
-        graded[::-1, ::-1],
-        grading[::-1, None] * band * grading[::-1],
+        *(g[:, None] * dense * g for g in gradings),
+        gradings[1][:, None] * band * gradings[1],
+        np.full((n, n), 0.31),
+        np.outer(steps % 3, steps % 3),
+        np.exp(-((steps[:, None] - steps) ** 2) / 3),  # a Gaussian process's covariance
+        *(np.diag(steps + 1.0) + dense * limits.tiny**power for power in (0.53, 0.8)),
         unit * (limits.max / (2 * n)),
         unit * (limits.tiny / limits.eps),
         with_spectrum(rng, np.geomspace(1, limits.eps, n), dtype),

@@ -47,6 +47,29 @@ def test_first_and_second_order(rng, operation, n, dtype):
 
 
 @every_route
+def test_each_operand_alone(rng, operation, n):
+    def derivatives(function):
+        in_a, in_b = jax.grad(loss_of(function), 0), jax.hessian(loss_of(function), 1)
+        return lambda a, b: (in_a(a, b), in_b(a, b))
+
+    assert_same(derivatives, operation, *operation.operands(rng, (), n, columns=1))
+
+
+@pytest.mark.parametrize("name", ["posv", "gesv", "gels-tall", "gels-wide"])
+def test_tangents_do_not_depend_on_the_scale(rng, name):
+    a, b = OPERATIONS[name].operands(rng, (), SMALL, np.float32)
+    direction = matrices.gaussian(rng, a.shape, np.float32)
+
+    @jax.jit
+    def tangent(scale):
+        solve = OPERATIONS[name].ours
+        return jax.jvp(lambda a: solve(a, b), (a * scale,), (direction * scale,))[1] * scale
+
+    for scale in np.float32([2.0**70, 2.0**-70]):
+        assert_close(tangent(scale), tangent(np.float32(1)), 1e-5)
+
+
+@every_route
 def test_hessian(rng, operation, n):
     a, b = operation.operands(rng, (), n)
     directions = matrices.gaussian(rng, (*a.shape, 3), np.float64)
@@ -106,9 +129,10 @@ def test_info_rides_along_with_a_gradient(solver, n):
         x, info = solver(scales[:, None, None] * jnp.eye(n)[None], jnp.ones(n), return_info=True)
         return x.sum(), info
 
-    gradient, info = jax.jit(jax.grad(loss, has_aux=True))(jnp.array([1.0, 2.0]))
-    assert_close(gradient, [-n, -n / 4])
-    assert info.ok.tolist() == [True, True]
+    for differentiate in jax.grad, jax.jacfwd:
+        gradient, info = jax.jit(differentiate(loss, has_aux=True))(jnp.array([1.0, 2.0]))
+        assert_close(gradient, [-n, -n / 4])
+        assert info.ok.tolist() == [True, True]
 
 
 def test_eigh_info_rides_along_with_a_gradient():

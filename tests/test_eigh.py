@@ -17,7 +17,7 @@ def test_small_orders(rng, dtype):
     # On the CPU every order is the same LAPACK call.
     for n in range(1, 33) if ON_GPU else (1, 2, 32):
         a = np.concatenate(
-            [matrices.hermitian(rng, (200,), n, dtype), matrices.hard_hermitian(rng, n, dtype)]
+            [matrices.hermitian(rng, (600,), n, dtype), matrices.hard_hermitian(rng, n, dtype)]
         )
         (w, v), info = jaxsolve.eigh(a, return_info=True)
         assert np.all(info.ok)
@@ -26,7 +26,7 @@ def test_small_orders(rng, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("n", "method"), [(7, "auto"), (7, "cusolver"), (33, "auto"), (130, "auto")]
+    ("n", "method"), [(13, "auto"), (32, "auto"), (7, "cusolver"), (33, "auto"), (130, "auto")]
 )
 def test_hard_matrices(rng, dtype, n, method):
     a = matrices.hard_hermitian(rng, n, dtype)

@@ -18,7 +18,8 @@ from jaxsolve import _extension
 @pytest.fixture
 def cuda_13_device(monkeypatch):
     device = types.SimpleNamespace(
-        client=types.SimpleNamespace(platform_version="PJRT C API\ncuda 13000")
+        client=types.SimpleNamespace(platform_version="PJRT C API\ncuda 13000"),
+        compute_capability="8.6",
     )
     monkeypatch.setattr(_extension, "_cuda_devices", lambda: [device])
     monkeypatch.setattr(_extension, "_load", functools.cache(_extension._load.__wrapped__))
@@ -39,7 +40,7 @@ def lower_for_cuda(n):
 
 @pytest.mark.usefixtures("no_extension")
 def test_missing_extension_warns_once_with_the_remedy(capsys):
-    remedy = r'not built.*JAXSOLVE_CUDA=13 pip install ".\[cuda13\]"'
+    remedy = r'not built.*JAXSOLVE_CUDA=13 pip install (--editable )?".\[cuda13\]"'
     with pytest.warns(jaxsolve.ExtensionWarning, match=remedy) as caught:
         texts = [lower_for_cuda(n) for n in (3, 40)]
     assert len(caught) == 1
@@ -49,14 +50,32 @@ def test_missing_extension_warns_once_with_the_remedy(capsys):
     assert "not loaded: it was not built" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("cuda_13_device")
-def test_extension_for_another_cuda_is_not_used(monkeypatch):
+@pytest.fixture
+def built_extension(monkeypatch, cuda_13_device):
     module = types.ModuleType("jaxsolve._cuda")
     module.__spec__ = importlib.machinery.ModuleSpec(module.__name__, None)
-    module.cuda_version = (12, 9)
+    module.cuda_version, module.architectures, module.targets = (13, 0), "80", dict
     monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+def test_extension_for_another_cuda_is_not_used(built_extension):
+    built_extension.cuda_version = (12, 9)
     with pytest.warns(jaxsolve.ExtensionWarning, match="built for CUDA 12, but JAX uses CUDA 13"):
         assert not jaxsolve.load_extension()
+
+
+@pytest.mark.parametrize("architectures", ["90", "89-real", "75-real 120"])
+def test_extension_for_another_gpu_is_not_used(built_extension, architectures):
+    built_extension.architectures = architectures
+    with pytest.warns(jaxsolve.ExtensionWarning, match=r"compute capability 8\.6"):
+        assert not jaxsolve.load_extension()
+
+
+@pytest.mark.parametrize("architectures", ["86", "80-real 90-real", "75-virtual"])
+def test_extension_with_code_for_the_gpu_is_used(built_extension, architectures):
+    built_extension.architectures = architectures
+    assert jaxsolve.load_extension()
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")

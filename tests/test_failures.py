@@ -55,6 +55,19 @@ def test_failing_pivot_is_lapacks(rng, batch, n):
 
 
 @ORDERS
+@pytest.mark.parametrize("uplo", [None, "L", "U"])
+def test_posv_fails_on_any_entry_that_it_reads(uplo, n):
+    spoilers = [np.inf, -np.inf, np.nan, complex(1, np.inf), complex(1, np.nan)]
+    cases = [(s, i, j) for s in spoilers for i, j in [(0, 0), (n - 1, n - 1), (n - 1, 0), (2, 1)]]
+    a = np.tile(np.eye(n, dtype=np.complex64), (len(cases), 1, 1))
+    for member, (spoiler, i, j) in zip(a, cases, strict=True):
+        member[(j, i) if uplo == "U" else (i, j)] = spoiler
+    x, info = jaxsolve.posv(a, np.zeros(n, np.float32), uplo=uplo, return_info=True)
+    assert np.all(info.code == Status.NOT_FINITE)
+    assert np.isnan(x).all()
+
+
+@ORDERS
 @TWO_DTYPES
 def test_failed_eigenproblems_stay_alone(rng, dtype, n):
     a = matrices.hermitian(rng, (5,), n, dtype)
@@ -68,15 +81,20 @@ def test_failed_eigenproblems_stay_alone(rng, dtype, n):
 
 
 @ORDERS
-def test_overflow_is_reported(n):
-    identity = np.eye(n, dtype=np.float32)
-    # The second pivot overflows; dividing by it would give a finite, wrong answer.
-    growing = identity.copy()
-    growing[:2, :2] = [[1, 3e38], [-1, 3e38]]
-    for a, b in (growing, np.ones(n, np.float32)), (identity * 1e-30, np.full(n, 1e30, np.float32)):
-        x, info = jaxsolve.gesv(a, b, return_info=True)
-        assert info.code == Status.NOT_FINITE
-        assert np.isnan(x).all()
+def test_overflow_of_the_solution_is_reported(n):
+    a, b = np.eye(n, dtype=np.float32) * 1e-30, np.full(n, 1e30, np.float32)
+    x, info = jaxsolve.gesv(a, b, return_info=True)
+    assert info.code == Status.NOT_FINITE
+    assert np.isnan(x).all()
+
+
+def test_overflow_of_a_pivot_is_reported():
+    # Each step doubles the last column. Dividing by the infinite pivot would give a finite x.
+    a = np.eye(140, dtype=np.float32) - np.tri(140, k=-1, dtype=np.float32)
+    a[:, -1] = 1
+    x, info = jaxsolve.gesv(a, np.eye(140, dtype=np.float32)[-1], return_info=True)
+    assert info.code == Status.NOT_FINITE
+    assert np.isnan(x).all()
 
 
 def test_overflow_of_half_precision_is_reported():

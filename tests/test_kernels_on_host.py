@@ -135,6 +135,22 @@ def test_failed_solves_stay_alone(shim, rng, operation, code, dtype, n):
     assert_solves(a[[0, 4, 6], None], b[[0, 4, 6]], x[[0, 4, 6]])
 
 
+def test_overflow_of_a_pivot_is_reported(shim):
+    # Dividing by the infinite pivot would give a finite, wrong answer.
+    a = np.float32([[[1, 3e38], [-1, 3e38]]])
+    x, info = shim.solve("gesv", a, np.ones((1, 1, 2, 1), np.float32))
+    assert info.code == Status.NOT_FINITE
+    assert np.isnan(x).all()
+
+
+@pytest.mark.parametrize("n", [9, 32])
+def test_eigh_of_many_matrices_has_its_own_layout(shim, rng, n):
+    a = np.zeros((513, n, n), np.float32)
+    hard = matrices.hard_hermitian(rng, n, np.float32)
+    a[-len(hard) :] = hard
+    assert_diagonalizes(a, *shim.eigh(a)[:2])
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_failed_eigenproblems_stay_alone(shim, rng, dtype):
     a = matrices.hermitian(rng, (5,), 6, dtype)

@@ -78,6 +78,24 @@ def test_badly_scaled_and_ill_conditioned(rng, solver, matrix, dtype, n):
     assert_solves(a, b, solver(a, b))
 
 
+@SOLVERS
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [6, 40])
+def test_both_operands_near_the_ends_of_the_range(rng, solver, matrix, dtype, n):
+    limits = np.finfo(dtype)
+    scales = np.array([limits.max / 1000, limits.tiny * 1e4], dtype)[:, None, None]
+    a = matrix(rng, (2,), n, dtype) * scales
+    b = matrices.gaussian(rng, (2, n, 1), dtype) * scales
+    assert_solves(a, b, solver(a, b))
+
+
+@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv, jaxsolve.gels])
+def test_pivots_whose_reciprocals_are_subnormal(solver, n):
+    a = np.kron(np.eye(n // 2), [[2, 1], [1, 2]]).astype(np.float32) * np.float32(5e37)
+    np.testing.assert_allclose(solver(a, np.full(n, 5e37, np.float32)), 1 / 3, rtol=1e-6)
+
+
 @pytest.mark.parametrize("n", [4, 40])
 def test_gesv_pivots(rng, n):
     a = np.eye(n)[rng.permutation(n)] + 1e-20 * np.eye(n)
@@ -115,3 +133,11 @@ def test_solve_chooses_by_assume_a():
     x, info = jaxsolve.solve(a, b, assume_a="pos", uplo="L", return_info=True)
     np.testing.assert_allclose(x, [2, 2])
     assert info.ok
+
+
+@pytest.mark.skipif(not ON_GPU, reason="only the fused kernels promise this")
+@pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv])
+def test_asking_for_info_launches_no_second_kernel(solver):
+    operands = np.ones((9, 4, 4), np.float32), np.ones((9, 4, 1), np.float32)
+    compiled = jax.jit(lambda a, b: solver(a, b, return_info=True)).lower(*operands).compile()
+    assert compiled.as_text().count("custom_call_target") == 1

@@ -1,10 +1,10 @@
-"""vmap, scan, remat and symbolic shapes."""
+"""vmap, scan, remat, symbolic shapes and command buffers."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from operations import assert_close, every_route
+from operations import OPERATIONS, SMALL, assert_close, every_route
 
 
 @every_route
@@ -62,3 +62,17 @@ def test_symbolic_batch_size(rng, operation, n):
     specs = jax.export.symbolic_args_specs((a, b), "batch, _, _")
     traced = jax.jit(operation.ours).trace(*specs)
     assert str(traced.out_info.shape[0]) == "batch"
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="command buffers need a GPU")
+@pytest.mark.parametrize("name", ["posv", "gesv", "eigh"])
+def test_replay_from_a_command_buffer(rng, name):
+    operation = OPERATIONS[name]
+    options = {
+        "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL",
+        "xla_gpu_graph_min_graph_size": 1,
+    }
+    function = jax.jit(operation.ours, compiler_options=options)
+    for _ in range(3):
+        operands = operation.operands(rng, (2,), SMALL, columns=40)
+        assert_close(function(*operands), operation.reference(*operands))

@@ -33,8 +33,15 @@ def choose_cuda() -> str:
     major = _driver_cuda_major()
     if major >= 13:
         return "13"
-    # Without a compiler there is no extension, and the library says so when it meets the GPU.
-    return "12" if major == 12 and system_toolkit() else "off"
+    if major == 12 and system_toolkit():
+        return "12"
+    if major > 0:
+        print(
+            f"jaxsolve: building without CUDA. The driver runs CUDA {major}, and a GPU build needs "
+            "CUDA 13, or 12 with nvcc on the PATH; see docs/install.md.",
+            file=sys.stderr,
+        )
+    return "off"
 
 
 if __name__ == "__main__":

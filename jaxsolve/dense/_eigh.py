@@ -21,8 +21,9 @@ from jaxsolve._info import (
     unpack_status,
 )
 from jaxsolve._primitive import Result, Routine
+from jaxsolve.dense._cusolver_guard import guard
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo, adjoint, hermitian_matrix, hermitian_view
-from jaxsolve.dense._members import is_small, map_members, narrow
+from jaxsolve.dense._members import is_small, map_members, matmul, narrow
 from jaxsolve.dense._scaling import largest_part, unit_scale
 
 Method = Literal["auto", "cusolver"]
@@ -86,9 +87,15 @@ def _decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[A
     size = largest_part(matrix)
     status = finiteness_status(size)
     down, up = unit_scale(size)
-    v, w = _syevd(jnp.where(status == 0, matrix * down.astype(a.dtype), 0), vectors=vectors)
+    matrix, scale, shift = lax.platform_dependent(
+        jnp.where(status == 0, matrix * down.astype(a.dtype), 0),
+        size,
+        cuda=lambda m, size: guard(m, size > 0),
+        default=lambda m, size: (m, jnp.ones_like(size), jnp.zeros_like(size)),
+    )
+    v, w = _syevd(matrix, vectors=vectors)
     status = first_failure(status, status_if(jnp.isnan(w).any(), Status.NOT_CONVERGED))
-    w = w * up
+    w = (w * scale - shift) * up
     status = first_failure(status, finiteness_status(w))
     return [nan_if_failed(status, x) for x in ([w, v] if vectors else [w])], status
 
@@ -107,7 +114,6 @@ def _decompose(request: _Request, a: Array) -> Decomposition:
 @_decompose.defjvp
 def _decompose_jvp(request: _Request, primals: tuple[Array], tangents: tuple[Array]) -> Any:
     # With P = V^H dA V: dw = diag(P), and dV = V C, where C_ij = P_ij / (w_j - w_i) and C_ii = 0.
-    matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     (w, v), status = _decompose(request._replace(vectors=True), *primals)
     no_tangent = jax.custom_derivatives.zero_from_primal(status)
     moved = matmul(hermitian_view(tangents[0], request.triangle), v)

@@ -9,13 +9,13 @@ from jax import Array, lax
 
 from jaxsolve import _checks
 from jaxsolve._checks import Operand
-from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
+from jaxsolve._info import Info, finiteness_status, first_failure
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
+from jaxsolve.dense._members import matmul
 from jaxsolve.dense._qr import Qr, factorize_tall
+from jaxsolve.dense._scaling import scale_columns, scale_rows, solve_in_range
 from jaxsolve.dense._systems import Solution
-
-Pair = tuple[Array, Array]
 
 
 def _is_tall(a: Array) -> bool:
@@ -25,25 +25,31 @@ def _is_tall(a: Array) -> bool:
 @jax.custom_jvp
 def _solve_member(a: Array, b: Array) -> Solution:
     m, n = a.shape
+    qr, scales = factorize_tall(a if _is_tall(a) else adjoint(a))
+
+    def least_squares(b: Array) -> Array:
+        return qr.solve_r(qr.apply_q(b, adjoint=True)[:n])
+
+    def least_norm(b: Array) -> Array:
+        return qr.apply_q(jnp.pad(qr.solve_r(b, adjoint=True), ((0, n - m), (0, 0))))
+
+    ones = jnp.ones_like(scales, shape=max(m, n))
     if _is_tall(a):
-        qr = factorize_tall(a)
-        x = qr.solve_r(qr.apply_q(b, adjoint=True)[:n])
+        x = solve_in_range(least_squares, b, ones, scales)
     else:
-        qr = factorize_tall(adjoint(a))
-        x = qr.apply_q(jnp.pad(qr.solve_r_adjoint(b), ((0, n - m), (0, 0))))
+        x = solve_in_range(least_norm, b, scales, ones)
     # b is tested itself, because a row of it that meets only zeros in `a` may never reach x.
     return _systems.checked_solution(x, first_failure(qr.status, finiteness_status(b)))
 
 
-def _solve_augmented(qr: Qr, top: Array, bottom: Array) -> tuple[Pair, Array]:
-    """Solve [[I, T], [T^H, 0]] [u; v] = [top; bottom], where T = QR."""
-    n = bottom.shape[0]
-    head = qr.solve_r_adjoint(bottom)
-    rotated = qr.apply_q(top, adjoint=True)
-    u = qr.apply_q(jnp.concatenate([head, rotated[n:]]))
-    v = qr.solve_r(rotated[:n] - head)
-    status = first_failure(qr.status, finiteness_status(jnp.concatenate([u, v])))
-    return (nan_if_failed(status, u), nan_if_failed(status, v)), status
+def _solve_augmented(qr: Qr, sides: Array) -> Solution:
+    """Solve [[I, T], [T^H, 0]] y = sides, where T = QR."""
+    rows, columns = qr.reflectors.shape
+    head = qr.solve_r(sides[rows:], adjoint=True)
+    rotated = qr.apply_q(sides[:rows], adjoint=True)
+    top = qr.apply_q(jnp.concatenate([head, rotated[columns:]]))
+    bottom = qr.solve_r(rotated[:columns] - head)
+    return _systems.checked_solution(jnp.concatenate([top, bottom]), qr.status)
 
 
 def _solve_member_as_linear_system(a: Array, b: Array) -> Solution:
@@ -52,27 +58,30 @@ def _solve_member_as_linear_system(a: Array, b: Array) -> Solution:
     With T = A, the augmented system for [b; 0] gives the residual and x. With T = A^H, that for
     [0; b] gives x and the Lagrange multipliers.
     """
+    m, n = a.shape
     tall = a if _is_tall(a) else adjoint(a)
-    qr = factorize_tall(lax.stop_gradient(tall))
-    matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    qr, scales = factorize_tall(lax.stop_gradient(tall))
+    scaled = scale_columns(tall, scales)
 
-    def solve_transposed(_: Any, sides: Pair) -> tuple[Pair, Array]:
-        (u, v), status = _solve_augmented(qr, sides[0].conj(), sides[1].conj())
-        return (u.conj(), v.conj()), status
+    def multiply(y: Array) -> Array:
+        top, bottom = y[: len(tall)], y[len(tall) :]
+        return jnp.concatenate([top + matmul(scaled, bottom), matmul(adjoint(scaled), top)])
 
-    zeros = jnp.zeros_like(b, shape=(a.shape[1], b.shape[1]))
-    (u, v), status = lax.custom_linear_solve(
-        lambda uv: (uv[0] + matmul(tall, uv[1]), matmul(adjoint(tall), uv[0])),
-        (b, zeros) if _is_tall(a) else (zeros, b),
-        lambda _, sides: _solve_augmented(qr, *sides),
-        solve_transposed,
-        has_aux=True,
+    solve = functools.partial(_solve_augmented, qr)
+    sides = (
+        jnp.pad(b, ((0, n), (0, 0)))
+        if _is_tall(a)
+        else jnp.pad(scale_rows(b, scales), ((n, 0), (0, 0)))
     )
-    return v if _is_tall(a) else u, status
+    y, status = _systems.differentiable_solve(
+        multiply, sides, solve, _systems.hermitian_transpose(solve)
+    )
+    assert status is not None
+    return _systems.checked_solution(scale_rows(y[m:], scales) if _is_tall(a) else y[:n], status)
 
 
 @_solve_member.defjvp
-def _solve_member_jvp(primals: Pair, tangents: Pair) -> Any:
+def _solve_member_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
     return jax.jvp(_solve_member_as_linear_system, primals, tangents)
 
 

@@ -13,7 +13,8 @@ from jaxsolve._checks import Operand
 from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if
 from jaxsolve._primitive import Routine
 from jaxsolve.dense import _systems
-from jaxsolve.dense._members import is_small
+from jaxsolve.dense._members import is_small, matmul
+from jaxsolve.dense._scaling import largest_part, safe_scale, scale_columns, solve_in_range
 from jaxsolve.dense._systems import Solution
 
 
@@ -66,12 +67,19 @@ def _pivot_status(lu: Array) -> Array:
 
 
 def _factored_solver(a: Array) -> Callable[[Array, bool], Solution]:
-    status = finiteness_status(a)
-    lu, pivots = _getrf(_systems.identity_if_failed(status, a))
+    sizes = largest_part(a, axis=0)
+    status = finiteness_status(sizes)
+    scales, _ = safe_scale(sizes)  # scaling columns does not change the pivots
+    lu, pivots = _getrf(_systems.identity_if_failed(status, scale_columns(a, scales)))
     status = first_failure(status, _pivot_status(lu))
 
     def solve(b: Array, transpose: bool) -> Solution:
-        return _systems.checked_solution(_getrs(lu, pivots, b, transpose=transpose)[0], status)
+        ones = jnp.ones_like(scales)
+        before, after = (scales, ones) if transpose else (ones, scales)
+        x = solve_in_range(
+            lambda r: _getrs(lu, pivots, r, transpose=transpose)[0], b, before, after
+        )
+        return _systems.checked_solution(x, status)
 
     return solve
 
@@ -87,7 +95,7 @@ def _solve_member(a: Array, b: Array, *, with_status: bool) -> Solution:
     else:
         solve = _factored_solver(constant)
     return _systems.differentiable_solve(
-        lambda: a, b, lambda rhs: solve(rhs, False), lambda rhs: solve(rhs, True)
+        functools.partial(matmul, a), b, lambda rhs: solve(rhs, False), lambda rhs: solve(rhs, True)
     )
 
 

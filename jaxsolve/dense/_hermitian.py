@@ -16,8 +16,15 @@ def adjoint(a: Array) -> Array:
     return a.mT.conj()
 
 
+def entries_read(a: Array, triangle: int) -> Array:
+    """Return `a` with zeros in the triangle that is not read."""
+    if triangle == TRIANGLES[None]:
+        return a
+    return jnp.tril(a) if triangle == TRIANGLES["L"] else jnp.triu(a)
+
+
 def hermitian_view(a: Array, triangle: int) -> Array:
-    """Return the Hermitian matrix as a linear function of `a`, for derivatives."""
+    """Return the Hermitian matrix as a linear function of `a`. It may overflow."""
     return _symmetrize(a, triangle, lambda x, y: (x + y) * 0.5)
 
 

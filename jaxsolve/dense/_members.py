@@ -1,4 +1,4 @@
-"""From a function of one matrix to a function of a batch."""
+"""Operations are written for one matrix: their common parts, and the way to a batch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +17,11 @@ _MAX_SMALL_ORDER = 32
 
 def is_small(a: Array) -> bool:
     return not jax.export.is_symbolic_dim(a.shape[-1]) and a.shape[-1] <= _MAX_SMALL_ORDER
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """Multiply in full precision, whatever JAX's default is."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
 def map_members(function: Callable[..., Any], *stacks: Array) -> Any:

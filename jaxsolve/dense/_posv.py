@@ -13,8 +13,14 @@ from jaxsolve._checks import Operand
 from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if
 from jaxsolve._primitive import Routine
 from jaxsolve.dense import _systems
-from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
-from jaxsolve.dense._members import is_small
+from jaxsolve.dense._hermitian import (
+    TRIANGLES,
+    Uplo,
+    entries_read,
+    hermitian_view,
+)
+from jaxsolve.dense._members import is_small, matmul
+from jaxsolve.dense._scaling import safe_scale, scale_columns, scale_rows, solve_in_range
 from jaxsolve.dense._systems import Solution, Solver
 
 
@@ -65,19 +71,25 @@ def _bad_pivots(lower: Array) -> Array:
 
 
 def _factored_solver(a: Array, triangle: int) -> Solver:
-    matrix = hermitian_matrix(a, triangle)
-    status = finiteness_status(matrix)
-    lower, reported = _potrf(_systems.identity_if_failed(status, matrix))
-    # The diagonal decides, because cuSOLVER can report success after an overflow.
-    bad = _bad_pivots(lower)
+    diagonal = jnp.diagonal(a)
+    scales, _ = safe_scale(jnp.sqrt(jnp.abs(diagonal.real)))
+    # Once scaled, the mean of the triangles cannot overflow, and XLA forms it in one pass.
+    matrix = hermitian_view(scale_columns(scale_rows(a, scales), scales), triangle)
+    lower, reported = _potrf(matrix)  # NaN cannot hang it, and comes out as a bad pivot
+    bad = _bad_pivots(lower) | ~jnp.isfinite(diagonal)
+    failed = status_if(bad.any(), Status.NOT_POSITIVE_DEFINITE)
+
+    # x does not depend on these, so XLA drops them unless the status is asked for.
     pivot = jnp.where(reported > 0, reported, _systems.first_true(bad))
-    located = first_failure(status, status_if(bad.any(), Status.NOT_POSITIVE_DEFINITE, pivot))
-    failed = first_failure(status, status_if(bad.any(), Status.NOT_POSITIVE_DEFINITE))
+    cause = first_failure(
+        finiteness_status(entries_read(a, triangle)),
+        status_if(bad.any(), Status.NOT_POSITIVE_DEFINITE, pivot),
+    )
 
     def solve(b: Array) -> Solution:
-        # x does not depend on the pivot, so XLA drops the search for it unless it is asked for.
-        x, status = _systems.checked_solution(_potrs(lower, b)[0], failed)
-        return x, first_failure(located, status)
+        x = solve_in_range(lambda r: _potrs(lower, r)[0], b, scales, scales)
+        x, status = _systems.checked_solution(x, failed)
+        return x, first_failure(cause, status)
 
     return solve
 
@@ -93,13 +105,8 @@ def _solve_member(a: Array, b: Array, *, triangle: int, with_status: bool) -> So
     else:
         solve = _factored_solver(constant, triangle)
 
-    def solve_transposed(b: Array) -> Solution:
-        x, status = solve(b.conj())
-        return x.conj(), status
-
-    return _systems.differentiable_solve(
-        lambda: hermitian_view(a, triangle), b, solve, solve_transposed
-    )
+    multiply = functools.partial(matmul, hermitian_view(a, triangle))
+    return _systems.differentiable_solve(multiply, b, solve, _systems.hermitian_transpose(solve))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve._primitive import Routine
 from jaxsolve.dense import _systems
-from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve.dense._scaling import largest_part, scale_columns, unit_scale
 
 # In units of eps. Rounding leaves a dependent column up to a few of them from the others' span.
 _RANK_TOLERANCE = 16
@@ -43,32 +43,29 @@ _trsm = Routine("trsm", [2, 2], _systems.solution_results, _trsm_twin, in_place=
 
 @dataclasses.dataclass(frozen=True)
 class Qr:
-    """A = Q [R; 0], held as the factors of A with its columns scaled to about unit size."""
+    """A = Q [R; 0]."""
 
     reflectors: Array
     reflector_scales: Array
-    scaled_r: Array
-    column_scales: Array
+    r: Array
     status: Array
 
     def apply_q(self, b: Array, *, adjoint: bool = False) -> Array:
         return _ormqr(self.reflectors, self.reflector_scales, b, adjoint=adjoint)[0]
 
-    def solve_r(self, b: Array) -> Array:
-        return _trsm(self.scaled_r, b, adjoint=False)[0] * self.column_scales[:, None]
-
-    def solve_r_adjoint(self, b: Array) -> Array:
-        return _trsm(self.scaled_r, b * self.column_scales[:, None], adjoint=True)[0]
+    def solve_r(self, b: Array, *, adjoint: bool = False) -> Array:
+        return _trsm(self.r, b, adjoint=adjoint)[0]
 
 
-def factorize_tall(a: Array) -> Qr:
+def factorize_tall(a: Array) -> tuple[Qr, Array]:
+    """Scale the columns of `a` to about unit size. Return the factors of that, and the scales."""
     sizes = largest_part(a, axis=0)
     status = finiteness_status(sizes)
-    column_scales = unit_scale(sizes)[0].astype(a.dtype)
-    scaled = a * column_scales[None, :]
+    column_scales, _ = unit_scale(sizes)
+    scaled = scale_columns(a, column_scales)
     reflectors, scales = _geqrf(_systems.identity_if_failed(status, scaled))
     r = jnp.triu(reflectors[: a.shape[1]])
-    return Qr(reflectors, scales, r, column_scales, first_failure(status, _rank_status(scaled, r)))
+    return Qr(reflectors, scales, r, first_failure(status, _rank_status(scaled, r))), column_scales
 
 
 def _rank_status(a: Array, r: Array) -> Array:

@@ -1,25 +1,64 @@
-"""Exact scaling by powers of two, which keeps the vendor's sums of squares in range."""
+"""Exact scaling by powers of two.
+
+Near the ends of the float range the vendors' routines go wrong without saying so: sums of squares
+and complex division overflow, and XLA's CPU back end flushes subnormal numbers to zero.
+"""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 
+def part_size(x: Array) -> Array:
+    """Return the size of each entry's larger part, which unlike its modulus cannot overflow."""
+    return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)
+
+
 def largest_part(x: Array, axis: int | None = None) -> Array:
-    """Return the size of the largest real or imaginary part; infinity if one is not finite."""
-    size = jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)
-    return jnp.max(jnp.where(jnp.isfinite(x), size, jnp.inf), axis=axis)
+    """Return the largest `part_size`, or infinity if an entry is not finite."""
+    return jnp.max(jnp.where(jnp.isfinite(x), part_size(x), jnp.inf), axis=axis)
+
+
+def _exponent(size: Array) -> Array:
+    limits = np.finfo(size.dtype)
+    biased = lax.bitcast_convert_type(size, np.dtype(f"int{limits.bits}")) >> limits.nmant
+    return biased - (limits.maxexp - 1)
+
+
+def _power_of_two(exponent: Array, dtype: np.dtype) -> Array:
+    limits = np.finfo(dtype)
+    exponent = jnp.clip(exponent, limits.minexp, -limits.minexp)
+    return lax.bitcast_convert_type((exponent + (limits.maxexp - 1)) << limits.nmant, dtype)
 
 
 def unit_scale(size: Array) -> tuple[Array, Array]:
     """Return a power of two near `1 / size`, and its inverse. Both are normal numbers."""
-    limits = np.finfo(size.dtype)
-    bits = np.dtype(f"int{limits.bits}")
-    exponent = lax.bitcast_convert_type(size, bits) >> limits.nmant
-    bias = limits.maxexp - 1
-    exponent = jnp.clip(exponent, 1, 2 * bias - 1)
-    down, up = (
-        lax.bitcast_convert_type(biased << limits.nmant, size.dtype)
-        for biased in (2 * bias - exponent, exponent)
-    )
-    return down, up
+    exponent = _exponent(size)
+    return _power_of_two(-exponent, size.dtype), _power_of_two(exponent, size.dtype)
+
+
+def safe_scale(size: Array) -> tuple[Array, Array]:
+    """Like `unit_scale`, but only as far as the middle of the range: it is 1 for most sizes.
+
+    That leaves room for much smaller entries beside the largest.
+    """
+    exponent, slack = _exponent(size), np.finfo(size.dtype).maxexp // 4
+    excess = exponent - jnp.clip(exponent, -slack, slack)
+    return _power_of_two(-excess, size.dtype), _power_of_two(excess, size.dtype)
+
+
+def scale_rows(x: Array, scales: Array) -> Array:
+    return x * scales[:, None].astype(x.dtype)
+
+
+def scale_columns(x: Array, scales: Array) -> Array:
+    return x * scales[None, :].astype(x.dtype)
+
+
+def solve_in_range(solve: Callable[[Array], Array], b: Array, before: Array, after: Array) -> Array:
+    """Return `diag(after) solve(diag(before) b)`, with each column in range during the solve."""
+    down, up = safe_scale(largest_part(b, axis=0))
+    x = solve(scale_rows(scale_columns(b, down), before))
+    return x * (after[:, None] * up[None, :]).astype(x.dtype)

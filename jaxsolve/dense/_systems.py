@@ -89,18 +89,27 @@ def as_results(solution: Solution, with_status: bool) -> list[Array]:
     return [x, status] if with_status and status is not None else [x]
 
 
+def hermitian_transpose(solve: Solver) -> Solver:
+    """Return the solver for the plain transpose of a Hermitian matrix, which is its conjugate."""
+
+    def solve_transposed(b: Array) -> Solution:
+        x, status = solve(b.conj())
+        return x.conj(), status
+
+    return solve_transposed
+
+
 def differentiable_solve(
-    matrix: Callable[[], Array], b: Array, solve: Solver, solve_transposed: Solver
+    multiply: Callable[[Array], Array], b: Array, solve: Solver, solve_transposed: Solver
 ) -> Solution:
     """Return `solve(b)`, differentiable to any order through dx = A^-1 (db - dA x).
 
-    `matrix()` is A as a linear function of the caller's array; the solvers are not differentiated.
+    Derivatives flow through `multiply(x)`, which is A x, and not through the solvers.
     """
-    solution: Solution = lax.custom_linear_solve(
-        lambda x: jnp.matmul(matrix(), x, precision=lax.Precision.HIGHEST),
-        b,
-        lambda _, rhs: solve(rhs),
-        lambda _, rhs: solve_transposed(rhs),
-        has_aux=True,
+    x = lax.custom_linear_solve(
+        multiply, b, lambda _, rhs: solve(rhs)[0], lambda _, rhs: solve_transposed(rhs)[0]
     )
-    return solution
+    # XLA merges this call with the one above. As an auxiliary output of that one, the status
+    # would be mapped by any `vmap`, even that inside `jacfwd`.
+    _, status = solve(lax.stop_gradient(b))
+    return x, status
