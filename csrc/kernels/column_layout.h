@@ -21,6 +21,9 @@ class ColumnLayout {
   static constexpr int kOrder = N;
   static constexpr int kLanes = kTeamLanes;
   static constexpr int kRows = N / kLanes;  // rows in each lane
+  // The reduction takes this many columns or rows at a time, and loads them all before storing any,
+  // since the compiler may not move a load across a store. Where a strip overruns, v is zero.
+  static constexpr int kStrip = kRows * sizeof(T) < 16 && N >= 16 ? 16 : 4;
   using RowPack = Pack<T, kRows>;
   using Row = TridiagonalRow<Real<T>>;
 
@@ -33,7 +36,7 @@ class ColumnLayout {
         RowPack update[kWarpSize];
         T reflector_scales[N][Lanes::kPerWarp];
       } reduction;
-      Row settled[N + 1][Lanes::kPerWarp];  // the last is only ever prefetched
+      Row settled[N + 2][Lanes::kPerWarp];  // the last two are only ever prefetched
     };
     union {
       Row swept[N][Lanes::kPerWarp];
@@ -78,8 +81,9 @@ class ColumnLayout {
 template <typename R>
 struct WorkingRange {
   static constexpr int kExponent = Limits<R>::max_exponent / 2 - 16;
-  // A smaller sum of squares may have lost digits to underflow, and is negligible.
-  static constexpr R kLeastSquare = Limits<R>::min() / Limits<R>::epsilon();
+  // A shorter vector's sum of squares may have lost digits to underflow. It is negligible.
+  static constexpr R kLeastLength = std::is_same_v<R, float> ? 0x1p-51 : 0x1p-485;
+  static constexpr R kLeastSquare = kLeastLength * kLeastLength;
 };
 
 }  // namespace jaxsolve

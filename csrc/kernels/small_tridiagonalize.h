@@ -5,11 +5,7 @@
 
 namespace jaxsolve {
 
-// Loops take this many columns or rows at a time, and load them all before storing any, since the
-// compiler may not move a load across a store. They overrun the active part, where v is zero.
-inline constexpr int kStrip = 4;
-
-template <typename T, int kRows>
+template <int kStrip, typename T, int kRows>
 JAXSOLVE_INLINE Pack<T, kStrip> read_strip(const Pack<T, kRows>* packs) {
   static_assert(kStrip % kRows == 0);
   Pack<T, kStrip> strip;
@@ -22,7 +18,7 @@ JAXSOLVE_INLINE Pack<T, kStrip> read_strip(const Pack<T, kRows>* packs) {
   return strip;
 }
 
-template <typename T, int kRows>
+template <int kStrip, typename T, int kRows>
 JAXSOLVE_INLINE void write_strip(Pack<T, kRows>* packs, const Pack<T, kStrip>& strip) {
 #pragma unroll
   for (int p = 0; p < kStrip / kRows; ++p) {
@@ -69,12 +65,12 @@ JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int k) {
 template <typename Layout>
 JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<Layout>& h, int k) {
   using T = typename Layout::Scalar;
-  constexpr int kRows = Layout::kRows;
+  constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
   typename Layout::RowPack w = {};
   const int first = unsigned(k + 1) / kStrip * kStrip;
 #pragma unroll 1
   for (int base = first; base < matrix.n; base += kStrip) {
-    const auto v = read_strip(matrix.rows_from(base, k));
+    const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
 #pragma unroll
     for (int s = 0; s < kStrip; ++s) {
       const auto column = matrix.my_rows(base + s);
@@ -96,8 +92,8 @@ JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<La
 
 #pragma unroll 1
   for (int base = first; base < matrix.n; base += kStrip) {
-    const auto v_strip = read_strip(matrix.rows_from(base, k));
-    const auto w_strip = read_strip(matrix.update_from(base));
+    const auto v_strip = read_strip<kStrip>(matrix.rows_from(base, k));
+    const auto w_strip = read_strip<kStrip>(matrix.update_from(base));
     typename Layout::RowPack columns[kStrip];
 #pragma unroll
     for (int s = 0; s < kStrip; ++s) columns[s] = matrix.my_rows(base + s);
@@ -140,7 +136,7 @@ template <typename Layout>
 JAXSOLVE_INLINE void form_q(const Layout& matrix) {
   using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
-  constexpr int kRows = Layout::kRows;
+  constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
   for (int first = matrix.n - 1; first >= 0; --first) {
     typename Layout::RowPack unit;
 #pragma unroll
@@ -155,16 +151,16 @@ JAXSOLVE_INLINE void form_q(const Layout& matrix) {
       T overlap = T(0);
 #pragma unroll 1
       for (int base = top; base < matrix.n; base += kStrip) {
-        const auto v = read_strip(matrix.rows_from(base, k));
-        const auto column = read_strip(matrix.rows_from(base, j));
+        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+        const auto column = read_strip<kStrip>(matrix.rows_from(base, j));
 #pragma unroll
         for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
       }
       const T weight = -(scale * overlap);
 #pragma unroll 1
       for (int base = top; base < matrix.n; base += kStrip) {
-        const auto v = read_strip(matrix.rows_from(base, k));
-        auto column = read_strip(matrix.rows_from(base, j));
+        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+        auto column = read_strip<kStrip>(matrix.rows_from(base, j));
 #pragma unroll
         for (int s = 0; s < kStrip; ++s) column[s] = multiply_add(v[s], weight, column[s]);
         write_strip(matrix.rows_from(base, j), column);
