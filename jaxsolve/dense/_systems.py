@@ -56,13 +56,13 @@ def solve_batch(
 
 
 def checked_solution(x: Array, matrix_status: Array) -> tuple[Array, Array]:
-    """Fail a solution whose matrix failed or which is not finite, as it never is if `b` is not."""
+    """Fail `x` if its matrix failed or it is not finite, which also catches a non-finite `b`."""
     status = first_failure(matrix_status, finiteness_status(x))
     return nan_if_failed(status, x), status
 
 
 def identity_if_failed(status: Array, a: Array) -> Array:
-    """Keep NaN and infinity from the vendor's routines, some of which hang on them."""
+    """Keep NaN and infinity from the vendor's routines, which make no promises about them."""
     return jnp.where(status == 0, a, jnp.eye(a.shape[0], a.shape[1], dtype=a.dtype))
 
 
