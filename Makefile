@@ -11,7 +11,7 @@ EXTRAS_off := test
 EXTRAS_12 := test,cuda12
 EXTRAS_13 := test,cuda13
 INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py csrc/*.cc csrc/*/*)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py) $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
 .PHONY: demo test lint benchmark check-cuda-build
@@ -24,6 +24,7 @@ test: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/dense.py
+	$(BIN)/python benchmarks/exact.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check .

@@ -1,10 +1,6 @@
 """The fused kernels' own source, run through tests/shim under ASan and UBSan."""
 
-import fcntl
-import os
-import subprocess
-from pathlib import Path
-
+import host_shim
 import matrices
 import numpy as np
 import pytest
@@ -15,30 +11,13 @@ from jaxsolve import Status
 from jaxsolve._info import unpack_status
 from jaxsolve.dense._hermitian import TRIANGLES
 
-SHIM = Path(__file__).parent / "shim"
 SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
 
 
 class Shim:
     def run(self, operation, option, sizes, inputs, outputs):
-        """Run with the threads in both orders, which must give the same bits."""
-        command = [SHIM / "../../build/shim/shim", operation, inputs[0].dtype.name]
-        replies = []
-        for reverse in (0, 1):
-            done = subprocess.run(
-                [*command, *(str(int(number)) for number in (reverse, option, *sizes))],
-                input=b"".join(array.tobytes() for array in inputs),
-                capture_output=True,
-                check=False,
-            )
-            assert done.returncode == 0, done.stderr.decode()
-            replies.append(done.stdout)
-        assert replies[0] == replies[1]
-        arrays, offset = [], 0
-        for shape, dtype in outputs:
-            array = np.frombuffer(replies[0], dtype, int(np.prod(shape)), offset)
-            arrays.append(array.reshape(shape))
-            offset += array.nbytes
+        arguments = [operation, inputs[0].dtype.name]
+        arrays = host_shim.run("small", arguments, (option, *sizes), inputs, outputs)
         return *arrays[:-1], unpack_status(arrays[-1])
 
     def solve(self, operation, a, b, option=0):
@@ -58,9 +37,6 @@ class Shim:
 
 @pytest.fixture(scope="module")
 def shim():
-    with (SHIM / "Makefile").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test workers share the build
-        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "-C", SHIM], check=True)
     return Shim()
 
 

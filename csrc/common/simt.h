@@ -20,6 +20,10 @@ namespace simt {
 
 using Stream = cudaStream_t;
 
+inline void fill_bytes(Stream stream, void* memory, uint8_t value, size_t bytes) {
+  check(cudaMemsetAsync(memory, value, bytes, stream), "cudaMemset");
+}
+
 #ifdef __CUDACC__
 
 template <typename... Params, typename... Args>
@@ -57,6 +61,27 @@ __device__ __forceinline__ T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(kAllLanes, value, mask);
 }
 
+// sums += left * right on the INT8 tensor cores, for 16 x 32 bytes times 32 x 8 unsigned bytes.
+// Lane 4 g + t holds sums (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). It gives a quarter
+// of left's rows g and g + 8 (`upper` and `lower`), and the same quarter of right's column g.
+template <bool kSignedLeft>
+__device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t* upper,
+                                               const uint32_t* lower, const uint32_t* right) {
+#define JAXSOLVE_MMA(left_type)                                                 \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." left_type                        \
+      ".u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])              \
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(right[0]), "r"(right[1]))
+  if constexpr (kSignedLeft) {
+    JAXSOLVE_MMA("s8");
+  } else {
+    JAXSOLVE_MMA("u8");
+  }
+#undef JAXSOLVE_MMA
+}
+
+__device__ __forceinline__ void sync_block() { __syncthreads(); }
+
 // A barrier for the block that tells whether any thread voted true.
 __device__ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 
@@ -73,6 +98,16 @@ __device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all
 
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ void atomic_add(int64_t* sum, int64_t term) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(sum), term);
+}
+
+// The upper half of a product.
+__device__ __forceinline__ uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+__device__ __forceinline__ uint64_t multiply_high(uint64_t a, uint64_t b) {
+  return __umul64hi(a, b);
 }
 
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }

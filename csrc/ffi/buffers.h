@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/scalar.h"
+#include "common/workspace.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxsolve {
@@ -15,26 +16,10 @@ namespace ffi = xla::ffi;
 using Input = ffi::AnyBuffer;
 using Output = ffi::Result<ffi::AnyBuffer>;
 
-// Calls `run` with a zero of the buffer's scalar type.
 template <typename Run>
-ffi::Error dispatch(const ffi::AnyBuffer& buffer, Run run) {
+ffi::Error catch_errors(Run run) {
   try {
-    switch (buffer.element_type()) {
-      case ffi::F32:
-        run(float{});
-        break;
-      case ffi::F64:
-        run(double{});
-        break;
-      case ffi::C64:
-        run(Complex<float>{});
-        break;
-      case ffi::C128:
-        run(Complex<double>{});
-        break;
-      default:
-        throw std::invalid_argument("the dtype must be float32, float64, complex64 or complex128");
-    }
+    run();
     return ffi::Error::Success();
   } catch (const OutOfMemory& error) {
     return {ffi::ErrorCode::kResourceExhausted, std::string("jaxsolve: ") + error.what()};
@@ -43,6 +28,35 @@ ffi::Error dispatch(const ffi::AnyBuffer& buffer, Run run) {
   } catch (const std::exception& error) {
     return ffi::Error::Internal(std::string("jaxsolve: ") + error.what());
   }
+}
+
+// Calls `run` with a zero of the buffer's scalar type.
+template <typename Run>
+ffi::Error dispatch(const ffi::AnyBuffer& buffer, Run run) {
+  return catch_errors([&] {
+    switch (buffer.element_type()) {
+      case ffi::F32:
+        return run(float{});
+      case ffi::F64:
+        return run(double{});
+      case ffi::C64:
+        return run(Complex<float>{});
+      case ffi::C128:
+        return run(Complex<double>{});
+      default:
+        throw std::invalid_argument("the dtype must be float32, float64, complex64 or complex128");
+    }
+  });
+}
+
+inline Workspace workspace_of(ffi::ScratchAllocator& scratch) {
+  return Workspace([&scratch](size_t bytes) {
+    const auto memory = scratch.Allocate(bytes);
+    if (!memory) {
+      throw OutOfMemory("out of memory for " + std::to_string(bytes) + " bytes of workspace");
+    }
+    return *memory;
+  });
 }
 
 // The buffer's data, once it is known to hold `count` values of T.

@@ -36,12 +36,7 @@ ffi::Error in_place(simt::Stream stream, ffi::ScratchAllocator& scratch, Input o
                             cudaMemcpyDeviceToDevice, stream),
             "cudaMemcpy");
     }
-    Context context(stream, [&](size_t bytes) {
-      const auto memory = scratch.Allocate(bytes);
-      if (!memory)
-        throw OutOfMemory("out of memory for " + std::to_string(bytes) + " bytes of workspace");
-      return *memory;
-    });
+    Context context(stream, workspace_of(scratch));
     run(context, matrices<T>(*result));
   });
 }

@@ -1,18 +1,9 @@
 #include "kernels/vendor_support.h"
 
-#include "kernels/team.h"
+#include "kernels/flat_grid.h"
 
 namespace jaxsolve {
 namespace {
-
-constexpr int kThreads = 128;
-
-JAXSOLVE_INLINE int64_t thread_in_grid() { return simt::block() * kThreads + simt::thread(); }
-
-template <typename Kernel, typename... Args>
-void launch_threads(Kernel kernel, int64_t count, simt::Stream stream, Args... args) {
-  simt::launch(kernel, ceil_div(count, kThreads), kThreads, stream, args...);
-}
 
 __global__ void fill_pointers_kernel(void** pointers, char* base, int64_t stride, int64_t count) {
   const int64_t i = thread_in_grid();

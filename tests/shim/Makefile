@@ -1,15 +1,21 @@
-# Builds the fused kernels for the host, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# Builds our kernels for the host, under AddressSanitizer and UndefinedBehaviorSanitizer.
 CSRC := ../../csrc
 OUT := ../../build/shim
 FLAGS := -std=c++17 -Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-Wall -Wextra -Wno-unknown-pragmas -Wno-maybe-uninitialized -I. -I$(CSRC)
-HEADERS := Makefile common/simt.h $(wildcard $(CSRC)/common/*.h $(CSRC)/kernels/*.h)
-OBJECTS := $(addprefix $(OUT)/,small_posv.o small_gesv.o small_eigh.o fibers.o main.o)
+HEADERS := Makefile arrays.h common/simt.h $(shell find $(CSRC)/common $(CSRC)/kernels -name '*.h')
+vpath %.cu $(CSRC)/kernels $(CSRC)/kernels/exact
 
-$(OUT)/shim: $(OBJECTS)
+.PHONY: all small exact
+all: small exact
+small exact: %: $(OUT)/%
+
+$(OUT)/small: $(addprefix $(OUT)/,small_posv.o small_gesv.o small_eigh.o small_main.o)
+$(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)
+$(OUT)/small $(OUT)/exact: $(OUT)/fibers.o
 	$(CXX) $(FLAGS) $^ -o $@
 
-$(OUT)/%.o: $(CSRC)/kernels/%.cu $(HEADERS) | $(OUT)
+$(OUT)/%.o: %.cu $(HEADERS) | $(OUT)
 	$(CXX) $(FLAGS) -x c++ -c $< -o $@
 
 $(OUT)/%.o: %.cc $(HEADERS) | $(OUT)

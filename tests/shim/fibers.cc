@@ -13,7 +13,7 @@
 namespace jaxsolve::simt {
 namespace {
 
-constexpr int kMaxThreads = 256;
+constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 256 * 1024;
 
 // Rounds alternate between two sets of offers: a fast thread may offer again before a slow one

@@ -1,38 +1,15 @@
 // Runs one fused kernel on the host, from raw arrays on standard input to standard output.
 //
-//   shim posv|gesv DTYPE REVERSE OPTION BATCH N PROBLEMS COLUMNS    a, b -> x, status
-//   shim eigh      DTYPE REVERSE OPTION BATCH N VECTORS             a -> values, vectors, status
-#include <cstdio>
-#include <stdexcept>
+//   small posv|gesv DTYPE REVERSE OPTION BATCH N PROBLEMS COLUMNS    a, b -> x, status
+//   small eigh      DTYPE REVERSE OPTION BATCH N VECTORS             a -> values, vectors, status
 #include <string>
 #include <vector>
 
+#include "arrays.h"
 #include "kernels/small.h"
 
 namespace jaxsolve {
 namespace {
-
-// Poisoned, so that an output which the kernel skips is neither a right answer nor a NaN.
-template <typename T>
-std::vector<T> allocate(int64_t count) {
-  std::vector<T> array(count);
-  if (count > 0) std::memset(static_cast<void*>(array.data()), 0x7e, count * sizeof(T));
-  return array;
-}
-
-template <typename T>
-std::vector<T> receive(int64_t count) {
-  std::vector<T> array = allocate<T>(count);
-  if (count > 0 && std::fread(array.data(), sizeof(T), count, stdin) != array.size()) {
-    throw std::runtime_error("the input is too short");
-  }
-  return array;
-}
-
-template <typename T>
-void send(const std::vector<T>& array) {
-  if (!array.empty()) std::fwrite(array.data(), sizeof(T), array.size(), stdout);
-}
 
 template <typename T>
 void run(const std::string& operation, const std::vector<int64_t>& numbers) {
