@@ -4,15 +4,33 @@ from jaxsolve._extension import ExtensionWarning, load_extension, show_config
 from jaxsolve._info import Info, Status
 from jaxsolve._version import __version__
 from jaxsolve.dense import EighResult, eigh, eigvalsh, gels, gesv, posv, solve
+from jaxsolve.exact import (
+    RationalArray,
+    SingularMatrixError,
+    exact_det,
+    exact_inverse,
+    exact_matmul,
+    exact_nullspace,
+    exact_rank,
+    exact_solve,
+)
 
 __all__ = [
     "EighResult",
     "ExtensionWarning",
     "Info",
+    "RationalArray",
+    "SingularMatrixError",
     "Status",
     "__version__",
     "eigh",
     "eigvalsh",
+    "exact_det",
+    "exact_inverse",
+    "exact_matmul",
+    "exact_nullspace",
+    "exact_rank",
+    "exact_solve",
     "gels",
     "gesv",
     "load_extension",

@@ -13,14 +13,18 @@ Operand = ArrayLike | Sequence[Any]
 Shape = tuple[int, ...]
 
 
+def check_unmasked(name: str, value: object) -> None:
+    if np.ma.is_masked(value):
+        raise TypeError(f"`{name}` has masked entries; fill them first, with `{name}.filled(...)`")
+
+
 def as_operand(name: str, value: Operand) -> Array | np.ndarray:
     """Return `value` as an array that `jit` takes without changing a number's size."""
     if isinstance(value, Array):
         return value
     if hasattr(value, "__jax_array__"):
         return jnp.asarray(value)
-    if np.ma.is_masked(value):
-        raise TypeError(f"`{name}` has masked entries; fill them first, with `{name}.filled(...)`")
+    check_unmasked(name, value)
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:

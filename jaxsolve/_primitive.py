@@ -1,5 +1,6 @@
 """Makes a JAX primitive of a custom-call target and its portable twin."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ class Routine:
         in_place: Whether the target works as LAPACK does: on column-major matrices, overwriting
             the last operand with the first result, and treating columns on their own.
         python_options: Options that the target does not take as attributes.
+        twin_needs_x64: Whether the twin uses 64-bit types inside, whatever `jax_enable_x64` is.
     """
 
     def __init__(
@@ -46,10 +48,12 @@ class Routine:
         *,
         in_place: bool,
         python_options: Sequence[str] = (),
+        twin_needs_x64: bool = False,
     ) -> None:
         self._target = f"jaxsolve_{name}"
         self._ranks, self._results, self._twin = ranks, results, twin
         self._in_place, self._python_options = in_place, python_options
+        self._twin_needs_x64 = twin_needs_x64
 
         primitive = self._primitive = Primitive(self._target)
         primitive.multiple_results = True
@@ -59,7 +63,7 @@ class Routine:
         mlir.register_lowering(primitive, functools.partial(self._lower, cuda=False))
         mlir.register_lowering(primitive, functools.partial(self._lower, cuda=True), "cuda")
 
-    def __call__(self, *operands: Array, **options: Any) -> list[Array]:
+    def __call__(self, *operands: Any, **options: Any) -> list[Array]:
         return self._bind(operands, is_split=False, **options)
 
     def _bind(self, operands: Sequence[Array], **params: Any) -> list[Array]:
@@ -133,7 +137,8 @@ class Routine:
             with _sharding.mesh_context(*operands):
                 return function(*operands, **options)
 
-        return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
+        with jax.enable_x64(True) if self._twin_needs_x64 else contextlib.nullcontext():
+            return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
 
     def _lower_to_target(
         self, ctx: mlir.LoweringRuleContext, values: Sequence[Any], options: dict[str, Any]

@@ -25,7 +25,20 @@ def gradient(function):
     return jax.grad(lambda a, b: function(a, b).sum(), (0, 1))
 
 
-def test_the_lowering_uses_exactly_the_extensions_targets(rng):
+@pytest.fixture
+def exact_targets(monkeypatch):
+    # JAX cannot lower a callback for a platform that it lacks.
+    monkeypatch.setattr(
+        jax, "pure_callback", lambda _, types, *x: jax.ffi.ffi_call("host", types)(*x)
+    )
+    a = np.eye(3, dtype=np.int8)
+    solve, matmul = (targets(lower(f, a, a)) for f in (jaxsolve.exact_solve, jaxsolve.exact_matmul))
+    jax.clear_caches()
+    assert sorted(solve) == ["host", "jaxsolve_lift", "jaxsolve_modular_inverse"]
+    return {*solve, *matmul} - {"host"}
+
+
+def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
     from jaxsolve import _cuda
 
     used = set()
@@ -34,6 +47,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng):
             operands = operation.operands(rng, (3,), n)
             used.update(targets(lower(operation.ours, *operands)))
             used.update(targets(lower(gradient(operation.ours), *operands)))
+    used.update(exact_targets)
     assert used == set(_cuda.targets())
     assert all(name.startswith("jaxsolve_") for name in used)
 

@@ -1,0 +1,114 @@
+"""The kernels' format for integers: a last axis of little-endian two's complement bytes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import gmpy2
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Integers = np.ndarray  # uint8[..., width]
+WORD_BYTES = 4
+_MACHINE_WIDTHS = (1, 2, 4, 8)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def width_for(bits: int) -> int:
+    """Return a width that holds any magnitude below 2^bits.
+
+    Widths, like orders, come in a few classes, so that one compiled program serves many inputs.
+    """
+    needed = bits // 8 + 1
+    if needed <= _MACHINE_WIDTHS[-1]:
+        return next(width for width in _MACHINE_WIDTHS if width >= needed)
+    return round_up(needed, max(WORD_BYTES, 1 << max(needed.bit_length() - 3, 0)))
+
+
+def _signed_bits(least: int, greatest: int) -> int:
+    return max(-least - 1, greatest, 0).bit_length()
+
+
+def from_machine(values: np.ndarray) -> Integers:
+    """Convert an array of an integer dtype, as narrowly as its values allow."""
+    width = width_for(_signed_bits(int(values.min(initial=0)), int(values.max(initial=0))))
+    if width in _MACHINE_WIDTHS:
+        return values.astype(f"<i{width}", order="C")[..., None].view(np.uint8)
+    unsigned = np.zeros((*values.shape, width), np.uint8)
+    unsigned[..., :8] = values.astype("<u8", order="C")[..., None].view(np.uint8)
+    return unsigned
+
+
+def from_ints(values: Any, width: int | None = None) -> Integers:
+    """Convert nested lists, or an object array, of Python or gmpy2 integers."""
+    values = np.asarray(values, dtype=object)
+    if width is None:
+        width = width_for(_signed_bits(values.min(initial=0), values.max(initial=0)))
+        if width in _MACHINE_WIDTHS:
+            return from_machine(values.astype(np.int64))
+    joined = b"".join([value.to_bytes(width, "little", signed=True) for value in values.flat])
+    return np.frombuffer(joined, np.uint8).reshape(*values.shape, width)
+
+
+def from_traced(values: Array) -> Array:
+    """Convert a JAX array of an integer dtype, as widely as its dtype needs."""
+    if values.dtype == bool or jnp.iinfo(values.dtype).bits < 8:
+        values = values.astype(jnp.int8)
+    raw = lax.bitcast_convert_type(values, jnp.uint8).reshape(*values.shape, values.dtype.itemsize)
+    if jnp.issubdtype(values.dtype, jnp.signedinteger):
+        return raw
+    return jnp.concatenate([raw, jnp.zeros_like(raw[..., :1])], axis=-1)
+
+
+def iterate(integers: Integers, kind: Any = int) -> Iterator[Any]:
+    """Yield the entries in order, as `int` or `gmpy2.mpz`."""
+    width = integers.shape[-1]
+    memory, from_bytes = np.ascontiguousarray(integers).reshape(-1).data, kind.from_bytes
+    for start in range(0, len(memory), width):
+        yield from_bytes(memory[start : start + width], "little", signed=True)
+
+
+def to_ints(integers: Integers, kind: Any = int) -> np.ndarray:
+    """Return an object array of Python ints, or of `kind` if they are wider than 8 bytes."""
+    *shape, width = integers.shape
+    if width in _MACHINE_WIDTHS:
+        return np.ascontiguousarray(integers).view(f"<i{width}")[..., 0].astype(object)
+    return np.fromiter(iterate(integers, kind), object, math.prod(shape)).reshape(shape)
+
+
+def to_gmp(integers: Integers) -> np.ndarray:
+    return to_ints(integers, gmpy2.mpz)
+
+
+def resize(integers: Any, rows: int, columns: int, width: int) -> Any:
+    """Pad a NumPy or JAX matrix with zeros, and widen its entries or drop their top bytes."""
+    xp = integers.__array_namespace__()
+    old_rows, old_columns, old_width = integers.shape
+    if width > old_width:
+        sign = (integers[..., -1:] >> 7) * np.uint8(255)
+        filling = xp.broadcast_to(sign, (old_rows, old_columns, width - old_width))
+        integers = xp.concatenate([integers, filling], axis=-1)
+    if (rows, columns) == (old_rows, old_columns):
+        return integers[..., :width]
+    return xp.pad(integers[..., :width], ((0, rows - old_rows), (0, columns - old_columns), (0, 0)))
+
+
+def padded_length(length: int) -> int:
+    """Return the order that a matrix is padded to. The lifting kernel needs a multiple of 16."""
+    return round_up(max(length, 1), 16)
+
+
+def pad_matrix(a: Any) -> Any:
+    rows, columns, width = a.shape
+    return resize(a, padded_length(rows), padded_length(columns), width_for(8 * width - 1))
+
+
+def pad_sides(b: Any, padded_a: Any) -> Any:
+    """Pad right-hand sides to the matrix's order, and to at least its width."""
+    _, sides, width = b.shape
+    columns = padded_length(sides) if sides > 4 else max(sides, 1)
+    return resize(b, len(padded_a), columns, max(width_for(8 * width - 1), padded_a.shape[-1]))

@@ -1,0 +1,105 @@
+"""The product of two matrices of integers of any width, modulo 256^width."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsolve._primitive import Result, Routine
+from jaxsolve.exact import _integers
+from jaxsolve.exact._device import uses_gpu
+from jaxsolve.exact._integers import WORD_BYTES, Integers
+
+Multiply = Callable[[Any, Any, int], Integers]
+
+_FEW_TERMS = 512
+_LEAST_GPU_WORK = 1 << 22  # products of bytes
+# With both factors wider than this, GMP's subquadratic multiplication wins.
+_MAX_BLAS_WIDTH, _MAX_GPU_WIDTH = 256, 16384
+_MAX_BLAS_DEPTH = 1 << 21  # products of 16-bit limbs that float64 sums exactly
+_BLAS_TILE_LIMBS = 1 << 23
+
+
+def product_width(a: Any, b: Any) -> int:
+    """Return a whole number of words that holds any entry of the product."""
+    bits = 8 * (a.shape[-1] + b.shape[-1]) + a.shape[1].bit_length() - 1
+    return _integers.round_up(bits, 8 * WORD_BYTES) // 8
+
+
+def _multiply_with_gmp(a: Integers, b: Integers, width: int) -> Integers:
+    product = _integers.to_gmp(a) @ _integers.to_gmp(b)
+    return _integers.from_ints(product, max(width, product_width(a, b)))[..., :width]
+
+
+def _limbs(integers: Integers) -> np.ndarray:
+    """Return 16-bit limbs as floats, on the first axis. The top one is signed."""
+    rows, columns, width = integers.shape
+    even = _integers.resize(integers, rows, columns, width + width % 2) if width % 2 else integers
+    unsigned = np.moveaxis(even.view("<u2"), -1, 0)
+    limbs = unsigned.astype(np.float64, order="C")
+    limbs[-1] = unsigned[-1].view("<i2")
+    return limbs
+
+
+def _multiply_with_blas(a: Integers, b: Integers, width: int) -> Integers:
+    """Multiply all limbs of `a`, which should be the wider, by each limb of `b` in turn."""
+    (rows, depth, _), columns, count = a.shape, b.shape[1], width // 2
+    left = _limbs(a)[:count]
+    result = np.empty((rows, columns, count), "<u2")
+    tile = max(_BLAS_TILE_LIMBS // (count * rows + depth * b.shape[-1]), 1)
+    for first in range(0, columns, tile):
+        right = _limbs(b[:, first : first + tile])[:count]
+        sums = np.zeros((count, rows, right.shape[-1]), np.int64)
+        for place, limb in enumerate(right):
+            target = sums[place : place + len(left)]
+            stacked = left[: len(target)].reshape(-1, depth)
+            for start in range(0, depth, _MAX_BLAS_DEPTH):
+                part = slice(start, start + _MAX_BLAS_DEPTH)
+                target += (stacked[:, part] @ limb[part]).astype(np.int64).reshape(target.shape)
+        for place in range(1, count):
+            sums[place] += sums[place - 1] >> 16
+        result[:, first : first + tile] = np.moveaxis(sums.astype("<u2"), 0, -1)
+    return result.view(np.uint8)
+
+
+def multiply_on_host(a: Any, b: Any, width: int) -> Integers:
+    a, b = np.asarray(a), np.asarray(b)
+    terms = a.shape[0] * a.shape[1] * b.shape[1]
+    if terms <= _FEW_TERMS or min(a.shape[-1], b.shape[-1]) > _MAX_BLAS_WIDTH:
+        return _multiply_with_gmp(a, b, width)
+    if a.shape[-1] >= b.shape[-1]:
+        return _multiply_with_blas(a, b, width)
+    return _multiply_with_blas(b.swapaxes(0, 1), a.swapaxes(0, 1), width).swapaxes(0, 1)
+
+
+def _results(shape: tuple[int, ...], _: Any, rows: int, words: int) -> Sequence[Result]:
+    return [((rows, shape[1], words), np.uint32)]
+
+
+def _words_on_host(a: Array, b: Array, words: int) -> np.ndarray:
+    return np.ascontiguousarray(multiply_on_host(a, b, words * WORD_BYTES)).view("<u4")
+
+
+def _twin(a: Array, b: Array, rows: int, words: int) -> Sequence[Array]:
+    result = jax.ShapeDtypeStruct((rows, b.shape[1], words), np.uint32)
+    return [jax.pure_callback(functools.partial(_words_on_host, words=words), result, a, b)]
+
+
+_routine = Routine("crt_product", (3, 3), _results, _twin, in_place=False, python_options=["rows"])
+
+
+def multiply_to_words(a: Any, b: Any, words: int) -> Array:
+    """Multiply matrices that are not empty, in JAX: on INT8 tensor cores if on a GPU."""
+    return _routine(a, b, rows=a.shape[0], words=words)[0]
+
+
+def multiply(a: Any, b: Any, width: int) -> Integers:
+    """Multiply eagerly, wherever it is fastest. `width` is a whole number of words."""
+    terms, widths = a.shape[0] * a.shape[1] * b.shape[1], (a.shape[-1], b.shape[-1])
+    is_large = terms > _FEW_TERMS and terms * widths[0] * widths[1] >= _LEAST_GPU_WORK
+    if is_large and min(widths) <= _MAX_GPU_WIDTH and uses_gpu():
+        return np.asarray(multiply_to_words(a, b, width // WORD_BYTES)).view(np.uint8)
+    return multiply_on_host(a, b, width)

@@ -1,0 +1,141 @@
+"""From the digits of a solution modulo a prime's power to numerators over one denominator.
+
+The denominator comes from a few random sums of entries, so Euclid's algorithm runs in full only
+once. An entry that it does not turn into a small integer shows that a factor is missing; sums of
+those entries then supply it. What comes out is a guess, for `_proof.py` to check.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gmpy2 import mpz
+
+from jaxsolve.exact import _integers
+from jaxsolve.exact._euclid import small_fraction
+from jaxsolve.exact._integers import WORD_BYTES, Integers
+from jaxsolve.exact._product import Multiply
+from jaxsolve.exact._progress import Progress
+
+_SUMS = 4
+# Small enough for float64 to form the sums exactly.
+_WEIGHT_BITS, _SUMMED_ENTRIES_BITS = 7, 14
+# A residue that is not a small fraction passes for one about once in 2^_SPARE_BITS.
+_SPARE_BITS = 48
+_MAX_REPAIRS = 64
+_LEAST_DIGITS_FOR_TABLE = 2048
+
+
+class Solution(NamedTuple):
+    numerators: Integers
+    denominator: int
+
+
+def steps_needed(solution_bits: int, prime_bits: float) -> int:
+    """Return a number of digits from which a solution of this size is sure to be found."""
+    sum_bits = solution_bits + _WEIGHT_BITS + _SUMMED_ENTRIES_BITS
+    return math.ceil((2 * sum_bits + _SPARE_BITS + 4) / prime_bits)
+
+
+def _evaluate(digits: np.ndarray, base: int) -> np.ndarray:
+    """Return the sum of digits[i] * base^i, by pairs, as an object array."""
+    values, power = digits.astype(object), mpz(base)
+    while len(values) > 1:
+        paired = values[0::2].copy()
+        paired[: len(values) // 2] += values[1::2] * np.array(power, object)
+        values, power = paired, power * power
+    return np.asarray(values[0])
+
+
+class _Guess:
+    """A denominator, and the size of the numerators that have been seen over it."""
+
+    def __init__(self, prime: int, steps: int) -> None:
+        self._prime, self._modulus = prime, mpz(prime) ** steps
+        self._most_bits = (self._modulus.bit_length() - _SPARE_BITS) // 2
+        self.denominator, self.largest_numerator = mpz(1), mpz(1)
+
+    def cover(self, digits: np.ndarray) -> bool:
+        """Extend the guess to random sums of these columns; fail if the digits are too few."""
+        if self._most_bits < 1:
+            return False
+        limit = 1 << _WEIGHT_BITS
+        weights = np.random.default_rng().integers(-limit, limit, (digits.shape[1], _SUMS))
+        for sums in (digits @ weights.astype(np.float64)).astype(np.int64).T:
+            [value] = _evaluate(sums[:, None], self._prime)
+            residue = value * self.denominator % self._modulus
+            numerator, factor = small_fraction(residue, self._modulus, self._most_bits)
+            self.denominator *= factor
+            self.largest_numerator = max(self.largest_numerator * factor, numerator)
+            if self.denominator >> self._most_bits:
+                return False
+        return True
+
+
+def _numerators_one_by_one(digits: np.ndarray, prime: int, denominator: Any) -> Any:
+    modulus = mpz(prime) ** len(digits)
+    half = modulus // 2
+    values = [(x * denominator + half) % modulus - half for x in _evaluate(digits, prime)]
+    outliers = np.flatnonzero([abs(value) > modulus >> 32 for value in values])
+    if len(outliers):
+        return None, outliers
+    return _integers.from_ints(values, WORD_BYTES * len(digits)), outliers
+
+
+def _numerators_by_table(
+    digits: np.ndarray, prime: int, denominator: Any, multiply: Multiply
+) -> Any:
+    """Sum digits[i] * (denominator * prime^i mod modulus) for all entries in one product.
+
+    A first, narrow product finds each sum divided by the modulus, to 64 binary places. Its whole
+    part then joins the digits, to be taken away. Its fractional part is tiny for a numerator.
+    """
+    steps, entries = digits.shape
+    modulus = mpz(prime) ** steps
+    table, shares = [denominator % modulus], []
+    for _ in range(steps):
+        shares.append((table[-1] << 64) // modulus)
+        table.append(table[-1] * prime % modulus)
+    table[steps:] = -modulus, -modulus << 24
+
+    extended = np.empty((steps + 2, entries), "<u4")
+    extended[:steps] = digits
+    as_integers = extended[..., None].view(np.uint8)
+    quotients = multiply(_integers.from_ints([shares], 12), as_integers[:steps], 16)
+    fraction, whole = np.ascontiguousarray(quotients[0]).view("<i8").T
+    tolerance = (steps + 2) << 31  # each share was rounded down
+    outliers = np.flatnonzero((fraction > tolerance) | (fraction < -tolerance))
+    if len(outliers):
+        return None, outliers
+    extended[steps + 1], extended[steps] = np.divmod(whole + (fraction < 0), 1 << 24)
+    width = WORD_BYTES * steps
+    return multiply(_integers.from_ints([table], width + WORD_BYTES), as_integers, width)[
+        0
+    ], outliers
+
+
+def reconstruct(
+    digits: np.ndarray, prime: int, multiply: Multiply, progress: Progress
+) -> Solution | None:
+    """Return the likely solution for digits[step, row, column], or None if they are too few."""
+    steps, *shape = digits.shape
+    digits = digits.reshape(steps, -1)
+    guess = _Guess(prime, steps)
+    suspects = digits[:, : 1 << _SUMMED_ENTRIES_BITS]
+    for _ in range(_MAX_REPAIRS):
+        progress.start("finding the denominator")
+        if not guess.cover(suspects):
+            return None
+        progress.start("finding the numerators")
+        # The numerators need about half of the digits. Rounding up spares compilations.
+        needed = math.ceil((guess.largest_numerator.bit_length() + _SPARE_BITS) / math.log2(prime))
+        low = digits[: _integers.round_up(needed, 1 << max(needed.bit_length() - 5, 2))]
+        # The table has as many numbers as there are digits, so it needs enough entries to pay.
+        if low.size < _LEAST_DIGITS_FOR_TABLE or len(low) > 16 * low.shape[1]:
+            numerators, outliers = _numerators_one_by_one(low, prime, guess.denominator)
+        else:
+            numerators, outliers = _numerators_by_table(low, prime, guess.denominator, multiply)
+        if numerators is not None:
+            return Solution(numerators.reshape(*shape, -1), int(guess.denominator))
+        suspects = digits[:, outliers[: 1 << _SUMMED_ENTRIES_BITS]]
+    return None

@@ -1,0 +1,74 @@
+"""`exact_solve` and `exact_inverse`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsolve._checks import check_flag
+from jaxsolve.exact import _integers, _operands
+from jaxsolve.exact._dixon import check_order, solve_integers
+from jaxsolve.exact._integers import WORD_BYTES
+from jaxsolve.exact._operands import ScaledRows
+from jaxsolve.exact._progress import Progress, eager_call
+from jaxsolve.exact._proof import with_least_denominator
+from jaxsolve.exact._rational_array import RationalArray
+from jaxsolve.exact._reconstruction import Solution
+from jaxsolve.exact._traced import solve_traced
+
+
+def _solve_eagerly(a: ScaledRows, b: ScaledRows, progress: Progress) -> tuple[np.ndarray, ...]:
+    sides, sides_denominator = _operands.right_hand_sides(a, b)
+    numerators, denominator = solve_integers(a.integers, sides, progress)
+    progress.start("reducing")
+    solution = with_least_denominator(Solution(numerators, denominator * sides_denominator))
+    width = WORD_BYTES * (solution.denominator.bit_length() // 32 + 1)
+    return (
+        solution.numerators.view("<u4"),
+        _integers.from_ints(solution.denominator, width).view("<u4"),
+        np.zeros((), np.int32),
+        np.zeros((len(numerators), 1), np.uint32),
+    )
+
+
+def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
+    """Solve `a @ x = b` over the rationals, and prove the answer.
+
+    Args:
+        a: A square matrix of integers of any size, fractions, or floats at their exact value.
+            Under `jit` and `vmap`, of integers.
+        b: A vector or a matrix, likewise.
+        progress: Whether an eager call shows a progress bar.
+
+    Returns:
+        `x`, with the shape of `b`. In a traced call a singular `a` shows in its `info`.
+
+    Raises:
+        SingularMatrixError: If `a` is singular, in an eager call.
+    """
+    check_flag("progress", progress)
+    a, b = _operands.as_array("a", a), _operands.as_array("b", b)
+    _operands.check_matrix(a, square=True)
+    if b.ndim not in (1, 2) or len(b) != len(a):
+        raise ValueError(
+            f"`b` must have shape ({len(a)},) or ({len(a)}, k) to match `a`, but has {b.shape}"
+        )
+    check_order(len(a))
+    sides = b[:, None] if b.ndim == 1 else b
+    if _operands.is_traced(a) or _operands.is_traced(b):
+        numerators, *others = solve_traced(
+            _operands.traceable_integers("a", a), _operands.traceable_integers("b", sides)
+        )
+    else:
+        with eager_call(progress) as bar:
+            bar.start("reading the input")
+            numerators, *others = _solve_eagerly(
+                _operands.scaled_rows("a", a), _operands.scaled_rows("b", sides), bar
+            )
+    return RationalArray(numerators[:, 0] if b.ndim == 1 else numerators, *others)
+
+
+def exact_inverse(a: Any, *, progress: bool = False) -> RationalArray:
+    """Return the inverse of `a`: `exact_solve` with the identity for `b`."""
+    a = _operands.as_array("a", a)
+    _operands.check_matrix(a, square=True)
+    return exact_solve(a, np.eye(len(a), dtype=np.int8), progress=progress)
