@@ -22,6 +22,7 @@ import contenders
 import jax
 from cases import Case
 from contenders import Library
+from tables import format_milliseconds, print_header, print_row
 
 import jaxsolve
 
@@ -79,17 +80,13 @@ def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
     fastest = min((t for t in times if t is not None), default=math.nan)
     return [
         case.label,
-        *("" if t is None else f"{t:.3g}" if t < 1000 else f"{t:.0f}" for t in (our_time, *times)),
+        *map(format_milliseconds, (our_time, *times)),
         f"**{fastest / our_time:.3g}**",
         "" if case.target is None else f"{case.target:g}",
         f"{(times[0] or math.nan) / our_time:.3g}",
         f"{error:.2f}",
         f"{memory_ratio(function, operands):.2f}" + ("+" if case in cases.LARGE else ""),
     ]
-
-
-def print_row(cells: Sequence[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def main() -> None:
@@ -110,8 +107,7 @@ def main() -> None:
     print(f"{jax.devices()[0].device_kind}; {versions}\n")
     header = ["case", *(f"{library.name}, ms" for library in (ours, *peers))]
     header += ["ratio to fastest", "target", "ratio to JAX", "error", "memory"]
-    print_row(header)
-    print_row(["---", *["--:"] * (len(header) - 1)])
+    print_header(header)
     for case in chosen:
         print_row(measure(case, ours, peers))
 

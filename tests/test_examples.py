@@ -35,6 +35,19 @@ def test_gaussian_process(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_true_error(tmp_path):
+    plot = tmp_path / "plot.png"
+    output = run(ROOT / "examples/true_error.py", "--plot", plot)
+    for solver in "gesv", "posv":
+        least, greatest, ratio = numbers(
+            rf"{solver}: errors from (\S+) to (\S+), at most (\S+) times", output
+        )
+        assert least < 1e-14
+        assert greatest > 1e-5
+        assert ratio < 3 * 30  # the backward error's bound at the largest order
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_readme():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"
