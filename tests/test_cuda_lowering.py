@@ -27,10 +27,12 @@ def gradient(function):
 
 @pytest.fixture
 def exact_targets(monkeypatch):
+    def call_host(_, types, *operands):
+        leaves, structure = jax.tree.flatten(types)
+        return structure.unflatten(jax.ffi.ffi_call("host", leaves)(*operands))
+
     # JAX cannot lower a callback for a platform that it lacks.
-    monkeypatch.setattr(
-        jax, "pure_callback", lambda _, types, *x: jax.ffi.ffi_call("host", types)(*x)
-    )
+    monkeypatch.setattr(jax, "pure_callback", call_host)
     a = np.eye(3, dtype=np.int8)
     solve, matmul = (targets(lower(f, a, a)) for f in (jaxsolve.exact_solve, jaxsolve.exact_matmul))
     jax.clear_caches()

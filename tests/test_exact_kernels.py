@@ -42,10 +42,11 @@ class JaxKernels:
         return map(np.asarray, invert_routine(prime, a))
 
     def lift(self, *operands):
-        return map(np.asarray, lift_routine(*operands[:-1], steps=operands[-1]))
+        digits, residual = map(np.asarray, lift_routine(*operands[:-1], steps=operands[-1]))
+        return digits.view(np.uint32)[..., 0], residual
 
     def multiply(self, a, b, words):
-        return np.asarray(_product.multiply_to_words(a, b, words))
+        return np.asarray(_product.multiply_in_jax(a, b, 4 * words))
 
 
 both = pytest.mark.parametrize("kernels", [ShimKernels(), JaxKernels()], ids=["shim", "jax"])

@@ -81,10 +81,10 @@ def test_a_denominator_that_lacks_factors_is_repaired(rng, monkeypatch, route):
 
 def test_a_small_answer_stops_the_lifting_early(rng, monkeypatch):
     calls = spy(monkeypatch, _dixon, "reconstruct")
-    a, x = integers(rng, (30, 30), 70), integers(rng, 30)
+    a, x = integers(rng, (30, 30), 300), integers(rng, 30)
     assert_is_solution(exact_solve(a, a @ x), x)
     [(digits, *_)] = calls
-    assert 31 * len(digits) < 70 * 30 / 2
+    assert 31 * len(digits) < 300 * 30 / 2
 
 
 def test_a_false_small_answer_is_not_accepted():

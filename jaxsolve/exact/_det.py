@@ -27,7 +27,7 @@ def _permutation_sign(images: list[int]) -> int:
 
 def _determinant_modulo(prime: int, padded: jax.Array, order: int) -> int:
     _, pivot_rows, pivot_product = invert(prime, padded)
-    rows = pivot_rows[:order].tolist()
+    rows = pivot_rows.tolist()[:order]
     return 0 if NO_PIVOT in rows else _permutation_sign(rows) * int(pivot_product)
 
 

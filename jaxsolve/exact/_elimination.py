@@ -114,8 +114,7 @@ invert_routine = Routine("modular_inverse", (0, 3), _results, _twin, in_place=Fa
 
 
 def invert(prime: int, a: Any) -> ModularInverse:
-    """Run eagerly. The pivots come back to the host; on a GPU the inverse stays there."""
+    """Run eagerly. On a GPU this returns at once, with JAX arrays."""
     if not uses_gpu():
         return invert_on_host(prime, a)
-    inverse, pivot_rows, pivot_product = invert_routine(np.uint32(prime), a)
-    return ModularInverse(inverse, np.asarray(pivot_rows), pivot_product)
+    return ModularInverse(*invert_routine(np.uint32(prime), a))

@@ -6,26 +6,25 @@ from gmpy2 import mpz
 
 Matrix = tuple[Any, Any, Any, Any]
 
-_LEAST_BITS_TO_SPLIT = 600
+_LEAST_BITS_TO_SPLIT = 1000
 
 
-def _reduce_by_division(a: Any, b: Any, floor: Any) -> Matrix:
-    p, q, r, s = mpz(1), mpz(0), mpz(0), mpz(1)
+def _reduce_by_division(a: Any, b: Any, floor_bits: int) -> Matrix:
+    """Do as `_reduce`, with one operation a step: the cofactors of `a` ride in extra low bits."""
     if a < b:
-        s, r, q, p = _reduce_by_division(b, a, floor)
+        s, r, q, p = _reduce_by_division(b, a, floor_bits)
         return p, q, r, s
-    while b >= floor:
-        quotient, a = divmod(a, b)
-        if a < floor:
+    if b >> floor_bits == 0:
+        return mpz(1), mpz(0), mpz(0), mpz(1)
+    extra_bits = a.bit_length() - floor_bits + 2
+    first, second, floor = (a << extra_bits) + 1, b << extra_bits, mpz(1) << floor_bits + extra_bits
+    while (rest := first % second) >= floor:
+        first = rest
+        if (rest := second % first) < floor:
             break
-        q += quotient * p
-        s += quotient * r
-        quotient, b = divmod(b, a)
-        if b < floor:
-            break
-        p += quotient * q
-        r += quotient * s
-    return p, q, r, s
+        second = rest
+    (new_a, s), (minus_new_b, r) = (divmod(x, 1 << extra_bits) for x in (first, -second))
+    return (r * a - minus_new_b) // b, (s * a - new_a) // b, r, s
 
 
 def _reduce(a: Any, b: Any, floor_bits: int) -> Matrix:
@@ -34,10 +33,10 @@ def _reduce(a: Any, b: Any, floor_bits: int) -> Matrix:
     This is the half-gcd. Returns (p, q, r, s), of determinant 1 and not negative, such that
     a = p a' + q b' and b = r a' + s b' for the reduced numbers a' and b'.
     """
-    floor = mpz(1) << floor_bits
     excess = max(a, b).bit_length() - floor_bits
     if excess < _LEAST_BITS_TO_SPLIT:
-        return _reduce_by_division(a, b, floor)
+        return _reduce_by_division(a, b, floor_bits)
+    floor = mpz(1) << floor_bits
     p, q, r, s = mpz(1), mpz(0), mpz(0), mpz(1)
     while min(a, b) >= floor:
         # The steps that shed t bits depend on the top 2 t alone: their matrix is too small for the

@@ -1,7 +1,7 @@
 """The kernels' format for integers: a last axis of little-endian two's complement bytes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gmpy2
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 Integers = np.ndarray  # uint8[..., width]
+AnyIntegers = Any  # the same in a NumPy or a JAX array
 WORD_BYTES = 4
 _MACHINE_WIDTHS = (1, 2, 4, 8)
 
@@ -72,7 +73,7 @@ def iterate(integers: Integers, kind: Any = int) -> Iterator[Any]:
         yield from_bytes(memory[start : start + width], "little", signed=True)
 
 
-def to_ints(integers: Integers, kind: Any = int) -> np.ndarray:
+def to_ints(integers: AnyIntegers, kind: Any = int) -> np.ndarray:
     """Return an object array of Python ints, or of `kind` if they are wider than 8 bytes."""
     *shape, width = integers.shape
     if width in _MACHINE_WIDTHS:
@@ -82,6 +83,11 @@ def to_ints(integers: Integers, kind: Any = int) -> np.ndarray:
 
 def to_gmp(integers: Integers) -> np.ndarray:
     return to_ints(integers, gmpy2.mpz)
+
+
+def join(parts: Sequence[AnyIntegers]) -> AnyIntegers:
+    """Concatenate along the first axis, in the kind of array that the first part is."""
+    return parts[0].__array_namespace__().concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 def resize(integers: Any, rows: int, columns: int, width: int) -> Any:

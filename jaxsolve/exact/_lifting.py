@@ -14,19 +14,23 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._primitive import Result, Routine
+from jaxsolve.exact._integers import WORD_BYTES
 
 MAX_ORDER = 1 << 16  # where the kernels' 32-bit sums would overflow
 _RESIDUE_BITS = 31
 # Products of bytes in one call: a fraction of a second, so that Ctrl-C is soon seen.
 _GPU_WORK, _CPU_WORK = 1 << 38, 1 << 31
+_STEPS_WORTH_A_GPU_CALL = 64
 
 
 def steps_per_call(a: Any, b: Any, on_gpu: bool) -> int:
-    """Return about an eighth of the steps that entries of full width need. Only shapes matter."""
+    """Return about a tenth of the steps that entries of full width need. Only shapes matter."""
     order, sides, width = b.shape
     work_per_step = order * sides * (order * (4 + a.shape[-1]) + width)
     affordable = (_GPU_WORK if on_gpu else _CPU_WORK) // work_per_step
-    wanted = min(max((order * a.shape[-1] + width) // 16, 8), 256, max(affordable, 1))
+    solution_bytes = order * a.shape[-1] + width
+    worth_a_call = min(solution_bytes, _STEPS_WORTH_A_GPU_CALL) if on_gpu else 8
+    wanted = min(max(solution_bytes // 16, worth_a_call), 256, max(affordable, 1))
     return 1 << int(wanted).bit_length() - 1
 
 
@@ -70,11 +74,11 @@ def _twin(prime: Array, a: Array, inverse: Array, residual: Array, steps: int) -
         return lax.scan(divide_plane, zero, dividend, reverse=True)[1], digit.astype(jnp.uint32)
 
     residual, digits = lax.scan(step, residual.astype(jnp.int64), length=steps)
-    return digits, residual.astype(jnp.int32)
+    return lax.bitcast_convert_type(digits, jnp.uint8), residual.astype(jnp.int32)
 
 
 def _results(shape: tuple[int, ...], _: Any, steps: int) -> Sequence[Result]:
-    return [((steps, *shape[1:]), np.uint32), (shape, np.int32)]
+    return [((steps, *shape[1:], WORD_BYTES), np.uint8), (shape, np.int32)]
 
 
 # (prime, a, inverse, residual, steps=) -> (digits, residual)

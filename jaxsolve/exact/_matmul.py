@@ -11,8 +11,7 @@ from jax import Array, lax
 
 from jaxsolve._checks import check_flag
 from jaxsolve.exact import _integers, _operands
-from jaxsolve.exact._integers import WORD_BYTES
-from jaxsolve.exact._product import multiply, multiply_to_words, product_width
+from jaxsolve.exact._product import multiply, multiply_in_jax, product_width
 from jaxsolve.exact._progress import Progress, eager_call
 
 _BLOCK_BYTES = 1 << 26  # of the result, between one chance to stop and the next
@@ -62,9 +61,10 @@ def _multiply_traced(a: Any, b: Any) -> Array:
     dtype, shape = _traced_dtype(a, b, extremes), (len(a), b.shape[1])
     if a.size == 0 or b.size == 0:
         return jnp.zeros(shape, dtype)
-    product = functools.partial(multiply_to_words, words=dtype.itemsize // WORD_BYTES)
-    words = jax.custom_batching.sequential_vmap(product)(left, right)
-    return lax.bitcast_convert_type(words, dtype).reshape(shape)
+    product = functools.partial(multiply_in_jax, width=dtype.itemsize)
+    return lax.bitcast_convert_type(
+        jax.custom_batching.sequential_vmap(product)(left, right), dtype
+    )
 
 
 def exact_matmul(a: Any, b: Any, *, progress: bool = False) -> Any:

@@ -32,7 +32,7 @@ def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
     padded = _integers.pad_matrix(a)
     for prime in itertools.islice(_primes.random_primes(), _primes.MAX_ATTEMPTS):
         progress.start("finding pivots modulo a prime")
-        pivot_rows = invert(prime, padded).pivot_rows[: a.shape[1]]
+        pivot_rows = np.asarray(invert(prime, padded).pivot_rows)[: a.shape[1]]
         pivots, free = (
             np.flatnonzero(pivot_rows != NO_PIVOT),
             np.flatnonzero(pivot_rows == NO_PIVOT),

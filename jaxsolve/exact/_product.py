@@ -11,12 +11,12 @@ from jax import Array
 from jaxsolve._primitive import Result, Routine
 from jaxsolve.exact import _integers
 from jaxsolve.exact._device import uses_gpu
-from jaxsolve.exact._integers import WORD_BYTES, Integers
+from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
 
-Multiply = Callable[[Any, Any, int], Integers]
+Multiply = Callable[[Any, Any, int], AnyIntegers]
 
 _FEW_TERMS = 512
-_LEAST_GPU_WORK = 1 << 22  # products of bytes
+_LEAST_GPU_WORK = 1 << 18  # products of bytes
 # With both factors wider than this, GMP's subquadratic multiplication wins.
 _MAX_BLAS_WIDTH, _MAX_GPU_WIDTH = 256, 16384
 _MAX_BLAS_DEPTH = 1 << 21  # products of 16-bit limbs that float64 sums exactly
@@ -76,30 +76,30 @@ def multiply_on_host(a: Any, b: Any, width: int) -> Integers:
 
 
 def _results(shape: tuple[int, ...], _: Any, rows: int, words: int) -> Sequence[Result]:
-    return [((rows, shape[1], words), np.uint32)]
-
-
-def _words_on_host(a: Array, b: Array, words: int) -> np.ndarray:
-    return np.ascontiguousarray(multiply_on_host(a, b, words * WORD_BYTES)).view("<u4")
+    return [((rows, shape[1], words * WORD_BYTES), np.uint8)]
 
 
 def _twin(a: Array, b: Array, rows: int, words: int) -> Sequence[Array]:
-    result = jax.ShapeDtypeStruct((rows, b.shape[1], words), np.uint32)
-    return [jax.pure_callback(functools.partial(_words_on_host, words=words), result, a, b)]
+    width = words * WORD_BYTES
+    result = jax.ShapeDtypeStruct((rows, b.shape[1], width), np.uint8)
+    return [jax.pure_callback(functools.partial(multiply_on_host, width=width), result, a, b)]
 
 
 _routine = Routine("crt_product", (3, 3), _results, _twin, in_place=False, python_options=["rows"])
 
 
-def multiply_to_words(a: Any, b: Any, words: int) -> Array:
-    """Multiply matrices that are not empty, in JAX: on INT8 tensor cores if on a GPU."""
-    return _routine(a, b, rows=a.shape[0], words=words)[0]
+def multiply_in_jax(a: Any, b: Any, width: int) -> Array:
+    """Multiply matrices that are not empty: on INT8 tensor cores if on a GPU."""
+    return _routine(a, b, rows=a.shape[0], words=width // WORD_BYTES)[0]
 
 
-def multiply(a: Any, b: Any, width: int) -> Integers:
-    """Multiply eagerly, wherever it is fastest. `width` is a whole number of words."""
+def multiply(a: Any, b: Any, width: int) -> AnyIntegers:
+    """Multiply eagerly, wherever it is fastest, and leave the product there.
+
+    `width` is a whole number of words.
+    """
     terms, widths = a.shape[0] * a.shape[1] * b.shape[1], (a.shape[-1], b.shape[-1])
     is_large = terms > _FEW_TERMS and terms * widths[0] * widths[1] >= _LEAST_GPU_WORK
     if is_large and min(widths) <= _MAX_GPU_WIDTH and uses_gpu():
-        return np.asarray(multiply_to_words(a, b, width // WORD_BYTES)).view(np.uint8)
+        return multiply_in_jax(a, b, width)
     return multiply_on_host(a, b, width)

@@ -3,12 +3,20 @@
 from typing import Any
 
 import gmpy2
+import jax
 import numpy as np
 
 from jaxsolve.exact import _integers
 from jaxsolve.exact._integers import WORD_BYTES, Integers
 from jaxsolve.exact._product import Multiply, product_width
 from jaxsolve.exact._reconstruction import Solution
+
+_LEAST_BYTES_TO_COMPARE_ON_DEVICE = 1 << 20
+
+
+@jax.jit
+def _same_bytes(left: jax.Array, right: jax.Array) -> jax.Array:
+    return (left.ravel() == right.ravel()).all()
 
 
 def satisfies(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> bool:
@@ -17,8 +25,10 @@ def satisfies(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> bo
     entries = b.reshape(-1, 1, b.shape[-1])
     scale = _integers.from_ints([[denominator]])
     width = max(product_width(a, numerators), product_width(entries, scale))
-    left = multiply(a, numerators, width).view("<u4")
-    return np.array_equal(left, multiply(entries, scale, width).view("<u4").reshape(left.shape))
+    left, right = multiply(a, numerators, width), multiply(entries, scale, width)
+    if isinstance(left, jax.Array) and left.size >= _LEAST_BYTES_TO_COMPARE_ON_DEVICE:
+        return bool(_same_bytes(left, right))
+    return np.array_equal(left, np.asarray(right).reshape(left.shape))
 
 
 def with_least_denominator(solution: Solution) -> Solution:

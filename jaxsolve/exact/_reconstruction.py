@@ -13,12 +13,11 @@ from gmpy2 import mpz
 
 from jaxsolve.exact import _integers
 from jaxsolve.exact._euclid import small_fraction
-from jaxsolve.exact._integers import WORD_BYTES, Integers
+from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers
 from jaxsolve.exact._product import Multiply
 from jaxsolve.exact._progress import Progress
 
 _SUMS = 4
-# Small enough for float64 to form the sums exactly.
 _WEIGHT_BITS, _SUMMED_ENTRIES_BITS = 7, 14
 # A residue that is not a small fraction passes for one about once in 2^_SPARE_BITS.
 _SPARE_BITS = 48
@@ -27,7 +26,7 @@ _LEAST_DIGITS_FOR_TABLE = 2048
 
 
 class Solution(NamedTuple):
-    numerators: Integers
+    numerators: AnyIntegers
     denominator: int
 
 
@@ -55,14 +54,15 @@ class _Guess:
         self._most_bits = (self._modulus.bit_length() - _SPARE_BITS) // 2
         self.denominator, self.largest_numerator = mpz(1), mpz(1)
 
-    def cover(self, digits: np.ndarray) -> bool:
+    def cover(self, digits: AnyIntegers, multiply: Multiply) -> bool:
         """Extend the guess to random sums of these columns; fail if the digits are too few."""
         if self._most_bits < 1:
             return False
         limit = 1 << _WEIGHT_BITS
         weights = np.random.default_rng().integers(-limit, limit, (digits.shape[1], _SUMS))
-        for sums in (digits @ weights.astype(np.float64)).astype(np.int64).T:
-            [value] = _evaluate(sums[:, None], self._prime)
+        sums = np.asarray(multiply(digits, _integers.from_machine(weights), 8)).view("<i8")
+        for column in sums.swapaxes(0, 1):
+            [value] = _evaluate(column, self._prime)
             residue = value * self.denominator % self._modulus
             numerator, factor = small_fraction(residue, self._modulus, self._most_bits)
             self.denominator *= factor
@@ -75,7 +75,8 @@ class _Guess:
 def _numerators_one_by_one(digits: np.ndarray, prime: int, denominator: Any) -> Any:
     modulus = mpz(prime) ** len(digits)
     half = modulus // 2
-    values = [(x * denominator + half) % modulus - half for x in _evaluate(digits, prime)]
+    residues = _evaluate(np.ascontiguousarray(digits).view("<u4")[..., 0], prime)
+    values = [(residue * denominator + half) % modulus - half for residue in residues]
     outliers = np.flatnonzero([abs(value) > modulus >> 32 for value in values])
     if len(outliers):
         return None, outliers
@@ -83,14 +84,14 @@ def _numerators_one_by_one(digits: np.ndarray, prime: int, denominator: Any) -> 
 
 
 def _numerators_by_table(
-    digits: np.ndarray, prime: int, denominator: Any, multiply: Multiply
+    digits: AnyIntegers, prime: int, denominator: Any, multiply: Multiply
 ) -> Any:
     """Sum digits[i] * (denominator * prime^i mod modulus) for all entries in one product.
 
     A first, narrow product finds each sum divided by the modulus, to 64 binary places. Its whole
     part then joins the digits, to be taken away. Its fractional part is tiny for a numerator.
     """
-    steps, entries = digits.shape
+    steps = len(digits)
     modulus = mpz(prime) ** steps
     table, shares = [denominator % modulus], []
     for _ in range(steps):
@@ -98,44 +99,44 @@ def _numerators_by_table(
         table.append(table[-1] * prime % modulus)
     table[steps:] = -modulus, -modulus << 24
 
-    extended = np.empty((steps + 2, entries), "<u4")
-    extended[:steps] = digits
-    as_integers = extended[..., None].view(np.uint8)
-    quotients = multiply(_integers.from_ints([shares], 12), as_integers[:steps], 16)
-    fraction, whole = np.ascontiguousarray(quotients[0]).view("<i8").T
+    quotients = multiply(_integers.from_ints([shares], 12), digits, 16)
+    fraction, whole = np.ascontiguousarray(quotients)[0].view("<i8").T
     tolerance = (steps + 2) << 31  # each share was rounded down
     outliers = np.flatnonzero((fraction > tolerance) | (fraction < -tolerance))
     if len(outliers):
         return None, outliers
-    extended[steps + 1], extended[steps] = np.divmod(whole + (fraction < 0), 1 << 24)
+    high, low = np.divmod(whole + (fraction < 0), 1 << 24)
+    extended = _integers.join([digits, np.array([low, high], "<i4")[..., None].view(np.uint8)])
     width = WORD_BYTES * steps
-    return multiply(_integers.from_ints([table], width + WORD_BYTES), as_integers, width)[
-        0
-    ], outliers
+    return multiply(_integers.from_ints([table], width + WORD_BYTES), extended, width), outliers
 
 
 def reconstruct(
-    digits: np.ndarray, prime: int, multiply: Multiply, progress: Progress
+    digits: AnyIntegers, prime: int, multiply: Multiply, progress: Progress
 ) -> Solution | None:
     """Return the likely solution for digits[step, row, column], or None if they are too few."""
-    steps, *shape = digits.shape
-    digits = digits.reshape(steps, -1)
+    steps, rows, columns, _ = digits.shape
+    entries = rows * columns
+    digits = digits.reshape(steps, entries, WORD_BYTES)
     guess = _Guess(prime, steps)
-    suspects = digits[:, : 1 << _SUMMED_ENTRIES_BITS]
+    summed = min(entries, 1 << _SUMMED_ENTRIES_BITS)
+    suspects = digits[:, :summed] if summed < entries else digits
     for _ in range(_MAX_REPAIRS):
         progress.start("finding the denominator")
-        if not guess.cover(suspects):
+        if not guess.cover(suspects, multiply):
             return None
         progress.start("finding the numerators")
         # The numerators need about half of the digits. Rounding up spares compilations.
         needed = math.ceil((guess.largest_numerator.bit_length() + _SPARE_BITS) / math.log2(prime))
-        low = digits[: _integers.round_up(needed, 1 << max(needed.bit_length() - 5, 2))]
+        low = min(_integers.round_up(needed, 1 << max(needed.bit_length() - 5, 2)), steps)
         # The table has as many numbers as there are digits, so it needs enough entries to pay.
-        if low.size < _LEAST_DIGITS_FOR_TABLE or len(low) > 16 * low.shape[1]:
-            numerators, outliers = _numerators_one_by_one(low, prime, guess.denominator)
+        if low * entries < _LEAST_DIGITS_FOR_TABLE or low > 16 * entries:
+            found = _numerators_one_by_one(np.asarray(digits)[:low], prime, guess.denominator)
         else:
-            numerators, outliers = _numerators_by_table(low, prime, guess.denominator, multiply)
+            found = _numerators_by_table(digits[:low], prime, guess.denominator, multiply)
+        numerators, outliers = found
         if numerators is not None:
-            return Solution(numerators.reshape(*shape, -1), int(guess.denominator))
-        suspects = digits[:, outliers[: 1 << _SUMMED_ENTRIES_BITS]]
+            return Solution(numerators.reshape(rows, columns, -1), int(guess.denominator))
+        if summed < entries:
+            suspects = digits[:, np.resize(outliers, summed)]
     return None

@@ -65,7 +65,8 @@ def _judge(plan: _Plan, *arrays: Array) -> _Verdict:
     rows, columns, words = proved.numerators.shape
     width = words * WORD_BYTES
     if solution is None:
-        most = min(_dixon.most_steps(a, b, prime, plan.per_call), plan.most_steps)
+        bits = _bounds.solution_bits(a, b)
+        most = min(_dixon.most_steps(bits, prime, plan.per_call), plan.most_steps)
         if steps < most:
             return plan.verdict(_Request.MORE_DIGITS, prime, _dixon.next_checkpoint(steps, most))
     elif dependent == plan.order:
@@ -106,7 +107,8 @@ def _try_prime(plan: _Plan, a: Array, b: Array, start: _Verdict) -> tuple[_Verdi
         operands = a, target, digits, start.prime, done, dependent
         return state, _like(a, jax.pure_callback(functools.partial(_judge, plan), types, *operands))
 
-    state = np.int32(0), jnp.zeros((plan.most_steps, *b.shape[:2]), jnp.uint32), to_planes(target)
+    no_digits = jnp.zeros((plan.most_steps, *b.shape[:2], WORD_BYTES), jnp.uint8)
+    state = np.int32(0), no_digits, to_planes(target)
     _, verdict = lax.while_loop(
         lambda carry: carry[1].request == _Request.MORE_DIGITS.value,
         lift_and_judge,
