@@ -70,13 +70,34 @@ def spy(monkeypatch, owner, name, change=lambda result: result):
 
 @pytest.mark.parametrize("route", ["_numerators_by_table", "_numerators_one_by_one"])
 def test_a_denominator_that_lacks_factors_is_repaired(rng, monkeypatch, route):
-    monkeypatch.setattr(_reconstruction, "_SUMMED_ENTRIES_BITS", 2)  # sums see four entries
+    monkeypatch.setattr(_reconstruction, "_SUMMED_ENTRIES_BITS", 1)  # sums see two entries
     monkeypatch.setattr(_reconstruction, "_LEAST_DIGITS_FOR_TABLE", 0 if "table" in route else 1e9)
     calls = spy(monkeypatch, _reconstruction, route)
-    a = np.diag([2, 2, 2, 2, 4, 3, 1, 1, 1, 5, 7, 1])
+    a = np.diag([2, 2, 2, 2, 4, 3, 1, 1, 1, 5, 7, 11])
     b = [1, 1, 1, 1, 1, 1, 2**70, 1, 1, 1, 1, -(2**90)]
     assert_is_solution(exact_solve(a, b), flint_solve(a, b))
     assert len(calls) >= 3
+
+
+def test_repairs_go_on_for_as_long_as_they_find_factors(monkeypatch):
+    monkeypatch.setattr(_reconstruction, "_SUMMED_ENTRIES_BITS", 0)
+    primes = [p for p in range(2, 400) if gmpy2.is_prime(p)]
+    assert_is_solution(exact_solve(np.diag(primes), [1] * 78), [Fraction(1, p) for p in primes])
+
+
+@pytest.mark.parametrize(("n", "sides"), [(1, 1), (2, 0), (3, 2), (9, 3)])
+def test_few_rows_of_long_integers_need_no_lifting(rng, monkeypatch, n, sides):
+    calls = spy(monkeypatch, _dixon, "lift_routine")
+    a, b = integers(rng, (n, n), 900), integers(rng, (n, sides))
+    a[0, : n - 1] = 0
+    s = exact_solve(a, b)
+    assert_same(a @ s.numerators, s.denominator * b)
+    assert gmpy2.gcd(s.denominator, *s.numerators.flat) == 1
+    a[:, n // 2] = a[:, : n // 2] @ integers(rng, n // 2)
+    with pytest.raises(SingularMatrixError) as caught:
+        exact_solve(a, integers(rng, n, 900))
+    assert_same(caught.value.null_vector, flint_nullspace(a)[:, 0])
+    assert not calls
 
 
 def test_a_small_answer_stops_the_lifting_early(rng, monkeypatch):
@@ -92,7 +113,7 @@ def test_a_false_small_answer_is_not_accepted():
     b = 1 + P**40 * Q**40
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_primes, "random_primes", lambda: iter([P]))
-        assert_is_solution(exact_solve([[1]], [b]), [b])
+        assert_is_solution(exact_solve(np.eye(20), [b] * 20), [b] * 20)
 
 
 def test_a_multiple_of_the_denominator_is_reduced(monkeypatch):

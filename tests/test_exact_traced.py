@@ -200,3 +200,12 @@ def test_matmul_is_bounded_by_a_constants_values(rng):
     assert_same(np.asarray(product), a.astype(object) @ [2**30, -7])
     with pytest.raises(TypeError, match="may not fit in 64 bits"):
         matmul(a[0], a[0].T)
+
+
+def test_good_members_can_be_read_beside_a_failed_one():
+    s = jax.vmap(exact_solve)(np.int8([[[2]], [[0]], [[3]]]), np.ones((3, 1), np.int8))
+    good = [[Fraction(1, 2)], [Fraction(1, 3)]]
+    assert s[s.info.ok].to_fractions().tolist() == s[::2].to_fractions().tolist() == good
+    assert s[jnp.int32(2), 0] == Fraction(1, 3)
+    with pytest.raises(IndexError):
+        s[3]

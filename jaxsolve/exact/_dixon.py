@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsolve.exact import _bounds, _integers, _primes, _proof
+from jaxsolve.exact import _bareiss, _bounds, _integers, _primes, _proof
 from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import singular_matrix, unproved
@@ -17,6 +17,9 @@ from jaxsolve.exact._lifting import MAX_ORDER, lift_routine, steps_per_call, to_
 from jaxsolve.exact._product import Multiply, multiply
 from jaxsolve.exact._progress import Progress
 from jaxsolve.exact._reconstruction import Solution, reconstruct, steps_needed
+
+# A proved solution: for the right-hand sides, or else for the column of `a` that has no pivot.
+_Answer = tuple[Solution, int | None]
 
 
 def check_order(order: int) -> None:
@@ -74,10 +77,9 @@ def _lift_until_proved(
     return None
 
 
-def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
-    """Return the one solution, over a common denominator, or raise `SingularMatrixError`."""
+def _solve_by_lifting(a: Integers, b: Integers, progress: Progress) -> Iterator[_Answer]:
+    """Yield an answer for each prime that gives one."""
     order, sides, _ = b.shape
-    check_order(order)
     a = _integers.pad_matrix(a)
     b = _integers.pad_sides(b, a)
     progress.start("inverting modulo a prime")
@@ -88,11 +90,25 @@ def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
         bits = _bounds.solution_bits(a, b)
         dependent = np.flatnonzero(np.asarray(pivot_rows)[:order] == NO_PIVOT)[:1]
         target = _integers.pad_sides(a[:, dependent], a) if len(dependent) else b
-        solution = _lift_until_proved(prime, placed_a, inverse, target, bits, progress)
-        if solution is None:
-            continue
-        if len(dependent) == 0:
-            return Solution(solution.numerators[:order, :sides], solution.denominator)
-        if (vector := _proof.null_vector(solution, dependent[0])) is not None:
-            raise singular_matrix(vector[:order])
+        if solution := _lift_until_proved(prime, placed_a, inverse, target, bits, progress):
+            numerators = solution.numerators[:order, : len(dependent) or sides]
+            yield solution._replace(numerators=numerators), next(iter(dependent), None)
+
+
+def _solve_by_elimination(a: Integers, b: Integers, progress: Progress) -> Iterator[_Answer]:
+    solution, dependent = _bareiss.eliminate(a, b, progress)
+    progress.start("proving")
+    if _proof.satisfies(a, b if dependent is None else a[:, [dependent]], solution, multiply):
+        yield solution, dependent
+
+
+def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
+    """Return the one solution, over a common denominator, or raise `SingularMatrixError`."""
+    check_order(len(a))
+    solve = _solve_by_elimination if _bareiss.is_faster_than_lifting(a, b) else _solve_by_lifting
+    for solution, dependent in solve(a, b, progress):
+        if dependent is None:
+            return solution
+        if (vector := _proof.null_vector(solution, dependent)) is not None:
+            raise singular_matrix(vector)
     raise unproved("the solution")

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import operator
 from fractions import Fraction
 from typing import Any
 
@@ -41,6 +42,8 @@ def as_array(name: str, value: Any) -> Any:
     check_unmasked(name, value)
     if isinstance(value, np.ndarray | Array):
         return np.asarray(value)
+    for row in value if isinstance(value, list | tuple) else ():
+        check_unmasked(name, row)
     try:
         array = np.array(value, dtype=object)
     except jax.errors.TracerArrayConversionError:
@@ -54,6 +57,8 @@ def as_array(name: str, value: Any) -> Any:
     if any(issubclass(kind, list | tuple | np.ndarray | Array) for kind in _types_in(array)):
         if any(isinstance(x, list | tuple) or np.ndim(x) > 0 for x in array.flat):
             raise _ragged(name)
+        for entry in array.flat:
+            check_unmasked(name, entry)
         array = np.frompyfunc(lambda x: x.item() if hasattr(x, "item") else x, 1, 1)(array)
     return array
 
@@ -130,6 +135,8 @@ def _ratio(name: str, value: Any) -> tuple[int, int]:
     if isinstance(value, np.generic) and value.dtype.kind == "V":  # ml_dtypes' scalars
         value = value.item()
     if not hasattr(value, "as_integer_ratio"):
+        if hasattr(value, "__index__"):
+            return operator.index(value), 1
         raise TypeError(f"`{name}` must hold real numbers, but holds a {type(value).__name__}")
     try:
         numerator, denominator = value.as_integer_ratio()

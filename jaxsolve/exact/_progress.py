@@ -18,7 +18,6 @@ class Progress:
     def start(self, stage: str, total: int = 1, done: int = 0) -> None:
         if self._bar is not None:
             self._bar.set_description(stage, refresh=False)
-            self._bar.initial = done
             self._bar.reset(total)
             self._bar.update(done)
 

@@ -112,17 +112,18 @@ class RationalArray:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
-        """Return `to_fractions()[key]`; but on a batch, a leading integer picks a member."""
+        """Return `to_fractions()[key]`; but on a batch, the first index chooses among members."""
         if self._status.ndim == 0:
             chosen = np.asarray(self.numerators[key], object)
             return _fractions.to_fractions(chosen, self.denominator)[()]
         first, *rest = key if isinstance(key, tuple) and key else (key,)
-        if not isinstance(first, int | np.integer):
-            return self.to_fractions()[key]
-        if not -len(self) <= first < len(self):  # JAX would clamp it
-            raise IndexError(f"index {first} is out of bounds for a batch of {len(self)}")
-        member = jax.tree.map(operator.itemgetter(first), self)
-        return member[tuple(rest)] if rest else member
+        members = np.arange(len(self))[first]  # JAX would clamp an index that is out of bounds
+        if np.ndim(members) == 0:
+            member = jax.tree.map(operator.itemgetter(members), self)
+            return member[tuple(rest)] if rest else member
+        if not rest and first is not Ellipsis and members.ndim == 1:
+            return jax.tree.map(operator.itemgetter(members), self)
+        return self.to_fractions()[key]
 
     def __repr__(self) -> str:
         if self._is_traced or not isinstance(self._numerator_limbs, np.ndarray | Array):

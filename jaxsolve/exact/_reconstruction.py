@@ -21,7 +21,8 @@ _SUMS = 4
 _WEIGHT_BITS, _SUMMED_ENTRIES_BITS = 7, 14
 # A residue that is not a small fraction passes for one about once in 2^_SPARE_BITS.
 _SPARE_BITS = 48
-_MAX_REPAIRS = 64
+# Each sum misses a given factor half of the time at most.
+_MAX_IDLE_REPAIRS = 12
 _LEAST_DIGITS_FOR_TABLE = 2048
 
 
@@ -111,6 +112,16 @@ def _numerators_by_table(
     return multiply(_integers.from_ints([table], width + WORD_BYTES), extended, width), outliers
 
 
+def _sample(digits: AnyIntegers, suspects: np.ndarray) -> AnyIntegers:
+    """Return the entries to sum. Their number depends on the shape alone, to spare compilations."""
+    most = 1 << _SUMMED_ENTRIES_BITS
+    if digits.shape[1] <= most:
+        return digits
+    if len(suspects) <= most:
+        return digits[:, np.resize(suspects, most)]
+    return digits[:, np.sort(np.random.default_rng().choice(suspects, most))]
+
+
 def reconstruct(
     digits: AnyIntegers, prime: int, multiply: Multiply, progress: Progress
 ) -> Solution | None:
@@ -119,12 +130,13 @@ def reconstruct(
     entries = rows * columns
     digits = digits.reshape(steps, entries, WORD_BYTES)
     guess = _Guess(prime, steps)
-    summed = min(entries, 1 << _SUMMED_ENTRIES_BITS)
-    suspects = digits[:, :summed] if summed < entries else digits
-    for _ in range(_MAX_REPAIRS):
+    outliers, idle_repairs = np.arange(entries), 0
+    while idle_repairs < _MAX_IDLE_REPAIRS:
         progress.start("finding the denominator")
-        if not guess.cover(suspects, multiply):
+        before = guess.denominator, guess.largest_numerator.bit_length()
+        if not guess.cover(_sample(digits, outliers), multiply):
             return None
+        idle_repairs += before == (guess.denominator, guess.largest_numerator.bit_length())
         progress.start("finding the numerators")
         # The numerators need about half of the digits. Rounding up spares compilations.
         needed = math.ceil((guess.largest_numerator.bit_length() + _SPARE_BITS) / math.log2(prime))
@@ -137,6 +149,4 @@ def reconstruct(
         numerators, outliers = found
         if numerators is not None:
             return Solution(numerators.reshape(rows, columns, -1), int(guess.denominator))
-        if summed < entries:
-            suspects = digits[:, np.resize(outliers, summed)]
     return None
