@@ -35,14 +35,36 @@ def assert_solves(a, b, x):
     assert_at_most(residual, bound * size)
 
 
+def _subtract_product(c, a, b):
+    """Return c - a @ b. NumPy multiplies long doubles slowly, so large ones are split in two."""
+    if a.dtype != np.longdouble or a.shape[-1] <= 64:
+        return c - a @ b
+
+    def split(x):
+        scale = 2.0 ** np.frexp(np.abs(x).max(axis=(-2, -1), keepdims=True))[1].astype(x.dtype)
+        x = (x / scale).astype(np.float64)
+        high = np.round(x * 2**20) / 2**20  # so that sums of 8192 products are exact
+        return high, x - high, scale
+
+    (a_high, a_low, a_scale), (b_high, b_low, b_scale) = split(a), split(b)
+    rest = a_low @ (b_high + b_low) + a_high @ b_low
+    return c - a_scale * b_scale * ((a_high @ b_high).astype(np.longdouble) + rest)
+
+
+def eigh_errors(a, w, v):
+    """Return the norms of each member's residual and departure from orthogonality."""
+    a, w, v = widen(a), widen(w), widen(v)
+    residual = _subtract_product(v * w[..., None, :], a, v)
+    return norm(residual), norm(_subtract_product(np.eye(a.shape[-1]), adjoint(v), v))
+
+
 def assert_diagonalizes(a, w, v):
     assert v.dtype == a.dtype
     assert w.dtype == np.finfo(a.dtype).dtype
-    bound = unit(a)
-    a, w, v = widen(a), widen(w), widen(v)
-    assert np.all(np.diff(w, axis=-1) >= 0)
-    assert_at_most(norm(a @ v - v * w[..., None, :]), 3 * bound * norm(a))
-    assert_at_most(norm(adjoint(v) @ v - np.eye(a.shape[-1])), 8 * bound)
+    assert np.all(np.diff(widen(w), axis=-1) >= 0)
+    residual, departure = eigh_errors(a, w, v)
+    assert_at_most(residual, 3 * unit(a) * norm(widen(a)))
+    assert_at_most(departure, np.full_like(departure, 8 * unit(a)))
 
 
 def assert_same_spectrum(a, w, reference):

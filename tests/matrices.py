@@ -77,5 +77,11 @@ def hard_hermitian(rng, n, dtype):
         with_spectrum(rng, np.where(steps < n // 2, -1.0, 1.0), dtype),
         with_spectrum(rng, steps % 2 + steps * limits.eps, dtype),
         with_spectrum(rng, np.where(steps < 2, 1.0, 0.0), dtype),
+        with_spectrum(rng, np.linspace(-1, 1, n), dtype),
+        with_spectrum(rng, np.where(steps < n // 2, steps * limits.eps, steps / n), dtype),
+        np.triu(np.tril(dense, 3), -3),
+        # Long sums of equal terms, whose rounding errors do not cancel.
+        0.9 + 0.1 * np.eye(n),
+        (steps[:, None] < n // 3) != (steps < n // 3),
     ]
     return np.stack(kinds).astype(dtype)

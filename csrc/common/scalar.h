@@ -5,7 +5,8 @@
 #include <type_traits>
 
 // Expands `X(T)` for each scalar type, to instantiate templates.
-#define JAXSOLVE_FOR_EACH_SCALAR(X) X(float) X(double) X(Complex<float>) X(Complex<double>)
+#define JAXSOLVE_FOR_EACH_REAL(X) X(float) X(double)
+#define JAXSOLVE_FOR_EACH_SCALAR(X) JAXSOLVE_FOR_EACH_REAL(X) X(Complex<float>) X(Complex<double>)
 
 namespace jaxsolve {
 

@@ -68,6 +68,15 @@ T* data(const ffi::AnyBuffer& buffer, int64_t count) {
   return static_cast<T*>(buffer.untyped_data());
 }
 
+// A result that the caller may have left out, or null.
+template <typename T>
+T* optional_result(ffi::RemainingRets results, size_t index, int64_t count) {
+  if (index >= results.size()) return nullptr;
+  auto result = results.get<ffi::AnyBuffer>(index);
+  if (result.has_error()) throw std::invalid_argument(result.error().message());
+  return data<T>(**result, count);
+}
+
 // The axes of a stack of matrices, with all the leading ones merged.
 struct StackShape {
   int64_t count, rows, columns;

@@ -1,19 +1,10 @@
-// Handlers for the fused kernels. They only launch, so XLA may record them in command buffers.
+// Handlers for the fused solvers. They only launch, so XLA may record them in command buffers.
 #include "ffi/buffers.h"
 #include "ffi/targets.h"
 #include "kernels/small.h"
 
 namespace jaxsolve {
 namespace {
-
-// A result that the caller may have left out, or null.
-template <typename T>
-T* optional_result(ffi::RemainingRets results, size_t index, int64_t count) {
-  if (index >= results.size()) return nullptr;
-  auto result = results.get<ffi::AnyBuffer>(index);
-  if (result.has_error()) throw std::invalid_argument(result.error().message());
-  return data<T>(**result, count);
-}
 
 template <typename T>
 SmallSystems<T> small_systems(Input a, Input b, Output x, ffi::RemainingRets status) {
@@ -44,47 +35,25 @@ ffi::Error handle_gesv(simt::Stream stream, Input a, Input b, Output x, ffi::Rem
   });
 }
 
-// The optional results are the eigenvectors and then the status.
-ffi::Error handle_eigh(simt::Stream stream, Input a, Output values, ffi::RemainingRets optional,
-                       int32_t triangle, bool vectors) {
-  return dispatch(a, [&](auto zero) {
-    using T = decltype(zero);
-    const StackShape shape(a);
-    const int64_t size = shape.count * shape.rows * shape.rows;
-    const SmallEigenproblems<T> problems = {
-        data<T>(a, size),
-        data<Real<T>>(*values, shape.count * shape.rows),
-        vectors ? optional_result<T>(optional, 0, size) : nullptr,
-        optional_result<Status>(optional, vectors ? 1 : 0, shape.count),
-        shape.count,
-        checked_int(shape.rows, "the order")};
-    small_eigh(stream, problems, Triangle{triangle});
-  });
+auto bind_systems() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::PlatformStream<simt::Stream>>()
+      .Arg<Input>()
+      .Arg<Input>()
+      .Ret<ffi::AnyBuffer>()
+      .RemainingRets();
 }
-
-auto bind_matrix() {
-  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<simt::Stream>>().Arg<Input>();
-}
-auto bind_systems() { return bind_matrix().Arg<Input>().Ret<ffi::AnyBuffer>().RemainingRets(); }
 
 XLA_FFI_DEFINE_HANDLER(kPosv, handle_posv, bind_systems().Attr<int32_t>("triangle"),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv, bind_systems().Attr<bool>("transpose"),
-                       {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kEigh, handle_eigh,
-                       bind_matrix()
-                           .Ret<ffi::AnyBuffer>()
-                           .RemainingRets()
-                           .Attr<int32_t>("triangle")
-                           .Attr<bool>("vectors"),
                        {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 
 Targets fused_targets() {
   return {{"jaxsolve_small_posv", reinterpret_cast<void*>(kPosv)},
-          {"jaxsolve_small_gesv", reinterpret_cast<void*>(kGesv)},
-          {"jaxsolve_small_eigh", reinterpret_cast<void*>(kEigh)}};
+          {"jaxsolve_small_gesv", reinterpret_cast<void*>(kGesv)}};
 }
 
 }  // namespace jaxsolve

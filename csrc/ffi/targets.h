@@ -8,6 +8,7 @@ namespace jaxsolve {
 
 using Targets = std::map<std::string, void*>;
 
+Targets eigh_targets();
 Targets exact_targets();
 Targets fused_targets();
 Targets vendor_targets();

@@ -150,6 +150,27 @@ class Divisor {
   T value_, reciprocal_;
 };
 
+// For a denominator that is a normal number. A product of many does not drift.
+template <typename R>
+JAXSOLVE_INLINE R unbiased_quotient(R numerator, R denominator) {
+  const R reciprocal = simt::normal_reciprocal(denominator), estimate = numerator * reciprocal;
+  return std::fma(std::fma(-estimate, denominator, numerator), reciprocal, estimate);
+}
+
+// Multiplication by 2^exponent, in two steps because that number itself may be out of range.
+template <typename R>
+struct PowerOfTwo {
+  R first, second;
+
+  JAXSOLVE_INLINE explicit PowerOfTwo(int exponent)
+      : first(std::ldexp(R(1), exponent / 2)), second(std::ldexp(R(1), exponent - exponent / 2)) {}
+
+  template <typename T>
+  JAXSOLVE_INLINE T times(T x) const {
+    return x * first * second;
+  }
+};
+
 // Tells whether all that it saw was finite, for one instruction a value: 0 * inf is NaN.
 template <typename T>
 class FinitenessProbe {
@@ -171,5 +192,11 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   JAXSOLVE_INLINE T& operator[](int i) { return values[i]; }
   JAXSOLVE_INLINE const T& operator[](int i) const { return values[i]; }
 };
+
+// The most that one access can move.
+template <typename T>
+inline constexpr int kChunkSize = 16 / sizeof(T);
+template <typename T>
+using Chunk = Pack<T, kChunkSize<T>>;
 
 }  // namespace jaxsolve

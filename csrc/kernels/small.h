@@ -2,18 +2,11 @@
 // All arrays are contiguous and row-major. A member that fails gets NaN outputs.
 #pragma once
 
-#include <cstdint>
-
-#include "common/scalar.h"
-#include "common/simt.h"
-#include "common/status.h"
+#include "kernels/eigenproblems.h"
 
 namespace jaxsolve {
 
 inline constexpr int kMaxSmallOrder = 32;
-
-// Which entries define a Hermitian matrix. jaxsolve/dense/_hermitian.py holds the same numbers.
-enum class Triangle : int32_t { kBoth = 0, kLower = 1, kUpper = 2 };
 
 // Each matrix serves `problems` blocks of right-hand sides, which succeed or fail separately.
 template <typename T>
@@ -27,22 +20,12 @@ struct SmallSystems {
 };
 
 template <typename T>
-struct SmallEigenproblems {
-  const T* a;       // (batch, n, n)
-  Real<T>* values;  // (batch, n)
-  T* vectors;       // (batch, n, n), or null
-  Status* status;   // (batch), or null
-  int64_t batch;
-  int n;
-};
-
-template <typename T>
 void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle);
 
 template <typename T>
 void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose);
 
 template <typename T>
-void small_eigh(simt::Stream stream, const SmallEigenproblems<T>& problems, Triangle triangle);
+void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle);
 
 }  // namespace jaxsolve

@@ -23,7 +23,7 @@ using SizesForFew = SizeClasses<
 }  // namespace
 
 template <typename T>
-void small_eigh(simt::Stream stream, const SmallEigenproblems<T>& problems, Triangle triangle) {
+void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle) {
   constexpr int64_t kFew = 512;
   const auto launch = [&](auto* layout) {
     launch_small_eigh<std::remove_pointer_t<decltype(layout)>>(stream, problems, triangle);
@@ -35,8 +35,7 @@ void small_eigh(simt::Stream stream, const SmallEigenproblems<T>& problems, Tria
   }
 }
 
-#define INSTANTIATE(T) \
-  template void small_eigh(simt::Stream, const SmallEigenproblems<T>&, Triangle);
+#define INSTANTIATE(T) template void small_eigh(simt::Stream, const Eigenproblems<T>&, Triangle);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

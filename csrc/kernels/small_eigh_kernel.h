@@ -29,20 +29,6 @@ JAXSOLVE_INLINE auto symmetrize(const Layout& matrix, Triangle triangle) {
   return Layout::Lanes::max(probe.tripped() ? Limits<T>::infinity() : largest);
 }
 
-// Multiplication by 2^exponent, in two steps because that number itself may be out of range.
-template <typename R>
-struct PowerOfTwo {
-  R first, second;
-
-  JAXSOLVE_INLINE explicit PowerOfTwo(int exponent)
-      : first(std::ldexp(R(1), exponent / 2)), second(std::ldexp(R(1), exponent - exponent / 2)) {}
-
-  template <typename T>
-  JAXSOLVE_INLINE T times(T x) const {
-    return x * first * second;
-  }
-};
-
 // Writes the eigenvalues in ascending order, and records that order for the eigenvectors.
 template <typename Layout, typename R>
 JAXSOLVE_INLINE Status sort_eigenvalues(typename Layout::Tile& tile, const Layout& matrix,
@@ -78,7 +64,7 @@ JAXSOLVE_INLINE Status sort_eigenvalues(typename Layout::Tile& tile, const Layou
 
 template <typename Layout>
 __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
-    small_eigh_kernel(SmallEigenproblems<typename Layout::Scalar> problems, Triangle triangle) {
+    small_eigh_kernel(Eigenproblems<typename Layout::Scalar> problems, Triangle triangle) {
   using T = typename Layout::Scalar;
   using R = Real<T>;
   using Lanes = typename Layout::Lanes;
@@ -148,8 +134,7 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
 }
 
 template <typename Layout, typename T>
-void launch_small_eigh(simt::Stream stream, const SmallEigenproblems<T>& problems,
-                       Triangle triangle) {
+void launch_small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle) {
   using Tiles = WarpTiles<typename Layout::Tile>;
   const int64_t blocks = ceil_div(problems.batch, Layout::Lanes::kPerWarp * Tiles::kWarps);
   simt::launch(small_eigh_kernel<Layout>, blocks, Tiles::kThreads, stream, problems, triangle);

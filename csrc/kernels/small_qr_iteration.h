@@ -21,20 +21,18 @@ JAXSOLVE_INLINE R wilkinson_shift(R previous_diagonal, TridiagonalRow<R> last) {
   return last.diagonal - square * simt::rough_reciprocal(gap + std::copysign(radius, gap));
 }
 
-// The rotation that turns (x, y) into (length, 0) has cosine x * inverse and sine y * inverse.
-// A sweep waits for each `inverse` in turn, so it multiplies by that last wherever it can.
 template <typename R>
 struct Rotation {
-  R x, y, inverse, length;
+  R cosine, sine, length;
 
-  JAXSOLVE_INLINE Rotation(R lead, R bulge) {
-    const R square = std::fma(lead, lead, bulge * bulge);
-    // A negligible pair gets the identity, without making the square root wait for the test.
+  // Turns (x, y) into (length, 0).
+  JAXSOLVE_INLINE Rotation(R x, R y) {
+    const R square = std::fma(x, x, y * y);
+    const R inverse = reciprocal_sqrt(square);
     const bool negligible = square < WorkingRange<R>::kLeastSquare;
-    inverse = reciprocal_sqrt(std::fmax(square, WorkingRange<R>::kLeastSquare));
-    x = negligible ? WorkingRange<R>::kLeastLength : lead;
-    y = negligible ? R(0) : bulge;
-    length = negligible ? lead : square * inverse;
+    cosine = negligible ? R(1) : x * inverse;
+    sine = negligible ? R(0) : y * inverse;
+    length = negligible ? x : square * inverse;
   }
 };
 
@@ -45,26 +43,24 @@ JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
   R diagonal = matrix.settled(block.first).diagonal;
   R lead = diagonal -
            wilkinson_shift(matrix.settled(block.last - 1).diagonal, matrix.settled(block.last));
-  auto below = matrix.settled(block.first + 1), next = matrix.settled(block.first + 2);
-  R bulge = below.coupling, coupling = below.coupling;
+  R cosine = 1, sine = 1;
+  auto below = matrix.settled(block.first + 1);
   typename Layout::RowPack left;
   if constexpr (kVectors) left = matrix.my_rows(block.first);
-#pragma unroll 4
+#pragma unroll 2
   for (int i = block.first; i < block.last; ++i) {
-    const auto prefetched = matrix.settled(i + 3);
+    const auto next_below = matrix.settled(i + 2);
     typename Layout::RowPack right;
     if constexpr (kVectors) right = matrix.my_rows(i + 1);
-    const Rotation<R> turn(lead, bulge);
-    const R cosine = turn.x * turn.inverse, sine = turn.y * turn.inverse;
-    const R mixed =
-        ((below.diagonal - diagonal) * turn.y + (coupling + coupling) * turn.x) * turn.inverse;
-    if (writer) matrix.swept(i) = {std::fma(sine, mixed, diagonal), turn.length};
+    const R coupling = cosine * below.coupling;
+    const Rotation<R> rotation(lead, sine * below.coupling);
+    cosine = rotation.cosine;
+    sine = rotation.sine;
+    const R mixed = (below.diagonal - diagonal) * sine + (coupling + coupling) * cosine;
+    if (writer) matrix.swept(i) = {std::fma(sine, mixed, diagonal), rotation.length};
     diagonal = std::fma(-sine, mixed, below.diagonal);
     lead = cosine * mixed - coupling;
-    bulge = sine * next.coupling;
-    coupling = cosine * next.coupling;
-    below = next;
-    next = prefetched;
+    below = next_below;
     if constexpr (kVectors) {
       typename Layout::RowPack done;
 #pragma unroll

@@ -1,5 +1,5 @@
 // Steps of Dixon's iteration. Each is two products, with the rest of its work done in their last
-// lines, or in a third launch if the matrix has entries of several bytes.
+// lines, or in a third stage if the matrix has entries of several bytes.
 #include <stdexcept>
 #include <string>
 
@@ -110,12 +110,80 @@ struct StorePlaneSum {
   }
 };
 
-__global__ void update_residual_kernel(Iteration state, const Modulus* stored_modulus) {
-  const int64_t row = thread_in_grid() % state.n, side = thread_in_grid() / state.n;
-  if (side >= state.sides) return;
-  const Modulus modulus = *stored_modulus;
+JAXSOLVE_INLINE void update_from_plane_sums(const Iteration& state, Modulus modulus,
+                                            int64_t entry) {
+  const int64_t row = entry % state.n, side = entry / state.n;
   state.update_residual(modulus, row, side,
                         [&](int64_t plane) { return state.plane_sum_at(plane, row, side); });
+}
+
+__global__ void update_residual_kernel(Iteration state, const Modulus* modulus) {
+  if (thread_in_grid() < state.n * state.sides)
+    update_from_plane_sums(state, *modulus, thread_in_grid());
+}
+
+struct Steps {
+  Iteration state;
+  PlaneOperands inverse_times_residual, matrix_times_digit;
+  uint32_t* digits;
+  int64_t count;
+
+  constexpr StoreDigit store_digit(int64_t step) const {
+    return {state, digits + step * state.n * state.sides};
+  }
+};
+
+using Narrow = Tiling<1, 1, 16, 16, 4>;
+
+// With few right-hand sides a stage takes less time than a launch, so one launch does all of them.
+__global__ void __launch_bounds__(Narrow::kThreads)
+    all_steps_kernel(Steps steps, const Modulus* stored_modulus, int blocks, unsigned* arrivals) {
+  const Modulus modulus = *stored_modulus;
+  const Iteration& state = steps.state;
+  unsigned expected = 0;
+  const auto multiply = [&](const PlaneOperands& operands, const auto& finish) {
+    for (int64_t part = simt::block(); part < count_tiles<Narrow>(operands); part += blocks) {
+      if (part >= blocks) simt::sync_block();
+      multiply_part<Narrow>(operands, part, modulus, finish);
+    }
+    simt::sync_blocks(arrivals, expected += blocks);
+  };
+  for (int64_t step = 0; step < steps.count; ++step) {
+    multiply(steps.inverse_times_residual, steps.store_digit(step));
+    if (state.width == 1) {
+      multiply(steps.matrix_times_digit, UpdateResidual{state});
+      continue;
+    }
+    multiply(steps.matrix_times_digit, StorePlaneSum{state});
+    const int64_t first = (warp_in_block() * blocks + simt::block()) * kWarpSize + warp_lane();
+    for (int64_t entry = first; entry < state.n * state.sides; entry += blocks * Narrow::kThreads) {
+      update_from_plane_sums(state, modulus, entry);
+    }
+    simt::sync_blocks(arrivals, expected += blocks);
+  }
+}
+
+void take_steps_in_one_launch(simt::Stream stream, const Workspace& workspace, const Steps& steps,
+                              const Modulus* modulus) {
+  const int blocks = std::min<int64_t>(count_tiles<Narrow>(steps.matrix_times_digit),
+                                       simt::current_device().multiprocessors);
+  unsigned* arrivals = workspace.take<unsigned>(1);
+  simt::fill_bytes(stream, arrivals, 0, sizeof(unsigned));
+  simt::launch(all_steps_kernel, {blocks, Narrow::kThreads, 0, blocks}, stream, steps, modulus,
+               blocks, arrivals);
+}
+
+void take_steps_singly(simt::Stream stream, const Steps& steps, const Modulus* modulus) {
+  const Iteration& state = steps.state;
+  for (int64_t step = 0; step < steps.count; ++step) {
+    plane_product(stream, steps.inverse_times_residual, modulus, steps.store_digit(step));
+    if (state.width == 1) {
+      plane_product(stream, steps.matrix_times_digit, modulus, UpdateResidual{state});
+    } else {
+      plane_product(stream, steps.matrix_times_digit, modulus, StorePlaneSum{state});
+      launch_threads(update_residual_kernel, state.n * state.sides, stream, state, modulus);
+    }
+  }
 }
 
 }  // namespace
@@ -154,15 +222,12 @@ void lift(simt::Stream stream, const Workspace& workspace, const uint32_t* prime
                                                 /*first_signed_row=*/n};
   const PlaneOperands matrix_times_digit = {planes, state.digit_planes, width * padded_rows,
                                             sides,  int(depth),         (width - 1) * padded_rows};
-  for (int64_t step = 0; step < lifting.steps; ++step) {
-    plane_product(stream, inverse_times_residual, modulus,
-                  StoreDigit{state, lifting.digits + step * n * sides});
-    if (width == 1) {
-      plane_product(stream, matrix_times_digit, modulus, UpdateResidual{state});
-    } else {
-      plane_product(stream, matrix_times_digit, modulus, StorePlaneSum{state});
-      launch_threads(update_residual_kernel, n * sides, stream, state, modulus);
-    }
+  const Steps steps = {state, inverse_times_residual, matrix_times_digit, lifting.digits,
+                       lifting.steps};
+  if (sides <= 4) {
+    take_steps_in_one_launch(stream, workspace, steps, modulus);
+  } else {
+    take_steps_singly(stream, steps, modulus);
   }
 }
 

@@ -148,7 +148,7 @@ using UpdateTiles = Tiling<2, 4, 1, 4, 1>;
 // The product is formed transposed, so that neighbouring lanes write neighbouring entries.
 __global__ void __launch_bounds__(UpdateTiles::kThreads)
     update_kernel(PlaneOperands factors, Elimination state) {
-  const TilePlace<UpdateTiles> place(factors);
+  const TilePlace<UpdateTiles> place(factors, simt::block());
   if (place.first_column >= factors.columns) return;
   const Modulus modulus = *state.modulus;
   uint32_t old[UpdateTiles::kFragments];

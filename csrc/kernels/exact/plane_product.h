@@ -55,8 +55,8 @@ template <typename Tiles>
 struct TilePlace {
   int64_t first_row, first_column;
 
-  JAXSOLVE_INLINE explicit TilePlace(const PlaneOperands& operands) {
-    const int64_t tile = simt::block() * Tiles::kTilesPerBlock + warp_in_block() / Tiles::kSplit;
+  JAXSOLVE_INLINE TilePlace(const PlaneOperands& operands, int64_t block) {
+    const int64_t tile = block * Tiles::kTilesPerBlock + warp_in_block() / Tiles::kSplit;
     const int64_t tiles_down = ceil_div(operands.rows, Tiles::kRows);
     first_row = tile % tiles_down * Tiles::kRows;
     first_column = tile / tiles_down * Tiles::kColumns;
@@ -134,13 +134,13 @@ JAXSOLVE_INLINE int64_t join_planes(const int32_t (&sums)[4]) {
   return odd ? theirs + lower * 65536 : upper + theirs * 65536;
 }
 
+// Calls `finish(modulus, row, column, value)` for each entry in one block's part of the product.
 template <typename Tiles, typename Finish>
-__global__ void __launch_bounds__(Tiles::kThreads)
-    plane_product_kernel(PlaneOperands operands, const Modulus* stored_modulus, Finish finish) {
+JAXSOLVE_INLINE void multiply_part(const PlaneOperands& operands, int64_t block, Modulus modulus,
+                                   const Finish& finish) {
   const int lane = warp_lane(), part = warp_in_block() % Tiles::kSplit;
-  const TilePlace<Tiles> place(operands);
+  const TilePlace<Tiles> place(operands, block);
   if (place.first_column >= operands.columns) return;
-  const Modulus modulus = *stored_modulus;
 
   int32_t sums[Tiles::kFragments][4] = {};
   if (place.first_row >= operands.first_signed_row) {
@@ -169,8 +169,14 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   }
 }
 
+template <typename Tiles, typename Finish>
+__global__ void __launch_bounds__(Tiles::kThreads)
+    plane_product_kernel(PlaneOperands operands, const Modulus* modulus, Finish finish) {
+  multiply_part<Tiles>(operands, simt::block(), *modulus, finish);
+}
+
 template <typename Tiles>
-int64_t count_tiles(const PlaneOperands& operands) {
+constexpr int64_t count_tiles(const PlaneOperands& operands) {
   return ceil_div(operands.rows, Tiles::kRows) * ceil_div(operands.columns, Tiles::kColumns);
 }
 
@@ -180,11 +186,10 @@ void launch_tiles(Kernel kernel, simt::Stream stream, const PlaneOperands& opera
                Tiles::kThreads, stream, operands, args...);
 }
 
-// Calls `finish(modulus, row, column, value)` for each entry of the product.
+// For many columns.
 template <typename Finish>
 void plane_product(simt::Stream stream, const PlaneOperands& operands, const Modulus* modulus,
                    Finish finish) {
-  using Narrow = Tiling<1, 1, 16, 16, 4>;
   using Deep = Tiling<2, 8, 8, 8, 1>;
   using Wide = Tiling<2, 8, 1, 4, 1>;
   constexpr int kTilesThatFillTheGpu = 1024, kShallow = 2 * kSlabBytes;
@@ -194,9 +199,7 @@ void plane_product(simt::Stream stream, const PlaneOperands& operands, const Mod
     using Tiles = decltype(tiles);
     launch_tiles<Tiles>(plane_product_kernel<Tiles, Finish>, stream, operands, modulus, finish);
   };
-  if (operands.columns <= 4) {
-    run(Narrow{});
-  } else if (needs_no_split && operands.depth <= kMaxWarpDepth) {
+  if (needs_no_split && operands.depth <= kMaxWarpDepth) {
     run(Wide{});
   } else {
     run(Deep{});

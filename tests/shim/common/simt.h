@@ -2,11 +2,14 @@
 // It is a test aid: slow, and never part of the library.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <functional>
 #include <type_traits>
+
+#include "common/error.h"
 
 #define __global__
 #define __device__
@@ -17,11 +20,24 @@ namespace jaxsolve::simt {
 
 using Stream = void*;
 
+struct Shape {
+  int64_t blocks;
+  int threads;
+  int64_t shared_bytes;
+  int together = 1;
+};
+
+struct Device {
+  int multiprocessors, shared_bytes;
+};
+
+inline Device current_device() { return {3, 99 * 1024}; }
+
 namespace host {
 
 // Each thread runs until it has to wait. Running them in both orders exposes a missing barrier.
 void reverse_thread_order(bool reverse);
-void run_grid(int64_t blocks, int threads, const std::function<void()>& kernel);
+void run_grid(Shape shape, const std::function<void()>& kernel);
 // Waits for the whole warp, and returns what each of its lanes offered.
 const uint64_t* exchange(uint64_t offer);
 void* shared_bytes(size_t size);
@@ -32,11 +48,23 @@ void defer_copy(void* destination, const void* source, size_t size);
 int thread();
 int64_t block();
 bool sync_block_any(bool vote);
+void sync_blocks(unsigned* arrivals, unsigned target);
+void let_others_run();
 void await_copies();
 
 template <typename... Params, typename... Args>
-void launch(void (*kernel)(Params...), int64_t blocks, int threads, Stream, Args... args) {
-  host::run_grid(blocks, threads, [&] { kernel(args...); });
+void launch(void (*kernel)(Params...), Shape shape, Stream, Args... args) {
+  host::run_grid(shape, [&] { kernel(args...); });
+}
+
+template <typename... Params, typename... Args>
+void launch(void (*kernel)(Params...), int64_t blocks, int threads, Stream stream, Args... args) {
+  launch(kernel, Shape{blocks, threads, 0}, stream, args...);
+}
+
+template <typename T>
+T* dynamic_shared() {
+  return static_cast<T*>(host::shared_bytes(0));
 }
 
 template <typename Storage>
@@ -71,36 +99,85 @@ T shuffle_xor(T value, int mask) {
   return shuffle(value, thread() % 32 ^ mask, 32);
 }
 
-template <bool kSignedLeft>
-void multiply_bytes(int32_t (&sums)[4], const uint32_t* upper, const uint32_t* lower,
-                    const uint32_t* right) {
-  using Left = std::conditional_t<kSignedLeft, int8_t, uint8_t>;
+namespace host {
+
+// Calls `add(i, left, right)` for each term of this lane's i-th sum in a tensor core's product.
+template <typename Left, typename Right, int kRows, int kQuarter, typename Add>
+void multiply_fragments(const void* const (&rows)[kRows], const void* right, Add add) {
   struct Share {
-    Left left[2][8];
-    uint8_t right[8];
+    Left left[kRows][kQuarter];
+    Right right[kQuarter];
   } mine;
-  std::memcpy(mine.left[0], upper, 8);
-  std::memcpy(mine.left[1], lower, 8);
-  std::memcpy(mine.right, right, 8);
-  const uint64_t* addresses = host::exchange(reinterpret_cast<uint64_t>(&mine));
+  for (int r = 0; r < kRows; ++r) std::memcpy(mine.left[r], rows[r], sizeof mine.left[r]);
+  std::memcpy(mine.right, right, sizeof mine.right);
+  const uint64_t* addresses = exchange(reinterpret_cast<uint64_t>(&mine));
   const int g = thread() % 32 / 4, t = thread() % 4;
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 2 * kRows; ++i) {
     for (int quarter = 0; quarter < 4; ++quarter) {
       const auto* row = reinterpret_cast<const Share*>(addresses[4 * g + quarter]);
       const auto* column = reinterpret_cast<const Share*>(addresses[4 * (2 * t + i % 2) + quarter]);
-      for (int k = 0; k < 8; ++k) sums[i] += row->left[i / 2][k] * column->right[k];
+      for (int k = 0; k < kQuarter; ++k) add(i, row->left[i / 2][k], column->right[k]);
     }
   }
   sync_warp();  // the other lanes have read `mine`
 }
 
-template <typename T>
+}  // namespace host
+
+template <bool kSignedLeft>
+void multiply_bytes(int32_t (&sums)[4], const uint32_t* upper, const uint32_t* lower,
+                    const uint32_t* right) {
+  using Left = std::conditional_t<kSignedLeft, int8_t, uint8_t>;
+  host::multiply_fragments<Left, uint8_t, 2, 8>({upper, lower}, right,
+                                                [&](int i, int x, int y) { sums[i] += x * y; });
+}
+
+struct Halves {
+  float x, y;
+
+  static float nearest(float value) {
+    const float ulp = std::ldexp(1.0f, std::max(std::ilogb(value), -14) - 10);
+    const float rounded = std::nearbyint(value / ulp) * ulp;
+    return std::fabs(rounded) < 65536 ? rounded : value * INFINITY;
+  }
+  static Halves nearest(float x, float y) { return {nearest(x), nearest(y)}; }
+  float first() const { return x; }
+  float second() const { return y; }
+};
+
+// Rounds towards zero, as the hardware does.
+inline void multiply_halves(float (&sums)[4], const Halves* upper, const Halves* lower,
+                            const Halves* right) {
+  double exact[4] = {sums[0], sums[1], sums[2], sums[3]};
+  host::multiply_fragments<float, float, 2, 4>(
+      {upper, lower}, right, [&](int i, double x, double y) { exact[i] += x * y; });
+  for (int i = 0; i < 4; ++i) {
+    sums[i] = exact[i];
+    if (std::fabs(sums[i]) > std::fabs(exact[i])) sums[i] = std::nextafter(sums[i], 0.0f);
+  }
+}
+
+inline void multiply_doubles(double (&sums)[2], double left, double right) {
+  host::multiply_fragments<double, double, 1, 1>(
+      {&left}, &right, [&](int i, double x, double y) { sums[i] = std::fma(x, y, sums[i]); });
+}
+
+template <bool kOnce = false, typename T>
 void copy_async(T* destination, const T* source, bool exists) {
   static const T zero = {};
   host::defer_copy(destination, exists ? &source[0] : &zero, sizeof(T));
 }
 
+struct Message {
+  uint64_t words[2];
+};
+
+inline void post(void* address, Message message) { *static_cast<Message*>(address) = message; }
+inline Message poll(const void* address) { return *static_cast<const Message*>(address); }
+
 inline void prefetch(const void* address) { (void)*static_cast<const volatile char*>(address); }
+
+inline int pinned(int value) { return value; }
 
 inline void atomic_add(int64_t* sum, int64_t term) { *sum += term; }
 
@@ -115,5 +192,10 @@ inline float rough_reciprocal(float x) { return std::nextafter(1 / x, 0.0f); }
 inline float rough_rsqrt(float x) { return std::nextafter(1 / std::sqrt(x), 0.0f); }
 inline double rough_reciprocal(double x) { return 1 / x; }
 inline double rough_rsqrt(double x) { return 1 / std::sqrt(x); }
+
+template <typename R>
+R normal_reciprocal(R x) {
+  return rough_reciprocal(x);
+}
 
 }  // namespace jaxsolve::simt

@@ -1,0 +1,28 @@
+// The real symmetric eigenproblem above the order of the fused kernel. Arrays are row-major.
+#pragma once
+
+#include "common/workspace.h"
+#include "kernels/eigenproblems.h"
+
+namespace jaxsolve {
+
+// How the work on one matrix is divided. Every plan is correct; `plan_eigh` finds a fast one.
+struct EighPlan {
+  int block_bits;       // 2^this blocks share a matrix; if they are several, warp_bits must be 4
+  int warp_bits;        // 2^this warps make a block: 0 to 4
+  int resident_blocks;  // how many the device can run at once, at least
+  int panel;            // reflectors between two updates of the matrix
+  int tiles_on_chip;    // how many of its tiles a block keeps in shared memory
+  int reflector_block;  // the most that one pair of products applies: a multiple of 16
+  int bisection_lanes;  // for an eigenvalue: a power of two
+  int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
+};
+
+template <typename T>
+EighPlan plan_eigh(int64_t batch, int n, simt::Device device);
+
+template <typename T>
+void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
+                Triangle triangle, const EighPlan& plan);
+
+}  // namespace jaxsolve

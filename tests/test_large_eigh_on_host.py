@@ -1,0 +1,100 @@
+"""The large eigensolver's own source, run through tests/shim under ASan and UBSan."""
+
+from typing import NamedTuple
+
+import host_shim
+import matrices
+import numpy as np
+import pytest
+from accuracy import assert_diagonalizes, assert_same_spectrum
+
+from jaxsolve import Status
+from jaxsolve.dense._hermitian import TRIANGLES
+
+REAL = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+class Plan(NamedTuple):
+    block_bits: int = 0
+    warp_bits: int = 0
+    panel: int = 8
+    tiles_on_chip: int = 0
+    reflector_block: int = 32
+    bisection_lanes: int = 1
+
+
+def eigh(a, plan=(), uplo=None, vectors=True, free_bytes=2**31 - 1):
+    batch, n, _ = a.shape
+    outputs = [((batch, n), a.dtype), (a.shape if vectors else 0, a.dtype), (batch, np.int32)]
+    numbers = TRIANGLES[uplo], batch, n, vectors, free_bytes, *plan
+    return host_shim.run("eigh", [a.dtype.name], numbers, [a], outputs)
+
+
+@REAL
+def test_hard_matrices(rng, dtype):
+    a = matrices.hard_hermitian(rng, 35, dtype)
+    w, v, status = eigh(a, Plan())
+    assert not status.any()
+    assert_diagonalizes(a, w, v)
+    values = eigh(a, Plan(), vectors=False)[0]
+    assert np.all(np.diff(values) >= 0)
+    assert_same_spectrum(a, values, w)
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "plan"),
+    [
+        (33, np.float32, ()),
+        (64, np.float32, Plan(warp_bits=1, panel=16, reflector_block=64)),
+        (65, np.float64, Plan(warp_bits=2, panel=3, tiles_on_chip=2, reflector_block=48)),
+        (70, np.float32, Plan(warp_bits=3, panel=1, tiles_on_chip=9)),
+        (133, np.float32, Plan(reflector_block=128)),
+    ],
+)
+def test_every_plan_is_correct(rng, n, dtype, plan):
+    a = matrices.hermitian(rng, (1,), n, dtype)
+    assert_diagonalizes(a, *eigh(a, plan)[:2])
+
+
+@pytest.mark.parametrize(("batch", "n", "block_bits"), [(3, 34, 1), (1, 66, 2)])
+def test_blocks_that_share_a_matrix(rng, batch, n, block_bits):
+    a = matrices.hermitian(rng, (batch,), n, np.float32)
+    assert_diagonalizes(a, *eigh(a, Plan(block_bits, 4, panel=5, tiles_on_chip=1))[:2])
+
+
+@REAL
+@pytest.mark.parametrize("lanes", [1, 4, 32])
+def test_eigenvalues_of_a_diagonal_matrix_are_exact(rng, dtype, lanes):
+    diagonal = (rng.standard_normal(37) * 10.0 ** rng.integers(-15, 15, 37)).astype(dtype)
+    diagonal[:4] = 0, 0, 1, 1
+    w, _, _ = eigh(np.diag(diagonal)[None], Plan(bisection_lanes=lanes), vectors=False)
+    np.testing.assert_array_equal(w[0], np.sort(diagonal))
+
+
+@pytest.mark.parametrize("uplo", ["L", "U", None])
+def test_triangles(rng, uplo):
+    g = matrices.general(rng, (1,), 40, np.float32)
+    a = matrices.hermitian_part(g)
+    given = g if uplo is None else matrices.spoil_other_triangle(a, uplo)
+    assert_diagonalizes(a, *eigh(given, Plan(), uplo)[:2])
+
+
+@pytest.mark.parametrize("vectors", [True, False])
+def test_a_member_fails_alone(rng, vectors):
+    a = matrices.hermitian(rng, (4,), 34, np.float32)
+    a[0, 33, 1], a[2, 0, 0], a[3] = np.nan, -np.inf, 3e38
+    w, v, status = eigh(a, Plan(), vectors=vectors)
+    assert status.tolist() == [Status.NOT_FINITE, Status.OK, Status.NOT_FINITE, Status.NOT_FINITE]
+    assert np.isnan(w[status != 0]).all()
+    assert_same_spectrum(a[1], w[1], np.linalg.eigvalsh(a[1].astype(np.float64)))
+    if vectors:
+        assert np.isnan(v[status != 0]).all()
+        assert_diagonalizes(a[1], w[1], v[1])
+
+
+def test_short_memory_splits_the_batch(rng):
+    a = matrices.hermitian(rng, (5,), 33, np.float32)
+    for whole, split in zip(eigh(a, Plan()), eigh(a, Plan(), free_bytes=70_000), strict=True):
+        np.testing.assert_array_equal(split, whole)
+    with pytest.raises(AssertionError, match="out of memory"):
+        eigh(a, Plan(), free_bytes=10_000)
