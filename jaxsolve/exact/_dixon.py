@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsolve.exact import _bareiss, _bounds, _integers, _primes, _proof
@@ -17,6 +18,8 @@ from jaxsolve.exact._lifting import MAX_ORDER, lift_routine, steps_per_call, to_
 from jaxsolve.exact._product import Multiply, multiply
 from jaxsolve.exact._progress import Progress
 from jaxsolve.exact._reconstruction import Solution, reconstruct, steps_needed
+
+_MANY_DIGITS = 1 << 18
 
 # A proved solution: for the right-hand sides, or else for the column of `a` that has no pivot.
 _Answer = tuple[Solution, int | None]
@@ -49,26 +52,31 @@ def proved_solution(
 
 
 def _digit_blocks(prime: int, a: Any, inverse: Any, b: Integers, steps: int) -> Iterator[Any]:
-    """Yield the next `steps` digits again and again. On a GPU they stay there."""
-    operands, residual = jax.device_put((np.uint32(prime), a, inverse)), to_planes(b)
+    """Yield the next `steps` digits again and again."""
+    inverse, residual = jnp.asarray(inverse), to_planes(b)
     while True:
         # A GPU stays one call behind the host, so that it never waits and Ctrl-C is soon seen.
         earlier_residual = residual
-        digits, residual = lift_routine(*operands, residual, steps=steps)
+        digits, residual = lift_routine(np.uint32(prime), a, inverse, residual, steps=steps)
         jax.block_until_ready(earlier_residual)
-        yield digits if uses_gpu() else np.asarray(digits)
+        yield digits
 
 
 def _lift_until_proved(
     prime: int, a: jax.Array, inverse: Any, b: Integers, solution_bits: int, progress: Progress
 ) -> Solution | None:
     per_call = steps_per_call(a, b, uses_gpu())
+    most = most_steps(solution_bits, prime, min(per_call, 16))
+    stay_on_gpu = uses_gpu() and most * b.shape[0] * b.shape[1] >= _MANY_DIGITS
+    if uses_gpu() and not stay_on_gpu and most <= 4 * per_call:
+        per_call = most  # an attempt at reconstruction would cost more than it could save
+    most = _integers.round_up(most, per_call)
     blocks, known = _digit_blocks(prime, a, inverse, b, per_call), []
-    done, checkpoint, most = 0, per_call, most_steps(solution_bits, prime, per_call)
+    done, checkpoint = 0, per_call
     while done < most:
         progress.start("lifting", most, done)
         for _ in range(done, checkpoint, per_call):
-            known.append(next(blocks))
+            known.append(next(blocks) if stay_on_gpu else np.asarray(next(blocks)))
             progress.advance(per_call)
         known = [jax.block_until_ready(_integers.join(known))]
         if solution := proved_solution(a, b, known[0], prime, multiply, progress):

@@ -16,7 +16,8 @@ from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
 Multiply = Callable[[Any, Any, int], AnyIntegers]
 
 _FEW_TERMS = 512
-_LEAST_GPU_WORK = 1 << 18  # products of bytes
+# Products of bytes. On the host, a result costs as much as a sum of this many terms besides.
+_LEAST_GPU_WORK, _TERMS_FOR_A_RESULT = 1 << 21, 64
 # With both factors wider than this, GMP's subquadratic multiplication wins.
 _MAX_BLAS_WIDTH, _MAX_GPU_WIDTH = 256, 16384
 _MAX_BLAS_DEPTH = 1 << 21  # products of 16-bit limbs that float64 sums exactly
@@ -98,8 +99,9 @@ def multiply(a: Any, b: Any, width: int) -> AnyIntegers:
 
     `width` is a whole number of words.
     """
-    terms, widths = a.shape[0] * a.shape[1] * b.shape[1], (a.shape[-1], b.shape[-1])
-    is_large = terms > _FEW_TERMS and terms * widths[0] * widths[1] >= _LEAST_GPU_WORK
+    results, depth, widths = a.shape[0] * b.shape[1], a.shape[1], (a.shape[-1], b.shape[-1])
+    work = results * (depth + _TERMS_FOR_A_RESULT) * widths[0] * widths[1]
+    is_large = results * depth > _FEW_TERMS and work >= _LEAST_GPU_WORK
     if is_large and min(widths) <= _MAX_GPU_WIDTH and uses_gpu():
         return multiply_in_jax(a, b, width)
     return multiply_on_host(a, b, width)
