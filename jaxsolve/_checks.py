@@ -1,5 +1,6 @@
 """Checks on what the caller passed: types, options and shapes."""
 
+import numbers
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -50,6 +51,17 @@ def check_flag(name: str, value: object, *, optional: bool = False) -> None:
     if not (isinstance(value, bool | np.bool_) or (optional and value is None)):
         allowed = "True, False or None" if optional else "True or False"
         raise TypeError(f"`{name}` must be {allowed}, known at trace time, but got {value!r}")
+
+
+def as_tolerance(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+    if not is_number or isinstance(value, bool | jax.core.Tracer) or jnp.iscomplexobj(value):
+        raise TypeError(f"`{name}` must be a real number known at trace time, but got {value!r}")
+    if not 0 <= float(value) < 1:
+        raise ValueError(f"`{name}` must be at least 0 and below 1, but got {value!r}")
+    return float(value)
 
 
 def floating_dtypes(*operands: Array) -> tuple[np.dtype, np.dtype]:

@@ -39,6 +39,12 @@ def _cuda_devices() -> list[jax.Device]:
         return []
 
 
+def shared_memory_kb() -> int:
+    """Return what a thread block can have on each of this process's GPUs."""
+    by_capability = {"8.0": 163, "8.7": 163, "9.0": 227, "10.0": 227, "10.3": 227}
+    return min((by_capability.get(d.compute_capability, 99) for d in _cuda_devices()), default=99)
+
+
 def _jax_cuda_major() -> int | None:
     for device in _cuda_devices():
         if match := re.search(r"cuda (\d+)", device.client.platform_version):

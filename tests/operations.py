@@ -11,7 +11,7 @@ from matrices import adjoint, hermitian_part
 
 import jaxsolve
 
-SMALL, LARGE = 5, 35  # one order for the fused kernels, and one for the vendor's routines
+SMALL, LARGE = 5, 35  # one order for the fused kernels, and one for the routes above them
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
             operands = operation.operands(rng, (3,), n)
             used.update(targets(lower(operation.ours, *operands)))
             used.update(targets(lower(gradient(operation.ours), *operands)))
-    used.update(exact_targets)
+    used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
     assert used == set(_cuda.targets())
     assert all(name.startswith("jaxsolve_") for name in used)
 
@@ -61,10 +61,27 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
     assert targets(lower(gradient(function), *operands)) == [f"jaxsolve_small_{name}"] * 2
 
 
-def test_method_chooses_the_eigensolver():
-    a = np.eye(32)
-    assert targets(lower(jaxsolve.eigh, a)) == ["jaxsolve_small_eigh"]
-    assert targets(lower(lambda a: jaxsolve.eigh(a, method="cusolver"), a)) == ["jaxsolve_syevd"]
+@pytest.mark.parametrize(
+    ("n", "dtype", "method", "target"),
+    [
+        (32, np.complex64, "auto", "small_eigh"),
+        (32, np.float64, "cusolver", "syevd"),
+        (33, np.float64, "auto", "large_eigh"),
+        (33, np.complex64, "auto", "syevd"),
+        (2048, np.float32, "auto", "large_eigh"),
+        (4097, np.float32, "auto", "syevd"),
+    ],
+)
+def test_the_route_of_eigh(n, dtype, method, target):
+    text = lower(lambda a: jaxsolve.eigh(a, method=method), jax.ShapeDtypeStruct((n, n), dtype))
+    assert targets(text) == [f"jaxsolve_{target}"]
+
+
+@pytest.mark.parametrize(("kilobytes", "target"), [(99, "syevd"), (227, "large_eigh")])
+def test_the_route_of_eigh_depends_on_the_device(monkeypatch, kilobytes, target):
+    monkeypatch.setattr(jaxsolve._extension, "shared_memory_kb", lambda: kilobytes)
+    a = jax.ShapeDtypeStruct((kilobytes, 3000, 3000), np.float32)
+    assert targets(lower(jaxsolve.eigh, a)) == [f"jaxsolve_{target}"]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """eigh and eigvalsh: accuracy on every route."""
 
 import jax
+import jax.numpy as jnp
 import matrices
 import numpy as np
 import pytest
-from accuracy import assert_diagonalizes, assert_same_spectrum
+from accuracy import assert_diagonalizes, assert_same_spectrum, eigh_errors
 from matrices import DTYPES
 
 import jaxsolve
@@ -26,13 +27,62 @@ def test_small_orders(rng, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("n", "method"), [(13, "auto"), (32, "auto"), (7, "cusolver"), (33, "auto"), (130, "auto")]
+    ("n", "method"),
+    [(13, "auto"), (32, "auto"), (7, "cusolver"), (33, "auto"), (130, "auto"), (130, "cusolver")],
 )
 def test_hard_matrices(rng, dtype, n, method):
     a = matrices.hard_hermitian(rng, n, dtype)
     w, v = jaxsolve.eigh(a, method=method)
     assert_diagonalizes(a, w, v)
     assert_same_spectrum(a, jaxsolve.eigvalsh(a, method=method), w)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545, 1025]
+)
+def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
+    hard = matrices.hard_hermitian(rng, n, dtype)
+    # The plan depends on whether the batch fills the device.
+    for copies in (1, 40_000 // n // len(hard) + 5):
+        a = jnp.tile(hard, (copies, 1, 1))
+        (w, v), info = jaxsolve.eigh(a, return_info=True)
+        values = jaxsolve.eigvalsh(a)
+        assert np.all(info.ok)
+        assert np.all(np.diff(values) >= 0)
+        for result in w, v, values:
+            assert (result[len(hard) :] == result[: -len(hard)]).all()
+        assert_diagonalizes(hard, w[-len(hard) :], v[-len(hard) :])
+        assert_same_spectrum(hard, values[-len(hard) :], w[-len(hard) :])
+
+
+@pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (2048, np.float32),
+        (4096, np.float32),
+        (4097, np.float32),
+        (2048, np.float64),
+        (2049, np.float64),
+    ],
+)
+def test_the_last_orders_of_each_route(rng, n, dtype):
+    a = np.stack([matrices.hermitian(rng, (), n, dtype), (0.9 + 0.1 * np.eye(n)).astype(dtype)])
+    w, v = jaxsolve.eigh(a)
+    assert_diagonalizes(a, w, v)
+    assert_same_spectrum(a, jaxsolve.eigvalsh(a), w)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="compares with cuSOLVER")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [33, 64, 176, 512])
+def test_errors_are_near_cusolvers(rng, n, dtype):
+    a = matrices.hermitian(rng, (8,), n, dtype)
+    ours, theirs = (eigh_errors(a, *eigh(a)) for eigh in (jaxsolve.eigh, jnp.linalg.eigh))
+    for our_errors, their_errors in zip(ours, theirs, strict=True):
+        assert our_errors.max() <= 4 * their_errors.max()
 
 
 @pytest.mark.parametrize(("batch", "n"), [(70_000, 3), (1, 300), (1, 2048)])
@@ -42,9 +92,10 @@ def test_large_sizes(rng, batch, n):
 
 
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
-def test_more_members_than_one_vendor_call_takes(rng):
-    a = matrices.hermitian(rng, (40_000,), 6, np.float32)
-    assert_diagonalizes(a, *jaxsolve.eigh(a, method="cusolver"))
+@pytest.mark.parametrize(("batch", "n", "method"), [(40_000, 6, "cusolver"), (70_000, 33, "auto")])
+def test_more_members_than_are_taken_at_once(rng, batch, n, method):
+    a = matrices.hermitian(rng, (batch,), n, np.float32)
+    assert_diagonalizes(a, *jaxsolve.eigh(a, method=method))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
@@ -67,10 +118,11 @@ def test_entries_near_overflow(method):
     np.testing.assert_array_equal(w, np.float32([1e38, 2e38]))
 
 
-def test_small_eigenvalues_of_a_separate_block_keep_their_digits():
-    a = np.zeros((3, 3), np.float32)
-    a[0, 0], a[1:, 1:] = 1e6, [[2e-6, 1e-6], [1e-6, 2e-6]]
-    np.testing.assert_allclose(jaxsolve.eigvalsh(a), [1e-6, 3e-6, 1e6], rtol=1e-6)
+@pytest.mark.parametrize("n", [3, 40])
+def test_small_eigenvalues_of_a_separate_block_keep_their_digits(n):
+    a = np.eye(n, dtype=np.float32) * 1e6
+    a[1:3, 1:3] = [[2e-6, 1e-6], [1e-6, 2e-6]]
+    np.testing.assert_allclose(jaxsolve.eigvalsh(a)[:3], [1e-6, 3e-6, 1e6], rtol=1e-6)
 
 
 def test_result_has_named_fields():

@@ -12,16 +12,27 @@ from jaxsolve import _sharding
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 
 # The largest order that the fused kernels take: kMaxSmallOrder in csrc/kernels/small.h.
-_MAX_SMALL_ORDER = 32
+MAX_SMALL_ORDER = 32
 
 
 def is_small(a: Array) -> bool:
-    return not jax.export.is_symbolic_dim(a.shape[-1]) and a.shape[-1] <= _MAX_SMALL_ORDER
+    return not jax.export.is_symbolic_dim(a.shape[-1]) and a.shape[-1] <= MAX_SMALL_ORDER
 
 
 def matmul(a: Array, b: Array) -> Array:
     """Multiply in full precision, whatever JAX's default is."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+@jax.custom_batching.custom_vmap
+def any_member(flag: Array) -> Array:
+    """Return one flag for the whole batch, so that `lax.cond` on it skips work under `vmap`."""
+    return flag
+
+
+@any_member.def_vmap
+def _any_mapped_member(size: int, mapped: Sequence[bool], flags: Array) -> tuple[Array, bool]:
+    return any_member(flags.any()), False
 
 
 def map_members(function: Callable[..., Any], *stacks: Array) -> Any:

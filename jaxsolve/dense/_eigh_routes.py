@@ -1,0 +1,112 @@
+"""The full eigensolvers, for one matrix, and the table that chooses among them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve import _extension
+from jaxsolve._checks import Shape
+from jaxsolve._info import Status, finiteness_status, first_failure, nan_if_failed, status_if
+from jaxsolve._primitive import Result, Routine
+from jaxsolve.dense._cusolver_guard import guard
+from jaxsolve.dense._hermitian import hermitian_matrix
+from jaxsolve.dense._members import MAX_SMALL_ORDER
+from jaxsolve.dense._scaling import largest_part, unit_scale
+
+# The eigenvalues and perhaps the eigenvectors, and the packed status if that was asked for.
+Decomposition = tuple[Sequence[Array], Array | None]
+
+
+def _syevd_twin(a: Array, *, vectors: bool) -> list[Array]:
+    return list(lax.linalg.eigh(a, symmetrize_input=False))
+
+
+_syevd = Routine(
+    "syevd",
+    [2],
+    lambda shape, dtype, vectors: [(shape, dtype), (shape[:1], np.finfo(dtype).dtype)],
+    _syevd_twin,
+    in_place=True,
+)
+
+
+def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Array], Array]:
+    matrix = hermitian_matrix(a, triangle)
+    size = largest_part(matrix)
+    status = finiteness_status(size)
+    down, up = unit_scale(size)
+    matrix, scale, shift = lax.platform_dependent(
+        jnp.where(status == 0, matrix * down.astype(a.dtype), 0),
+        size,
+        cuda=lambda m, size: guard(m, size > 0),
+        default=lambda m, size: (m, jnp.ones_like(size), jnp.zeros_like(size)),
+    )
+    v, w = _syevd(matrix, vectors=vectors)
+    status = first_failure(status, status_if(jnp.isnan(w).any(), Status.NOT_CONVERGED))
+    w = (w * scale - shift) * up
+    status = first_failure(status, finiteness_status(w))
+    return [nan_if_failed(status, x) for x in ([w, v] if vectors else [w])], status
+
+
+def _twin(a: Array, *, triangle: int, vectors: bool, with_status: bool) -> list[Array]:
+    outputs, status = decompose_by_vendor(a, triangle, vectors)
+    return [*outputs, status] if with_status else outputs
+
+
+def _results(
+    shape: Shape, dtype: np.dtype, *, triangle: int, vectors: bool, with_status: bool
+) -> list[Result]:
+    results: list[Result] = [(shape[:1], np.finfo(dtype).dtype)]
+    if vectors:
+        results.append((shape, dtype))
+    if with_status:
+        results.append(((), np.int32))
+    return results
+
+
+_own_routine = functools.partial(
+    Routine, ranks=[2], results=_results, twin=_twin, in_place=False, python_options=["with_status"]
+)
+_small_eigh, _large_eigh = _own_routine("small_eigh"), _own_routine("large_eigh")
+
+
+class _Route(NamedTuple):
+    routine: Callable[..., list[Array]]
+    dtypes: str
+    most_order: int
+    least_shared_memory_kb: int = 0
+
+
+# The first row that fits is taken, and what fits none goes to cuSOLVER.
+_ROUTES = [
+    _Route(_small_eigh, "float32 float64 complex64 complex128", MAX_SMALL_ORDER),
+    _Route(_large_eigh, "float32", 2048),
+    _Route(_large_eigh, "float64", 1024),
+    _Route(_large_eigh, "float32", 4096, least_shared_memory_kb=160),
+    _Route(_large_eigh, "float64", 2048, least_shared_memory_kb=160),
+]
+
+
+def _fits(route: _Route, a: Array) -> bool:
+    return (
+        a.dtype.name in route.dtypes.split()
+        and not jax.export.is_symbolic_dim(a.shape[-1])
+        and a.shape[-1] <= route.most_order
+        and (
+            route.least_shared_memory_kb == 0
+            or _extension.shared_memory_kb() >= route.least_shared_memory_kb
+        )
+    )
+
+
+def decompose_fully(a: Array, triangle: int, vectors: bool, with_status: bool) -> Decomposition:
+    route = next((route for route in _ROUTES if _fits(route, a)), None)
+    if route is None:
+        return decompose_by_vendor(a, triangle, vectors)
+    results = route.routine(a, triangle=triangle, vectors=vectors, with_status=with_status)
+    return (results[:-1], results[-1]) if with_status else (results, None)

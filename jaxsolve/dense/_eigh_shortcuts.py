@@ -1,0 +1,151 @@
+"""Eigenvectors without a full reduction, for a caller who accepts a residual.
+
+A shortcut only proposes eigenvectors. They are checked, and a member that fails is solved in full.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
+from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve.dense._members import any_member, matmul
+from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve.dense._subspaces import complement, condition, gaussian, orthonormalize
+
+_PROBES = 4
+
+
+def _squares(x: Array, axis: int | None = None) -> Array:
+    return (x * x.conj()).real.sum(axis)
+
+
+def _one_norm(x: Array) -> Array:
+    return jnp.abs(x).sum(axis=0).max()
+
+
+def _kept_rank(a: Array) -> int:
+    return -(-len(a) // 4)
+
+
+def _lowrank_vectors(a: Array, rtol: float) -> Array:
+    # A negligible multiple of the identity keeps the basis independent, whatever the rank.
+    shift = max(rtol / len(a), float(np.finfo(a.dtype).eps)) * _one_norm(a)
+    shift = jnp.where(shift > 0, shift, 1).astype(a.dtype)
+    q = gaussian(len(a), _kept_rank(a), a.dtype)
+    for _ in range(2):
+        q = condition(matmul(a, q) + shift * q)
+        if np.finfo(a.dtype).bits == 64:  # which can hold a condition number of 10^16
+            q = condition(condition(q))
+    q = orthonormalize(q)
+    projection = matmul(adjoint(q), matmul(a, q))
+    (_, rotation), _ = decompose_fully(projection, TRIANGLES[None], vectors=True, with_status=False)
+    return jnp.hstack([matmul(q, rotation), complement(q)])
+
+
+def _looks_lowrank(a: Array, rtol: float) -> Array:
+    """Tell whether all but the largest columns are negligible, or else the stable rank is low."""
+    rank, columns = _kept_rank(a), jnp.sort(_squares(a, axis=0))
+    is_graded = columns[:-rank].sum() <= rtol**2 * columns[-1]
+    once = matmul(a, gaussian(len(a), _PROBES, a.dtype)) / len(a)
+    square_of_norm = (_squares(matmul(a, once), axis=0) / _squares(once, axis=0)).max()
+    # Eigenvalues that fall geometrically to `rtol` within the kept rank have half of this.
+    most_stable_rank = rank / max(-math.log(rtol), 1)
+    return is_graded | (columns.sum() <= most_stable_rank * square_of_norm)
+
+
+def _as_involution(a: Array) -> Array:
+    return a * lax.rsqrt(_squares(a) / len(a)).astype(a.dtype)
+
+
+def _involution_vectors(a: Array, rtol: float) -> Array:
+    a, n = _as_involution(a), len(a)
+    negatives = jnp.round((n - jnp.trace(a).real) / 2)
+    signs = jnp.where(jnp.arange(n, dtype=negatives.dtype) < negatives, -1, 1).astype(a.dtype)
+
+    def project(y: Array) -> Array:
+        return (y + matmul(a, y) * signs[None, :]) / 2
+
+    # A square random basis is ill conditioned, which magnifies what leaks from the other space.
+    return orthonormalize(project(condition(project(gaussian(n, n, a.dtype)))))
+
+
+def _looks_involutory(a: Array, rtol: float) -> Array:
+    a, probes = _as_involution(a), gaussian(len(a), _PROBES, a.dtype)
+    return _squares(matmul(a, matmul(a, probes)) - probes) <= (2 * rtol) ** 2 * _squares(probes)
+
+
+class _Shortcut(NamedTuple):
+    vectors: Callable[[Array, float], Array]
+    looks_suited: Callable[[Array, float], Array]
+    least_order_for_auto: float  # from where it is faster than the full solver
+
+
+SHORTCUTS = {
+    "lowrank": _Shortcut(_lowrank_vectors, _looks_lowrank, 2048),
+    "involution": _Shortcut(_involution_vectors, _looks_involutory, 2048),
+}
+
+
+def _checked(a: Array, v: Array, rtol: float) -> tuple[Array, Array, Array]:
+    """Return the Rayleigh quotients and the vectors, sorted, and whether they are good enough."""
+    image = matmul(a, v)
+    w = (v.conj() * image).real.sum(axis=0)
+    residual = _one_norm(image - v * w.astype(a.dtype)[None, :])
+    departure = _one_norm(matmul(adjoint(v), v) - jnp.eye(len(a), dtype=a.dtype))
+    # The check is rounded too, so it keeps a margin.
+    unit = max(len(a), 16) * float(np.finfo(a.dtype).eps)
+    passed = (residual <= 0.9 * rtol * _one_norm(a)) & (departure <= 6 * unit)
+    order = jnp.argsort(w)
+    return w[order], v[:, order], passed
+
+
+def shortcuts_for(method: str, a: Array) -> list[_Shortcut]:
+    if jax.export.is_symbolic_dim(a.shape[-1]):
+        return []
+    if method == "auto":
+        return [s for s in SHORTCUTS.values() if len(a) >= s.least_order_for_auto]
+    return [SHORTCUTS[method]]
+
+
+def decompose_by_shortcut(
+    a: Array, triangle: int, shortcuts: list[_Shortcut], rtol: float, probe: bool
+) -> Decomposition:
+    matrix = hermitian_matrix(a, triangle)
+    size = largest_part(matrix)
+    status, (down, up) = finiteness_status(size), unit_scale(size)
+    matrix = jnp.where(status == 0, matrix * down.astype(a.dtype), 0)
+    is_trivial = (status != 0) | (size == 0)
+
+    def attempt(shortcut: _Shortcut) -> tuple[Array, Array, Array]:
+        v = jnp.where(is_trivial, jnp.eye(len(a), dtype=a.dtype), shortcut.vectors(matrix, rtol))
+        return _checked(matrix, v, rtol)
+
+    if probe:
+        # One member that fails costs the whole batch a full solve, so all must look suited.
+        suited = [~any_member(~(s.looks_suited(matrix, rtol) | is_trivial)) for s in shortcuts]
+        attempts = [functools.partial(attempt, s) for s in shortcuts]
+        w, v, passed = lax.switch(
+            jnp.argmax(jnp.array([*suited, True])),
+            [*attempts, lambda: (matrix.real[0], matrix, size < 0)],
+        )
+    else:
+        w, v, passed = attempt(*shortcuts)
+
+    def finish() -> tuple[Array, ...]:
+        outcome = first_failure(status, finiteness_status(w * up))
+        return nan_if_failed(outcome, w * up), nan_if_failed(outcome, v), outcome
+
+    def repair() -> tuple[Array, ...]:
+        outputs, outcome = decompose_fully(a, triangle, vectors=True, with_status=True)
+        return tuple(map(functools.partial(lax.select, passed), finish(), (*outputs, outcome)))
+
+    *outputs, status = lax.cond(any_member(~passed), repair, finish)
+    return outputs, status
