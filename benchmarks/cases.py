@@ -1,4 +1,4 @@
-"""What benchmarks/dense.py measures, with the least ratio to the fastest peer that we aim for."""
+"""What the dense benchmarks measure, with the least ratio to the fastest peer that we aim for."""
 
 import dataclasses
 
@@ -10,11 +10,13 @@ class Case:
     dtype: str = "float32"
     columns: int = 1
     target: float | None = None
+    spectrum: str = "dense"
 
     @property
     def label(self) -> str:
         notes = [self.dtype] if self.dtype != "float32" else []
         notes += [f"{self.columns} rhs"] if self.columns != 1 else []
+        notes += [self.spectrum] if self.spectrum != "dense" else []
         return ", ".join([f"{self.operation} " + "x".join(map(str, self.shape)), *notes])
 
 
@@ -47,10 +49,6 @@ SMALL = [
 _LARGE_SOLVE_SHAPES = [
     (20_000, 64), (4000, 128), (1000, 256), (640, 512), (60, 1024), (8, 2048), (1, 8192)
 ]  # fmt: skip
-_LARGE_EIGH_SHAPES = [
-    (2000, 64), (1000, 128), (40, 176), (256, 256), (40, 352), (640, 512), (60, 1024), (8, 2048),
-    (1, 4096),
-]  # fmt: skip
 _GELS_SHAPES = [
     (50_000, 32, 8), (10_000, 64, 16), (2000, 256, 32), (200, 1024, 128), (1, 1_000_000, 64),
     (1, 16384, 2048),
@@ -59,7 +57,27 @@ _GELS_SHAPES = [
 LARGE = [
     *(Case(operation, shape) for operation in ("posv", "gesv") for shape in _LARGE_SOLVE_SHAPES),
     Case("grad posv", (1000, 256)),
-    *(Case("eigh", shape) for shape in _LARGE_EIGH_SHAPES),
-    *(Case("eigh", shape, "float64") for shape in [(1000, 128), (64, 512)]),
+    Case("eigh", (256, 256), "complex64"),
     *(Case("gels", shape) for shape in _GELS_SHAPES),
+]
+
+# The shapes and kinds of spectrum of GPU MODE's eigh contest.
+EIGH_CONTEST = [
+    *(Case("eigh", shape) for shape in [(20, 32), (40, 176), (40, 352), (8, 2048)]),
+    *(
+        Case("eigh", (640, 512), target=4, spectrum=spectrum)
+        for spectrum in ("dense", "mixed", "rank-deficient", "two clusters", "even")
+    ),
+    *(
+        Case("eigh", (60, 1024), target=3, spectrum=spectrum)
+        for spectrum in ("dense", "mixed", "nearly deficient", "geometric")
+    ),
+]
+EIGH = [
+    Case("eigh", (2000, 64), target=2.5),
+    Case("eigh", (1000, 128), target=2),
+    Case("eigh", (256, 256), target=2),
+    *EIGH_CONTEST,
+    Case("eigh", (1, 4096), target=0.95),
+    *(Case("eigh", shape, "float64", target=1.5) for shape in [(1000, 128), (64, 512)]),
 ]

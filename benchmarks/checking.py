@@ -16,7 +16,29 @@ def _adjoint(a: Any) -> Any:
     return a.conj().swapaxes(-1, -2)
 
 
+def _with_spectra(case: Case) -> jax.Array:
+    batch, n = case.shape
+    rng, place, eps = np.random.default_rng(0), np.arange(n), np.finfo(case.dtype).eps
+    draws = rng.standard_normal((batch, n))
+    spectra = {
+        "even": np.linspace(-1, 1, n) + 0 * draws,
+        "geometric": np.geomspace(1, eps, n) + 0 * draws,
+        "two clusters": np.sign(draws) + 10 * eps * draws,
+        "rank-deficient": np.where(place < 3 * n // 4, draws, 0),
+        "nearly deficient": np.where(place < 3 * n // 4, draws, 10 * eps * draws),
+        "low rank": np.where(place < n // 8, draws, 0),
+    }
+    kinds = [draws, *spectra.values()]
+    spectra["mixed"] = np.stack([kinds[i % len(kinds)][i] for i in range(batch)])
+    # One basis for all, since a QR factorisation for each would take longer than the benchmark.
+    q, _ = jnp.linalg.qr(rng.standard_normal((n, n)))
+    a = jnp.matmul(q * spectra[case.spectrum][:, None, :], q.T)
+    return ((a + _adjoint(a)) / 2).astype(case.dtype)
+
+
 def make_operands(case: Case) -> tuple[jax.Array, ...]:
+    if case.spectrum != "dense":
+        return (_with_spectra(case),)
     batch, rows, n = case.shape[0], case.shape[1], case.shape[-1]
 
     @jax.jit
@@ -33,32 +55,37 @@ def make_operands(case: Case) -> tuple[jax.Array, ...]:
     return make()
 
 
+def _norm(x: Any) -> Any:
+    return abs(x).sum(axis=-2).max(axis=-1)
+
+
+def eigh_errors(xp: Any, a: Any, w: Any, v: Any) -> tuple[Any, Any]:
+    """Return each member's relative residual, and its departure from orthogonality."""
+    residual = _norm(a @ v - v * w[:, None, :]) / _norm(a)
+    return residual, _norm(_adjoint(v) @ v - xp.eye(a.shape[-1]))
+
+
 def _errors(xp: Any, operation: str, operands: Any, answer: Any) -> Any:
     """Return each member's error, in units where docs/accuracy.md allows max(n, 16) eps."""
-
-    def norm(x: Any) -> Any:
-        return abs(x).sum(axis=-2).max(axis=-1)
-
     a = operands[0]
     if operation == "eigh":
-        w, v = answer
-        residual = norm(a @ v - v * w[:, None, :]) / norm(a) / 3
-        error = xp.maximum(residual, norm(_adjoint(v) @ v - xp.eye(a.shape[-1])) / 8)
-        return xp.where((xp.diff(w) >= 0).all(axis=-1), error, xp.inf)
+        residual, departure = eigh_errors(xp, a, *answer)
+        is_sorted = (xp.diff(answer[0]) >= 0).all(axis=-1)
+        return xp.where(is_sorted, xp.maximum(residual / 3, departure / 8), xp.inf)
     if operation == "eigvalsh":
-        return abs(answer - xp.linalg.eigvalsh(a)).max(axis=-1) / norm(a)
+        return abs(answer - xp.linalg.eigvalsh(a)).max(axis=-1) / _norm(a)
     b = operands[1]
     if operation == "grad posv":
         x, weights = xp.linalg.solve(a, b), xp.linalg.solve(a, xp.ones_like(b))
         outer = -weights @ _adjoint(x)
         return xp.maximum(
-            norm(answer[0] - (outer + _adjoint(outer)) / 2) / norm(outer),
-            norm(answer[1] - weights) / norm(weights),
+            _norm(answer[0] - (outer + _adjoint(outer)) / 2) / _norm(outer),
+            _norm(answer[1] - weights) / _norm(weights),
         )
-    residual, size = b - a @ answer, norm(a) * norm(answer) + norm(b)
+    residual, size = b - a @ answer, _norm(a) * _norm(answer) + _norm(b)
     if operation == "gels":
-        return norm(_adjoint(a) @ residual) / (norm(_adjoint(a)) * size)
-    return norm(residual) / size
+        return _norm(_adjoint(a) @ residual) / (_norm(_adjoint(a)) * size)
+    return _norm(residual) / size
 
 
 def worst_error(case: Case, operands: Any, answer: Any) -> float:

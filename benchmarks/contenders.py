@@ -21,6 +21,7 @@ class Library:
     release_memory: Callable[[], object]
     # Where there are several ways, the fastest counts.
     ways: dict[str, list[Callable[..., Any]]]
+    compiles: bool = False  # for each shape
 
 
 def _gradient(solve: Callable[..., jax.Array]) -> Callable[..., Any]:
@@ -28,7 +29,7 @@ def _gradient(solve: Callable[..., jax.Array]) -> Callable[..., Any]:
 
 
 def _on_jax(name: str, version: str, ways: dict[str, list[Callable[..., Any]]]) -> Library:
-    return Library(name, version, lambda x: x, jax.block_until_ready, lambda: None, ways)
+    return Library(name, version, lambda x: x, jax.block_until_ready, lambda: None, ways, True)
 
 
 def ours() -> Library:

@@ -7,9 +7,7 @@ import argparse
 import math
 import os
 import re
-import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,40 +21,9 @@ import jax
 from cases import Case
 from contenders import Library
 from tables import format_milliseconds, print_header, print_row
+from timing import milliseconds, peer_milliseconds
 
 import jaxsolve
-
-ROUNDS = 5
-ROUND_SECONDS = 0.02
-
-
-def milliseconds(library: Library, function: Callable[..., Any], operands: Sequence[Any]) -> float:
-    """Return the median time a call over rounds of calls, queued together and awaited once."""
-
-    def run(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            result = function(*operands)
-        library.wait(result)
-        return (time.perf_counter() - start) / calls
-
-    run(1)
-    seconds = run(1)
-    if seconds < 0.25:
-        calls = math.ceil(ROUND_SECONDS / seconds)
-        seconds = statistics.median(run(calls) for _ in range(ROUNDS))
-    return 1000 * seconds
-
-
-def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) -> float | None:
-    times = []
-    for way in peer.ways.get(case.operation, []):
-        try:
-            times.append(milliseconds(peer, way, list(map(peer.convert, operands))))
-        except Exception as error:  # each library has its own way to refuse a size
-            print(f"{peer.name} refused {case.label}: {str(error)[:100]!r}", file=sys.stderr)
-        peer.release_memory()
-    return min(times, default=None)
 
 
 def memory_ratio(function: Callable[..., Any], operands: Sequence[jax.Array]) -> float:

@@ -1,0 +1,45 @@
+"""How the dense benchmarks time a call."""
+
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from cases import Case
+from contenders import Library
+
+ROUNDS = 5
+ROUND_SECONDS = 0.02
+
+
+def milliseconds(library: Library, function: Callable[..., Any], operands: Sequence[Any]) -> float:
+    """Return the median time a call over rounds of calls, queued together and awaited once."""
+
+    def run(calls: int, operands: Sequence[Any] = operands) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = function(*operands)
+        library.wait(result)
+        return (time.perf_counter() - start) / calls
+
+    # Some peers take seconds to loop over a batch, and need only load their code.
+    run(1, operands if library.compiles else [x[:2] for x in operands])
+    seconds = run(1)
+    if seconds < 0.5:
+        calls = math.ceil(ROUND_SECONDS / run(1))
+        seconds = statistics.median(run(calls) for _ in range(ROUNDS))
+    return 1000 * seconds
+
+
+def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) -> float | None:
+    times = []
+    for way in peer.ways.get(case.operation, []):
+        try:
+            times.append(milliseconds(peer, way, list(map(peer.convert, operands))))
+        except Exception as error:  # each library has its own way to refuse a size
+            print(f"{peer.name} refused {case.label}: {str(error)[:100]!r}", file=sys.stderr)
+        peer.release_memory()
+    return min(times, default=None)
