@@ -9,6 +9,7 @@ from accuracy import assert_diagonalizes, assert_same_spectrum, eigh_errors
 from matrices import DTYPES
 
 import jaxsolve
+from jaxsolve.dense._cusolver_guard import restore_orthogonality
 
 ON_GPU = jax.default_backend() == "gpu"
 
@@ -39,9 +40,7 @@ def test_hard_matrices(rng, dtype, n, method):
 
 @pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    "n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545, 1025]
-)
+@pytest.mark.parametrize("n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545])
 def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
     hard = matrices.hard_hermitian(rng, n, dtype)
     # The plan depends on whether the batch fills the device.
@@ -61,6 +60,7 @@ def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
 @pytest.mark.parametrize(
     ("n", "dtype"),
     [
+        (1025, np.float32),
         (2048, np.float32),
         (4096, np.float32),
         (4097, np.float32),
@@ -123,6 +123,19 @@ def test_small_eigenvalues_of_a_separate_block_keep_their_digits(n):
     a = np.eye(n, dtype=np.float32) * 1e6
     a[1:3, 1:3] = [[2e-6, 1e-6], [1e-6, 2e-6]]
     np.testing.assert_allclose(jaxsolve.eigvalsh(a)[:3], [1e-6, 3e-6, 1e6], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_cusolvers_overlapping_vectors_are_mended_or_refused(rng, dtype):
+    a = matrices.with_spectrum(rng, np.arange(40) // 2, dtype)
+    w, v = np.linalg.eigh(a)
+    skewed = np.stack([v, v, v])
+    skewed[1, :, 4] += 3e3 * np.finfo(dtype).eps * v[:, 5]
+    skewed[2, :, 4] = v[:, 5]
+    mended = jax.jit(jax.vmap(restore_orthogonality))(skewed)
+    np.testing.assert_array_equal(mended[0], v)
+    assert_diagonalizes(a, w, mended[1])
+    assert np.isnan(mended[2]).all()
 
 
 def test_result_has_named_fields():

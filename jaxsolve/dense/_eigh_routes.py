@@ -13,7 +13,7 @@ from jaxsolve import _extension
 from jaxsolve._checks import Shape
 from jaxsolve._info import Status, finiteness_status, first_failure, nan_if_failed, status_if
 from jaxsolve._primitive import Result, Routine
-from jaxsolve.dense._cusolver_guard import guard
+from jaxsolve.dense._cusolver_guard import guard, restore_orthogonality
 from jaxsolve.dense._hermitian import hermitian_matrix
 from jaxsolve.dense._members import MAX_SMALL_ORDER
 from jaxsolve.dense._scaling import largest_part, unit_scale
@@ -47,7 +47,11 @@ def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Ar
         default=lambda m, size: (m, jnp.ones_like(size), jnp.zeros_like(size)),
     )
     v, w = _syevd(matrix, vectors=vectors)
-    status = first_failure(status, status_if(jnp.isnan(w).any(), Status.NOT_CONVERGED))
+    has_failed = jnp.isnan(w).any()
+    if vectors:
+        v = lax.platform_dependent(v, cuda=restore_orthogonality, default=lambda v: v)
+        has_failed |= jnp.isnan(v[0, 0])
+    status = first_failure(status, status_if(has_failed, Status.NOT_CONVERGED))
     w = (w * scale - shift) * up
     status = first_failure(status, finiteness_status(w))
     return [nan_if_failed(status, x) for x in ([w, v] if vectors else [w])], status
