@@ -104,7 +104,7 @@ def show_shortcuts() -> None:
     print_header(["case", "full, ms", "shortcut, ms", "ratio"])
     for method, spectrum in ("lowrank", "low rank"), ("involution", "two clusters"):
         shortcut = functools.partial(jaxsolve.eigh, method=method, rtol=RTOL)
-        for batch, n in (640, 512), (60, 1024), (8, 2048), (1, 4096):
+        for batch, n in (640, 512), (60, 1024), (8, 2048), (1, 4096), (4, 4096):
             [a] = checking.make_operands(Case("eigh", (batch, n), spectrum=spectrum))
             label = f"{method} {batch}x{n}"
             checked_errors(label, a, shortcut(a), RTOL)

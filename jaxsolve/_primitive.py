@@ -37,6 +37,7 @@ class Routine:
             the last operand with the first result, and treating columns on their own.
         python_options: Options that the target does not take as attributes.
         twin_needs_x64: Whether the twin uses 64-bit types inside, whatever `jax_enable_x64` is.
+        has_target: If not, the twin runs on CUDA too.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Routine:
         in_place: bool,
         python_options: Sequence[str] = (),
         twin_needs_x64: bool = False,
+        has_target: bool = True,
     ) -> None:
         self._target = f"jaxsolve_{name}"
         self._ranks, self._results, self._twin = ranks, results, twin
@@ -61,7 +63,7 @@ class Routine:
         primitive.def_abstract_eval(self._abstract_eval)
         batching.fancy_primitive_batchers[primitive] = self._batch
         mlir.register_lowering(primitive, functools.partial(self._lower, cuda=False))
-        mlir.register_lowering(primitive, functools.partial(self._lower, cuda=True), "cuda")
+        mlir.register_lowering(primitive, functools.partial(self._lower, cuda=has_target), "cuda")
 
     def __call__(self, *operands: Any, **options: Any) -> list[Array]:
         return self._bind(operands, is_split=False, **options)

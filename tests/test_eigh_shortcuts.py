@@ -68,10 +68,11 @@ def no_full_solver(monkeypatch):
 def test_a_shortcut_suffices_where_it_suits(rng, method, dtype, rtol, noise):
     a = suited(rng, method, dtype, noise)
     with jax.enable_x64(dtype != np.float32):
-        assert_within(rtol, a, *jaxsolve.eigh(a, method=method, rtol=rtol))
+        assert_within(rtol, a, *jax.vmap(lambda a: jaxsolve.eigh(a, method=method, rtol=rtol))(a))
 
 
 @pytest.mark.usefixtures("no_full_solver")
+@jax.enable_x64(False)
 def test_auto_takes_a_shortcut_only_if_all_members_look_suited(rng):
     for method in "lowrank", "involution":
         a = suited(rng, method, np.float32)
@@ -94,18 +95,27 @@ def test_members_that_fail_the_check_are_solved_in_full(rng, method):
     np.testing.assert_array_equal(v[2:], alone.eigenvectors[2:])
 
 
-def test_the_full_solver_is_skipped_under_vmap():
-    def solve(a):
-        return jaxsolve.eigh(a, method="involution", rtol=RTOL)
+def test_the_full_solver_is_skipped_under_vmap(rng, monkeypatch):
+    calls, solve = [], _eigh_shortcuts.decompose_fully
 
-    text = jax.jit(jax.vmap(jax.vmap(solve))).lower(np.ones((2, 3, N, N), np.float32)).as_text()
-    assert text.index("stablehlo.case") < text.index("eigh" if "large_eigh" in text else "syevd")
+    def counted(a, *arguments, **options):
+        jax.debug.callback(lambda: calls.append(None))
+        return solve(a, *arguments, **options)
+
+    monkeypatch.setattr(_eigh_shortcuts, "decompose_fully", counted)
+    a = np.stack([suited(rng, "involution", np.float32)] * 2)
+    shortcut = jax.jit(jax.vmap(lambda a: jaxsolve.eigh(a, method="involution", rtol=RTOL / 2)))
+    for expected in 0, 1:
+        jax.block_until_ready(shortcut(a))
+        jax.effects_barrier()
+        assert len(calls) == expected
+        a[1, 2] = matrices.hermitian(rng, (), N, np.float32)
 
 
 def test_no_shortcut_runs_without_rtol():
     a = jax.ShapeDtypeStruct((4096, 4096), np.float32)
-    assert "dot_general" not in str(jax.make_jaxpr(jaxsolve.eigh)(a))
-    assert "dot_general" in str(jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL))(a))
+    assert "gram_factor" not in str(jax.make_jaxpr(jaxsolve.eigh)(a))
+    assert "gram_factor" in str(jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL))(a))
 
 
 def test_gradient_of_the_largest_eigenvalue(rng):

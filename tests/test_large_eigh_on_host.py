@@ -71,6 +71,13 @@ def test_eigenvalues_of_a_diagonal_matrix_are_exact(rng, dtype, lanes):
     np.testing.assert_array_equal(w[0], np.sort(diagonal))
 
 
+def test_a_leaf_at_the_edge_of_underflow_converges(rng):
+    couplings = 2.0 ** -rng.choice([64.3, 74.9], (8, 63))
+    a = np.stack([np.diag(e, 1) + np.diag(e, -1) for e in couplings]).astype(np.float32)
+    a[:, 0, 0] = 1
+    assert_diagonalizes(a, *eigh(a, Plan())[:2])
+
+
 @pytest.mark.parametrize("uplo", ["L", "U", None])
 def test_triangles(rng, uplo):
     g = matrices.general(rng, (1,), 40, np.float32)

@@ -85,12 +85,12 @@ def _looks_involutory(a: Array, rtol: float) -> Array:
 class _Shortcut(NamedTuple):
     vectors: Callable[[Array, float], Array]
     looks_suited: Callable[[Array, float], Array]
-    least_order_for_auto: float  # from where it is faster than the full solver
+    least_order_for_auto: int  # from where it is faster than the full solver
 
 
 SHORTCUTS = {
-    "lowrank": _Shortcut(_lowrank_vectors, _looks_lowrank, 2048),
-    "involution": _Shortcut(_involution_vectors, _looks_involutory, 2048),
+    "lowrank": _Shortcut(_lowrank_vectors, _looks_lowrank, 4096),
+    "involution": _Shortcut(_involution_vectors, _looks_involutory, 4096),
 }
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsolve._primitive import Routine
 from jaxsolve.dense._gesv import gesv
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._members import matmul
@@ -18,8 +19,27 @@ def gaussian(rows: int, columns: int, dtype: np.dtype) -> Array:
     return jax.random.normal(_key(0), (rows, columns), np.float32).astype(dtype)
 
 
-def _divide_by_cholesky_factor(y: Array, gram: Array) -> Array:
-    lower = lax.linalg.cholesky(gram, symmetrize_input=False).astype(y.dtype)
+def _shifted_gram_factor(y: Array) -> list[Array]:
+    wide = y.astype(np.result_type(y.dtype, np.float64))
+    gram = matmul(adjoint(wide), wide)
+    shift = 16 * float(np.finfo(np.float64).eps) * jnp.trace(gram)
+    shifted = gram + shift * jnp.eye(len(gram), dtype=gram.dtype)
+    return [lax.linalg.cholesky(shifted, symmetrize_input=False).astype(y.dtype)]
+
+
+# A routine, because `vmap` would narrow 64-bit operations where `jax_enable_x64` is off.
+_gram_factor_routine = Routine(
+    "shifted_gram_factor",
+    [2],
+    lambda shape, dtype: [((shape[1], shape[1]), dtype)],
+    _shifted_gram_factor,
+    in_place=False,
+    twin_needs_x64=True,
+    has_target=False,
+)
+
+
+def _divide_by_adjoint(y: Array, lower: Array) -> Array:
     return lax.linalg.triangular_solve(lower, y, lower=True, transpose_a=True, conjugate_a=True)
 
 
@@ -28,16 +48,12 @@ def condition(y: Array) -> Array:
 
     This is shifted CholeskyQR, with the Gram matrix in double precision.
     """
-    with jax.enable_x64(True):
-        wide = y.astype(np.result_type(y.dtype, np.float64))
-        gram = matmul(adjoint(wide), wide)
-        shift = 16 * float(np.finfo(np.float64).eps) * jnp.trace(gram)
-        return _divide_by_cholesky_factor(y, gram + shift * jnp.eye(len(gram), dtype=gram.dtype))
+    return _divide_by_adjoint(y, *_gram_factor_routine(y))
 
 
 def orthonormalize(y: Array) -> Array:
     """Return an orthonormal basis of the columns' space. They must be well conditioned."""
-    return _divide_by_cholesky_factor(y, matmul(adjoint(y), y))
+    return _divide_by_adjoint(y, lax.linalg.cholesky(matmul(adjoint(y), y), symmetrize_input=False))
 
 
 def _scrambled_hartley_matrix(n: int, dtype: np.dtype) -> Array:

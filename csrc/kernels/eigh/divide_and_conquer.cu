@@ -24,7 +24,6 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
   typename Layout::Tile& tile = Tiles::mine();
   const Layout matrix(tile, size);
 
-  T largest = 0;
   for (int j = Lanes::lane(); j < size; j += Layout::kLanes) {
     TridiagonalRow<T> row = {Limits<T>::max() / 4, 0};  // padding sorts last
     if (j < node.live) {
@@ -32,7 +31,6 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
       row = *source;
       if (j == size - 1 && node.first_row + size < n) row.diagonal -= std::fabs(source[1].coupling);
       if (j == 0) row = {row.diagonal - std::fabs(row.coupling), 0};
-      largest = std::fmax(largest, std::fmax(std::fabs(row.diagonal), std::fabs(row.coupling)));
     }
     matrix.swept(j) = row;
   }
@@ -43,7 +41,7 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
     matrix.my_rows(j) = unit;
   }
   simt::sync_warp();
-  const bool converged = diagonalize<true>(matrix, Lanes::max(largest));
+  const bool converged = diagonalize<true>(matrix, std::ldexp(T(1), kReducedExponent<T>));
   const bool exists = Lanes::index() < teams;
   if (!converged) level.matrices.status[node.member] = kNotConverged;
   sort_eigenvalues(tile, matrix, PowerOfTwo<T>(0), kOk,
