@@ -117,4 +117,6 @@ def invert(prime: int, a: Any) -> ModularInverse:
     """Run eagerly. On a GPU this returns at once, with JAX arrays."""
     if not uses_gpu():
         return invert_on_host(prime, a)
-    return ModularInverse(*invert_routine(np.uint32(prime), a))
+    result = ModularInverse(*invert_routine(np.uint32(prime), a))
+    result.pivot_rows.copy_to_host_async()
+    return result

@@ -15,6 +15,7 @@ from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
 
 Multiply = Callable[[Any, Any, int], AnyIntegers]
 
+FEW_BYTES = 1 << 20  # a result smaller than this is soon wanted on the host
 _FEW_TERMS = 512
 # Products of bytes. On the host, a result costs as much as a sum of this many terms besides.
 _LEAST_GPU_WORK, _TERMS_FOR_A_RESULT = 1 << 21, 64
@@ -103,5 +104,8 @@ def multiply(a: Any, b: Any, width: int) -> AnyIntegers:
     work = results * (depth + _TERMS_FOR_A_RESULT) * widths[0] * widths[1]
     is_large = results * depth > _FEW_TERMS and work >= _LEAST_GPU_WORK
     if is_large and min(widths) <= _MAX_GPU_WIDTH and uses_gpu():
-        return multiply_in_jax(a, b, width)
+        product = multiply_in_jax(a, b, width)
+        if product.size < FEW_BYTES:
+            product.copy_to_host_async()
+        return product
     return multiply_on_host(a, b, width)

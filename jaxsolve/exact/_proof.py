@@ -8,10 +8,8 @@ import numpy as np
 
 from jaxsolve.exact import _integers
 from jaxsolve.exact._integers import WORD_BYTES, Integers
-from jaxsolve.exact._product import Multiply, product_width
+from jaxsolve.exact._product import FEW_BYTES, Multiply, product_width
 from jaxsolve.exact._reconstruction import Solution
-
-_LEAST_BYTES_TO_COMPARE_ON_DEVICE = 1 << 20
 
 
 @jax.jit
@@ -26,7 +24,7 @@ def satisfies(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> bo
     scale = _integers.from_ints([[denominator]])
     width = max(product_width(a, numerators), product_width(entries, scale))
     left, right = multiply(a, numerators, width), multiply(entries, scale, width)
-    if isinstance(left, jax.Array) and left.size >= _LEAST_BYTES_TO_COMPARE_ON_DEVICE:
+    if isinstance(left, jax.Array) and left.size >= FEW_BYTES:
         return bool(_same_bytes(left, right))
     return np.array_equal(left, np.asarray(right).reshape(left.shape))
 

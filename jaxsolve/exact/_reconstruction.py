@@ -62,8 +62,7 @@ class _Guess:
         limit = 1 << _WEIGHT_BITS
         weights = np.random.default_rng().integers(-limit, limit, (digits.shape[1], _SUMS))
         sums = np.asarray(multiply(digits, _integers.from_machine(weights), 8)).view("<i8")
-        for column in sums.swapaxes(0, 1):
-            [value] = _evaluate(column, self._prime)
+        for value in _evaluate(sums[..., 0], self._prime):
             residue = value * self.denominator % self._modulus
             numerator, factor = small_fraction(residue, self._modulus, self._most_bits)
             self.denominator *= factor
@@ -148,5 +147,6 @@ def reconstruct(
             found = _numerators_by_table(digits[:low], prime, guess.denominator, multiply)
         numerators, outliers = found
         if numerators is not None:
+            numerators = np.asarray(numerators) if isinstance(digits, np.ndarray) else numerators
             return Solution(numerators.reshape(rows, columns, -1), int(guess.denominator))
     return None
