@@ -132,10 +132,10 @@ def test_cusolvers_overlapping_vectors_are_mended_or_refused(rng, dtype):
     skewed = np.stack([v, v, v])
     skewed[1, :, 4] += 3e3 * np.finfo(dtype).eps * v[:, 5]
     skewed[2, :, 4] = v[:, 5]
-    mended = jax.jit(jax.vmap(restore_orthogonality))(skewed)
+    mended, failed = jax.jit(jax.vmap(restore_orthogonality))(skewed)
     np.testing.assert_array_equal(mended[0], v)
     assert_diagonalizes(a, w, mended[1])
-    assert np.isnan(mended[2]).all()
+    assert failed.tolist() == [False, False, True]
 
 
 def test_result_has_named_fields():

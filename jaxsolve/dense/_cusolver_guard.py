@@ -8,6 +8,8 @@ from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._members import any_member, matmul
 from jaxsolve.dense._scaling import part_size
 
+_MOST_STEPS = 4
+
 
 def _hash_of_place(shape: tuple[int, ...]) -> Array:
     rows, columns = (lax.broadcasted_iota(np.uint32, shape, axis) for axis in (0, 1))
@@ -43,26 +45,26 @@ def _is_skewed(v: Array) -> Array:
     bits = _hash_of_place((2, v.shape[0]))[1]
     probe = (jnp.where(bits % 2 == 0, 1, -1) * (1 + bits / np.float32(2**16))).astype(v.dtype)
     error = ((v * probe[None, :]).sum(axis=1)[:, None] * v.conj()).sum(axis=0) - probe
-    return jnp.greater(
-        jnp.abs(error).max(), 3 * jnp.maximum(v.shape[0], 16) * np.finfo(v.dtype).eps
-    )
+    bound = 3 * jnp.maximum(v.shape[0], 16) * np.finfo(v.dtype).eps
+    return jnp.logical_not(jnp.abs(error).max() <= bound)
 
 
-def _newton_schulz_step(v: Array) -> Array:
-    return v + matmul(v, jnp.eye(v.shape[0], dtype=v.dtype) - matmul(adjoint(v), v)) / 2
-
-
-def restore_orthogonality(v: Array) -> Array:
-    """Return orthonormal eigenvectors, or NaN if they are too far from that.
+def restore_orthogonality(v: Array) -> tuple[Array, Array]:
+    """Return orthonormal eigenvectors, and whether they were too far from that to be mended.
 
     On matrices such as those of bipartite graphs, the vectors of close eigenvalues overlap. Only
     such vectors can, so Newton-Schulz steps part them without raising their residuals.
     """
-    is_skewed = _is_skewed(v)
 
-    def mend() -> Array:
-        mended = lax.fori_loop(0, 3, lambda _, x: _newton_schulz_step(x), v)
-        is_mended = jnp.isfinite(mended).all() & ~_is_skewed(mended)
-        return jnp.where(is_skewed, jnp.where(is_mended, mended, np.nan), v)
+    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        steps, v, is_skewed = state
+        defect = jnp.eye(v.shape[0], dtype=v.dtype) - matmul(adjoint(v), v)
+        v += matmul(v, jnp.where(is_skewed, defect / 2, 0))
+        return steps + 1, v, _is_skewed(v)
 
-    return jnp.asarray(lax.cond(any_member(is_skewed), mend, lambda: v))
+    _, v, is_skewed = lax.while_loop(
+        lambda state: (state[0] < _MOST_STEPS) & any_member(state[2]),
+        improve,
+        (jnp.int32(0), v, _is_skewed(v)),
+    )
+    return v, is_skewed

@@ -49,8 +49,10 @@ def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Ar
     v, w = _syevd(matrix, vectors=vectors)
     has_failed = jnp.isnan(w).any()
     if vectors:
-        v = lax.platform_dependent(v, cuda=restore_orthogonality, default=lambda v: v)
-        has_failed |= jnp.isnan(v[0, 0])
+        v, is_skewed = lax.platform_dependent(
+            v, cuda=restore_orthogonality, default=lambda v: (v, has_failed)
+        )
+        has_failed |= is_skewed
     status = first_failure(status, status_if(has_failed, Status.NOT_CONVERGED))
     w = (w * scale - shift) * up
     status = first_failure(status, finiteness_status(w))
