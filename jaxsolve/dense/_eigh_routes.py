@@ -35,13 +35,22 @@ _syevd = Routine(
 )
 
 
-def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Array], Array]:
+def scaled_matrix(a: Array, triangle: int) -> tuple[Array, Array, Array, Array]:
+    """Return the Hermitian matrix at a size of about 1, or zero if it is not finite.
+
+    With it come its true size, the factor that restores that, and its status.
+    """
     matrix = hermitian_matrix(a, triangle)
     size = largest_part(matrix)
     status = finiteness_status(size)
     down, up = unit_scale(size)
+    return jnp.where(status == 0, matrix * down.astype(a.dtype), 0), size, up, status
+
+
+def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Array], Array]:
+    matrix, size, up, status = scaled_matrix(a, triangle)
     matrix, scale, shift = lax.platform_dependent(
-        jnp.where(status == 0, matrix * down.astype(a.dtype), 0),
+        matrix,
         size,
         cuda=lambda m, size: guard(m, size > 0),
         default=lambda m, size: (m, jnp.ones_like(size), jnp.zeros_like(size)),

@@ -14,10 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
-from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully, scaled_matrix
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense._members import any_member, matmul
-from jaxsolve.dense._scaling import largest_part, unit_scale
 from jaxsolve.dense._subspaces import complement, condition, gaussian, orthonormalize
 
 _PROBES = 4
@@ -118,10 +117,7 @@ def shortcuts_for(method: str, a: Array) -> list[_Shortcut]:
 def decompose_by_shortcut(
     a: Array, triangle: int, shortcuts: list[_Shortcut], rtol: float, probe: bool
 ) -> Decomposition:
-    matrix = hermitian_matrix(a, triangle)
-    size = largest_part(matrix)
-    status, (down, up) = finiteness_status(size), unit_scale(size)
-    matrix = jnp.where(status == 0, matrix * down.astype(a.dtype), 0)
+    matrix, size, up, status = scaled_matrix(a, triangle)
     is_trivial = (status != 0) | (size == 0)
 
     def attempt(shortcut: _Shortcut) -> tuple[Array, Array, Array]:
