@@ -31,17 +31,21 @@ RTOL = 1e-3
 our_milliseconds = functools.partial(milliseconds, contenders.ours())
 
 
+def unit_of(a: jax.Array) -> float:
+    return a.shape[-1] * float(np.finfo(a.dtype).eps)
+
+
 @jax.jit
 def worst_errors(a: jax.Array, answer: Any) -> jax.Array:
+    """Return the worst residual and orthogonality, in units of n eps."""
     errors = checking.eigh_errors(jnp, *(x.astype(np.float64) for x in (a, *answer)))
-    return jnp.nan_to_num(jnp.stack(errors), nan=jnp.inf).max(axis=1)
+    return jnp.nan_to_num(jnp.stack(errors), nan=jnp.inf).max(axis=1) / unit_of(a)
 
 
 def checked_errors(label: str, a: jax.Array, answer: Any, rtol: float = 0) -> np.ndarray:
-    """Return the worst residual and orthogonality, in n eps; stop if one is too large."""
-    unit = a.shape[-1] * np.finfo(a.dtype).eps
-    errors = np.asarray(worst_errors(a, tuple(answer))) / unit
-    if not np.all(errors <= [max(3, rtol / unit), 8]):
+    """Return `worst_errors`, or stop if one is too large."""
+    errors = np.asarray(worst_errors(a, tuple(answer)))
+    if not np.all(errors <= [max(3, rtol / unit_of(a)), 8]):
         sys.exit(f"{label}: wrong answer, with errors of {errors} n eps")
     return errors
 
@@ -62,9 +66,7 @@ def show_peers() -> None:
     for case in cases.EIGH:
         [a] = jax.block_until_ready(checking.make_operands(case))
         our_errors = checked_errors(case.label, a, jaxsolve.eigh(a))
-        jax_errors = (
-            worst_errors(a, tuple(jnp.linalg.eigh(a))) / a.shape[-1] / np.finfo(a.dtype).eps
-        )
+        jax_errors = worst_errors(a, tuple(jnp.linalg.eigh(a)))
         full, values = (our_milliseconds(f, [a]) for f in (jaxsolve.eigh, jaxsolve.eigvalsh))
         times = [peer_milliseconds(peer, case, [a]) for peer in peers]
         ratios[case] = min(t for t in times if t is not None) / full
