@@ -1,8 +1,11 @@
 // Runs one exact routine on the host, from raw arrays on standard input to standard output.
 //
-//   exact invert  REVERSE M N WIDTH                     prime, a -> inverse, pivot rows, product
-//   exact lift    REVERSE N WIDTH PLANES SIDES STEPS    prime, a, inverse, residual -> digits,
-//   residual exact product REVERSE M K N WIDTH WIDTH WORDS TILE  a, b -> product
+//   exact invert REVERSE M N WIDTH
+//       prime, a -> inverse, pivot rows, product
+//   exact lift REVERSE N WIDTH PLANES SIDES STEPS
+//       prime, a, inverse, residual -> digits, residual
+//   exact product REVERSE M K N WIDTH WIDTH WORDS TILE
+//       a, b -> product
 #include <list>
 #include <string>
 
