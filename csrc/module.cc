@@ -13,7 +13,7 @@ namespace {
 nb::dict targets() {
   nb::dict table;
   for (const auto& group : {jaxsolve::eigh_targets(), jaxsolve::exact_targets(),
-                            jaxsolve::fused_targets(), jaxsolve::vendor_targets()}) {
+                            jaxsolve::fused_targets(), jaxsolve::blocked_targets()}) {
     for (const auto& [name, handler] : group) table[name.c_str()] = nb::capsule(handler);
   }
   return table;

@@ -3,7 +3,17 @@
 from jaxsolve._extension import ExtensionWarning, load_extension, show_config
 from jaxsolve._info import Info, Status
 from jaxsolve._version import __version__
-from jaxsolve.dense import EighResult, eigh, eigvalsh, gels, gesv, posv, solve
+from jaxsolve.dense import (
+    EighResult,
+    Factorization,
+    eigh,
+    eigvalsh,
+    factorize,
+    gels,
+    gesv,
+    posv,
+    solve,
+)
 from jaxsolve.exact import (
     RationalArray,
     SingularMatrixError,
@@ -18,6 +28,7 @@ from jaxsolve.exact import (
 __all__ = [
     "EighResult",
     "ExtensionWarning",
+    "Factorization",
     "Info",
     "RationalArray",
     "SingularMatrixError",
@@ -31,6 +42,7 @@ __all__ = [
     "exact_nullspace",
     "exact_rank",
     "exact_solve",
+    "factorize",
     "gels",
     "gesv",
     "load_extension",

@@ -89,15 +89,16 @@ def check_matrices(a: Array, *, square: bool) -> None:
         )
 
 
+def broadcasts(first: Shape, second: Shape) -> bool:
+    return all(i == j or 1 in (i, j) for i, j in zip(first[::-1], second[::-1], strict=False))
+
+
 def reads_as_vectors(a: Shape, b: Shape, vector: bool | None) -> bool:
     """Tell whether `b` holds vectors rather than matrices, and check that it fits `a`."""
 
     def fits(as_vectors: bool) -> bool:
         rank = 1 if as_vectors else 2
-        if len(b) < rank or b[-rank] != a[-2]:
-            return False
-        pairs = zip(reversed(a[:-2]), reversed(b[:-rank]), strict=False)
-        return all(i == j or 1 in (i, j) for i, j in pairs)
+        return len(b) >= rank and b[-rank] == a[-2] and broadcasts(a[:-2], b[:-rank])
 
     if vector is not None:
         readings = [bool(vector)]

@@ -45,6 +45,11 @@ def shared_memory_kb() -> int:
     return min((by_capability.get(d.compute_capability, 99) for d in _cuda_devices()), default=99)
 
 
+def multiprocessors() -> int:
+    """Return the fewest that one of this process's GPUs has."""
+    return min((int(d.core_count) for d in _cuda_devices()), default=32)
+
+
 def _jax_cuda_major() -> int | None:
     for device in _cuda_devices():
         if match := re.search(r"cuda (\d+)", device.client.platform_version):

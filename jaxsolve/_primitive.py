@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,25 @@ from jax.interpreters import batching, mlir, xla
 from jax.typing import DTypeLike
 
 from jaxsolve import _extension, _sharding
+from jaxsolve._checks import Shape
 
-Result = tuple[tuple[int, ...], DTypeLike]
+Result = tuple[Shape, DTypeLike]
+
+_ATTRIBUTE_TYPES: dict[type, Callable[[Any], Any]] = {bool: bool, float: np.float64}
+
+
+class Call(NamedTuple):
+    """The sizes of a routine's operands. A count that is symbolic is infinite."""
+
+    shape: Shape  # of one member of the first operand
+    dtype: np.dtype
+    batch: float
+    problems: float  # the blocks of the last operand that share a member
+    columns: float  # of all those blocks
+
+
+def _count(sizes: Shape) -> float:
+    return math.inf if any(map(jax.export.is_symbolic_dim, sizes)) else math.prod(sizes)
 
 
 class Routine:
@@ -33,8 +50,12 @@ class Routine:
         results: Gives the shape and dtype of each result for one member, from the last operand's
             shape and dtype and the options.
         twin: The same routine in JAX, for one member.
-        in_place: Whether the target works as LAPACK does: on column-major matrices, overwriting
-            the last operand with the first result, and treating columns on their own.
+        layout: How the target's matrices lie in memory: by "rows", by "columns", or by rows with
+            the blocks along shared axes "joined" side by side into one wide matrix.
+        in_place: Whether the target overwrites the last operand with the first result. It must
+            then treat that operand's columns on their own, if there are other operands.
+        takes: Tells whether to use the target for a call. With this, operands that are empty or
+            have symbolic members go to the twin too, which may call other routines.
         python_options: Options that the target does not take as attributes.
         twin_needs_x64: Whether the twin uses 64-bit types inside, whatever `jax_enable_x64` is.
         has_target: If not, the twin runs on CUDA too.
@@ -47,7 +68,9 @@ class Routine:
         results: Callable[..., Sequence[Result]],
         twin: Callable[..., Sequence[Array]],
         *,
-        in_place: bool,
+        layout: Literal["rows", "columns", "joined"] = "rows",
+        in_place: bool = False,
+        takes: Callable[[Call], bool] | None = None,
         python_options: Sequence[str] = (),
         twin_needs_x64: bool = False,
         has_target: bool = True,
@@ -55,7 +78,7 @@ class Routine:
         self._target = f"jaxsolve_{name}"
         self._ranks, self._results, self._twin = ranks, results, twin
         self._in_place, self._python_options = in_place, python_options
-        self._twin_needs_x64 = twin_needs_x64
+        self._layout, self._takes, self._twin_needs_x64 = layout, takes, twin_needs_x64
 
         primitive = self._primitive = Primitive(self._target)
         primitive.multiple_results = True
@@ -130,7 +153,7 @@ class Routine:
             ctx, batch_rank, shared_axes, guess=not is_split
         ):
             function = functools.partial(self._call_split, split)
-        elif cuda and _extension.load_extension():
+        elif cuda and _extension.load_extension() and self._suits_target(ctx.avals_in):
             return self._lower_to_target(ctx, values, options)
         else:
             function = self._call_twin
@@ -142,16 +165,29 @@ class Routine:
         with jax.enable_x64(True) if self._twin_needs_x64 else contextlib.nullcontext():
             return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
 
+    def _suits_target(self, avals: Sequence[Any]) -> bool:
+        if self._takes is None:
+            return True
+        batch_rank, leading = self._leading_ranks(avals)
+        shape = avals[0].shape[batch_rank:]
+        if any(0 in aval.shape for aval in avals) or any(map(jax.export.is_symbolic_dim, shape)):
+            return False
+        last = avals[-1].shape
+        batch, shared = last[:batch_rank], last[batch_rank:leading]
+        counts = map(_count, (batch, shared, shared + last[-1:]))
+        return self._takes(Call(shape, avals[0].dtype, *counts))
+
     def _lower_to_target(
         self, ctx: mlir.LoweringRuleContext, values: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         batch_rank, leading = self._leading_ranks(ctx.avals_in)
 
         def layout(aval: Any, rank: int) -> tuple[int, ...]:
-            minor_to_major = list(reversed(range(aval.ndim)))
-            if self._in_place and rank == 2:
-                minor_to_major[:2] = minor_to_major[1::-1]
-            return tuple(minor_to_major)
+            major_to_minor = list(range(aval.ndim))
+            if rank == 2 and self._layout != "rows":
+                rows = major_to_minor.pop(-2)
+                major_to_minor.insert(batch_rank if self._layout == "joined" else aval.ndim, rows)
+            return tuple(reversed(major_to_minor))
 
         outputs: Sequence[Any] = ctx.avals_out
         rule = jax.ffi.ffi_lowering(
@@ -162,7 +198,7 @@ class Routine:
             extra_attributes=_sharding.batch_partitioning_attributes(ctx, batch_rank),
         )
         attributes = {
-            name: value if isinstance(value, bool) else np.int32(value)
+            name: _ATTRIBUTE_TYPES.get(type(value), np.int32)(value)
             for name, value in options.items()
             if name not in self._python_options
         }

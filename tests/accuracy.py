@@ -35,6 +35,15 @@ def assert_solves(a, b, x):
     assert_at_most(residual, bound * size)
 
 
+def assert_least_squares(a, b, x):
+    """Check that the residual is orthogonal to the columns, as far as a stable method makes it."""
+    assert x.dtype == a.dtype
+    bound = max(a.shape[-1], 16) * np.finfo(a.dtype).eps
+    a, b, x = widen(a), widen(b), widen(x)
+    size = norm(adjoint(a)) * (norm(a) * norm(x) + norm(b))
+    assert_at_most(norm(adjoint(a) @ (b - a @ x)), bound * size)
+
+
 def _subtract_product(c, a, b):
     """Return c - a @ b. NumPy multiplies long doubles slowly, so large ones are split in two."""
     if a.dtype != np.longdouble or a.shape[-1] <= 64:

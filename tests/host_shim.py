@@ -28,6 +28,7 @@ def run(program, words, numbers, inputs, outputs):
             input=b"".join(array.tobytes() for array in inputs),
             capture_output=True,
             check=False,
+            timeout=300,
         )
         assert done.returncode == 0, done.stderr.decode()
         replies.append(done.stdout)

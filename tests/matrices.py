@@ -39,10 +39,28 @@ def with_spectrum(rng, spectrum, dtype):
     return hermitian_part((q * spectrum) @ adjoint(q)).astype(dtype)
 
 
+def with_singular_values(rng, m, values, dtype):
+    wide, n = np.result_type(dtype, np.float64), len(values)
+    left, right = (np.linalg.qr(gaussian(rng, (rows, n), wide))[0] for rows in (m, n))
+    return ((left * values) @ right).astype(dtype)
+
+
 def spoil_other_triangle(a, uplo):
     """Put NaN in the triangle that `uplo` says is not read."""
     keep = np.tri(a.shape[-1], dtype=bool)
     return np.where(keep if uplo == "L" else keep.T, a, np.nan).astype(a.dtype)
+
+
+def dependent_columns(rng, m, dtype):
+    """Return seven m x 3 matrices, of which only the first and the last have full rank."""
+    a = gaussian(rng, (7, m, 3), dtype)
+    year = 2000 + np.arange(m) % 20
+    a[1, :, 1] = 0
+    a[2] = 1
+    a[3, :, 2] = a[3, :, 0] - 2 * a[3, :, 1]
+    a[4] = np.stack([year**0, year, year - 2000], axis=1)  # R's diagonal does not show this one
+    a[5] = np.stack([year**0, year % 2, 1 - year % 2], axis=1)  # the dummy-variable trap
+    return a
 
 
 def hard_hermitian(rng, n, dtype):

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import matrices
 import numpy as np
@@ -11,7 +12,9 @@ from matrices import adjoint, hermitian_part
 
 import jaxsolve
 
-SMALL, LARGE = 5, 35  # one order for the fused kernels, and one for the routes above them
+# In float64, orders for a team of lanes, for a block, and for the blocked solvers.
+SMALL, LARGE, BLOCKED = 5, 35, 230
+ON_GPU = jax.default_backend() == "gpu"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,34 @@ def _well_conditioned(rng, batch, n, dtype):
     return matrices.general(rng, batch, n, dtype) + (3 * n**0.5 * np.eye(n)[::-1]).astype(dtype)
 
 
+def _damped(a, b, damp):
+    gram = adjoint(a) @ a + damp**2 * jnp.eye(a.shape[-1]).reshape(
+        *[1] * (a.ndim - 2), *a.shape[-1:] * 2
+    )
+    return jnp.linalg.solve(gram, _matmul(adjoint(a), b))
+
+
+def _with_determinant(x, sign, logarithm):
+    weight = (sign + logarithm / 100)[..., None, None]
+    return jnp.einsum("...ij,...ij->...ij", x, weight)
+
+
+def _through_factors(kind):
+    def apply(a, b):
+        f = jaxsolve.factorize(a, kind)
+        return _with_determinant(f.solve(b, vector=False), *f.slogdet())
+
+    return apply
+
+
+def _solve_and_slogdet(a, b):
+    return _with_determinant(jnp.linalg.solve(a, b), *jnp.linalg.slogdet(a))
+
+
+def _wide(rng, batch, n, dtype):
+    return matrices.gaussian(rng, (*batch, n, 2 * n), dtype)
+
+
 OPERATIONS = {
     "posv": Operation(
         lambda a, b: jaxsolve.posv(a, b, vector=False),
@@ -66,14 +97,33 @@ OPERATIONS = {
     "gels-wide": Operation(
         lambda a, b: jaxsolve.gels(a, b, vector=False),
         _least_squares,
-        lambda rng, batch, n, dtype: matrices.gaussian(rng, (*batch, n, 2 * n), dtype),
+        _wide,
     ),
+    "svd": Operation(
+        lambda a, b: jaxsolve.gels(a, b, vector=False, method="svd", damp=0.5),
+        lambda a, b: _damped(a, b, 0.5),
+        _wide,
+    ),
+    "refined": Operation(
+        lambda a, b: jaxsolve.gesv(a, b, vector=False, refine=True, rcond=1e-9),
+        jnp.linalg.solve,
+        _well_conditioned,
+    ),
+    "cholesky": Operation(
+        _through_factors("cholesky"),
+        lambda a, b: _solve_and_slogdet(hermitian_part(a), b),
+        matrices.positive_definite,
+    ),
+    "lu": Operation(_through_factors("lu"), _solve_and_slogdet, _well_conditioned),
+    "qr": Operation(_through_factors("qr"), _solve_and_slogdet, _well_conditioned),
     "eigh": Operation(
         _through_eigh(jaxsolve.eigh), _through_eigh(jnp.linalg.eigh), matrices.hermitian
     ),
 }
 
 _ROUTES = [(name, SMALL) for name in OPERATIONS] + [(n, LARGE) for n in ("posv", "gesv", "eigh")]
+if ON_GPU:  # elsewhere these are the same LAPACK calls
+    _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE)]
 every_route = pytest.mark.parametrize(
     ("operation", "n"), [pytest.param(OPERATIONS[name], n, id=f"{name}-{n}") for name, n in _ROUTES]
 )

@@ -155,6 +155,21 @@ EYE, ONES = np.eye(3), np.ones(3)
         (lambda: jaxsolve.gels(EYE, ONES, method=["qr"]), ValueError, "`method` must be one of"),
         (lambda: jaxsolve.solve(EYE, ONES, assume_a="sym"), ValueError, "'gen', 'pos'"),
         (lambda: jaxsolve.solve(EYE, ONES, uplo="L"), ValueError, 'needs `assume_a="pos"`'),
+        (lambda: jaxsolve.gesv(EYE, ONES, rcond=-1), ValueError, "`rcond` must be at least 0"),
+        (lambda: jaxsolve.gels(EYE, ONES, rcond="auto"), TypeError, "`rcond` must be a real"),
+        (lambda: jaxsolve.posv(EYE, ONES, refine=2), TypeError, "`refine` must be True or False"),
+        (lambda: jaxsolve.gels(EYE, ONES, damp=1j), TypeError, "`damp` must be real"),
+        (lambda: jaxsolve.gels(EYE, ONES, damp=None), TypeError, "`damp` must hold machine"),
+        (
+            lambda: jaxsolve.gels([EYE] * 2, ONES, damp=ONES),
+            ValueError,
+            r"\(3,\) does not broadcast",
+        ),
+        (lambda: jaxsolve.factorize(EYE, "svd"), ValueError, "`kind` must be one of 'cholesky'"),
+        (lambda: jaxsolve.factorize(EYE[:2], "lu"), ValueError, r"square.*\(2, 3\)"),
+        (lambda: jaxsolve.factorize(EYE, "lu", uplo="L"), ValueError, 'needs `kind="cholesky"`'),
+        (lambda: jaxsolve.factorize(EYE[:2], "qr").slogdet(), ValueError, "needs square"),
+        (lambda: jaxsolve.factorize(EYE, "lu").solve(ONES[:2]), ValueError, "does not fit"),
     ],
 )
 def test_misuse_is_refused_at_trace_time(call, error, message):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from operations import LARGE, OPERATIONS, SMALL, every_route
+from operations import BLOCKED, LARGE, OPERATIONS, SMALL, every_route
 
 import jaxsolve
 
@@ -45,13 +45,14 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
 
     used = set()
     for operation in OPERATIONS.values():
-        for n in SMALL, LARGE:
+        for n in SMALL, LARGE, BLOCKED:
             operands = operation.operands(rng, (3,), n)
             used.update(targets(lower(operation.ours, *operands)))
             used.update(targets(lower(gradient(operation.ours), *operands)))
+    used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
-    assert used == set(_cuda.targets())
-    assert all(name.startswith("jaxsolve_") for name in used)
+    # The SVD of R is JAX's own.
+    assert {name for name in used if "svd" not in name} == set(_cuda.targets())
 
 
 @pytest.mark.parametrize("name", ["posv", "gesv"])
@@ -85,7 +86,13 @@ def test_the_route_of_eigh_depends_on_the_device(monkeypatch, kilobytes, target)
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("posv", "potrf"), ("gesv", "getrf"), ("gels-tall", "geqrf")]
+    ("name", "target"),
+    [
+        ("posv", "cholesky"),
+        ("gesv", "lu"),
+        ("gels-tall", "qr"),
+        *((k, k) for k in ("cholesky", "lu", "qr")),
+    ],
 )
 @pytest.mark.parametrize(
     "transform",
@@ -97,19 +104,23 @@ def test_the_route_of_eigh_depends_on_the_device(monkeypatch, kilobytes, target)
     ids=["vmap", "grad", "hessian"],
 )
 def test_one_matrix_is_factored_once(rng, name, target, transform):
-    a, _ = OPERATIONS[name].operands(rng, (), LARGE)
-    _, b = OPERATIONS[name].operands(rng, (3,), LARGE)
+    a, _ = OPERATIONS[name].operands(rng, (), BLOCKED)
+    _, b = OPERATIONS[name].operands(rng, (3,), BLOCKED)
     text = lower(transform(OPERATIONS[name].ours), a, b)
-    [call] = [line for line in text.splitlines() if f"custom_call @jaxsolve_{target}" in line]
+    [call] = [line for line in text.splitlines() if f"custom_call @jaxsolve_{target}(" in line]
     assert f"(tensor<{a.shape[0]}x{a.shape[1]}xf64>) ->" in call
 
 
 def test_sharding_attributes_are_those_of_jaxs_own_solvers():
     def attributes(function):
-        [call] = [x for x in lower(function, a).splitlines() if re.search("custom_call.*potrf", x)]
+        [call] = [
+            x
+            for x in lower(function, a).splitlines()
+            if re.search(r"custom_call.*(potrf|cholesky\()", x)
+        ]
         return re.findall(r'num_batch_dims = "\d"|sdy\.sharding_rule = #[^}]*}, custom>', call)
 
-    a = np.ones((4, 2, LARGE, LARGE))
+    a = np.ones((4, 2, BLOCKED, BLOCKED))
     ours = attributes(lambda a: jaxsolve.posv(a, a))
     assert len(ours) == 2
     assert ours == attributes(jnp.linalg.cholesky)
@@ -123,3 +134,11 @@ def test_symbolic_batch_size(rng, operation, n):
     allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in _cuda.targets()]
     export = jax.export.export(jax.jit(operation.ours), platforms=["cuda"], disabled_checks=allowed)
     assert "custom_call @jaxsolve_" in export(*specs).mlir_module()
+
+
+def test_a_panel_too_tall_for_the_gpu_goes_to_the_vendor(monkeypatch):
+    monkeypatch.setattr(jaxsolve._extension, "multiprocessors", lambda: 2)
+    for n, is_ours in (2048, True), (2049, False):
+        a, b = (jax.ShapeDtypeStruct((n, k), np.float32) for k in (n, 1))
+        assert ("jaxsolve_lu" in targets(lower(jaxsolve.gesv, a, b))) == is_ours
+        assert ("jaxsolve_qr" in targets(lower(jaxsolve.gels, a, b))) == is_ours

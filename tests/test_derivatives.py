@@ -69,6 +69,14 @@ def test_tangents_do_not_depend_on_the_scale(rng, name):
         assert_close(tangent(scale), tangent(np.float32(1)), 1e-5)
 
 
+@pytest.mark.parametrize("n", [40, 230])
+def test_gradient_of_gesv_with_columns_of_any_scale(rng, n):
+    a, b = OPERATIONS["gesv"].operands(rng, (), n, np.float32, columns=1)
+    scales = np.float32(2.0) ** rng.integers(-80, 80, (n, 1)).astype(np.float32)
+    gradient = jax.grad(lambda b: (jaxsolve.gesv(a * scales.T, b) * scales).sum())(b)
+    assert_close(gradient, np.linalg.solve(a.T.astype(float), np.ones((n, 1))), 1e-5)
+
+
 @every_route
 def test_hessian(rng, operation, n):
     a, b = operation.operands(rng, (), n)

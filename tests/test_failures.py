@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from accuracy import assert_diagonalizes, assert_solves
 from jax.experimental import checkify
-from operations import LARGE, SMALL
+from operations import BLOCKED, LARGE, ON_GPU, SMALL
 
 import jaxsolve
 from jaxsolve import Status
 
-ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE])
+ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, 70, BLOCKED] if ON_GPU else [SMALL, LARGE])
 TWO_DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 
 

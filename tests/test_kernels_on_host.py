@@ -9,7 +9,9 @@ from matrices import DTYPES
 
 from jaxsolve import Status
 from jaxsolve._info import unpack_status
+from jaxsolve.dense._cholesky import Cholesky
 from jaxsolve.dense._hermitian import TRIANGLES
+from jaxsolve.dense._lu import Lu
 
 SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
 
@@ -43,7 +45,8 @@ def shim():
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("operation", SOLVERS)
 def test_solves_at_every_order(shim, rng, operation, dtype):
-    for n in range(1, 33):
+    method = Lu() if operation == "gesv" else Cholesky(0)
+    for n in range(1, method.largest_small_order(np.dtype(dtype)) + 1):
         batch = 133 if n <= 4 else 5  # ends inside a warp, past the first block
         a = SOLVERS[operation](rng, (batch,), n, dtype)
         b = matrices.gaussian(rng, (batch, 1, n, 1 + n % 3), dtype)

@@ -1,11 +1,13 @@
 """posv and gesv: accuracy on every route."""
 
 import jax
+import jax.numpy as jnp
 import matrices
 import numpy as np
 import pytest
 from accuracy import assert_solves
 from matrices import DTYPES
+from operations import BLOCKED, ON_GPU
 
 import jaxsolve
 
@@ -14,7 +16,8 @@ SOLVERS = pytest.mark.parametrize(
     [(jaxsolve.posv, matrices.positive_definite), (jaxsolve.gesv, matrices.general)],
     ids=["posv", "gesv"],
 )
-ON_GPU = jax.default_backend() == "gpu"
+# One order for each route, in float32 and in the wider dtypes.
+ORDERS = pytest.mark.parametrize("n", [6, 40, 72, BLOCKED] if ON_GPU else [6, 72])
 
 
 @SOLVERS
@@ -40,6 +43,45 @@ def test_large_orders(rng, solver, matrix, dtype, batch, n, columns):
     assert_solves(a, b, solver(a, b))
 
 
+@pytest.mark.skipif(not ON_GPU, reason="only the GPU has these routes")
+@SOLVERS
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_both_sides_of_each_change_of_route(rng, solver, matrix, dtype):
+    orders = [48, 49, 64, 65, 80, 81, 112, 113, 160, 161, 224, 225, 256, 257, 513, 1030]
+    for n, batch, columns in [(n, 3, 1) for n in orders] + [
+        (24, 300, 40),
+        (70, 300, 70),
+        (200, 40, 200),
+        (170, 140, 1),
+    ]:
+        a = matrix(rng, (batch,), n, dtype)
+        b = matrices.gaussian(rng, (batch, n, columns), dtype)
+        assert_solves(a[-2:], b[-2:], np.asarray(solver(a, b))[-2:])
+
+
+@pytest.mark.skipif(not ON_GPU, reason="only the GPU shares a panel between blocks")
+def test_more_shared_panels_than_the_gpu_holds_at_once(rng):
+    a = np.resize(matrices.general(rng, (3,), 1100, np.float32), (70, 1100, 1100))
+    b = matrices.gaussian(rng, (70, 1100, 1), np.float32)
+    assert_solves(a, b, jaxsolve.gesv(a, b))
+
+
+@SOLVERS
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [72, 600])
+def test_long_sums_of_equal_terms(solver, matrix, dtype, n):
+    sides = np.arange(n) < n // 3
+    a = np.stack(
+        [
+            0.9 + 0.1 * np.eye(n),
+            0.31 + 1e-3 * np.eye(n),
+            0.7 * (sides[:, None] == sides) + 0.01 * np.eye(n),
+        ]
+    ).astype(dtype)
+    b = np.full((3, n, 1), 0.3, dtype)
+    assert_solves(a, b, solver(a, b))
+
+
 @SOLVERS
 @pytest.mark.parametrize(
     ("batch", "n", "columns"),
@@ -54,14 +96,17 @@ def test_sizes_that_are_cut_into_pieces(rng, solver, matrix, batch, n, columns):
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
 @SOLVERS
 def test_more_large_members_than_one_vendor_call_takes(rng, solver, matrix):
-    a = np.resize(matrix(rng, (101,), 33, np.float32), (66_000, 33, 33))
-    b = matrices.gaussian(rng, (66_000, 33, 1), np.float32)
-    assert_solves(a, b, solver(a, b))
+    a, b = (
+        matrix(rng, (100,), 81, np.complex128),
+        matrices.gaussian(rng, (100, 81, 1), np.complex128),
+    )
+    x = solver(*(jnp.tile(y, (660, 1, 1)) for y in (a, b)))
+    assert_solves(a, b, x[-100:])
 
 
 @SOLVERS
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [6, 40])
+@ORDERS
 def test_badly_scaled_and_ill_conditioned(rng, solver, matrix, dtype, n):
     limits = np.finfo(dtype)
     plain = matrix(rng, (), n, dtype)
@@ -80,7 +125,7 @@ def test_badly_scaled_and_ill_conditioned(rng, solver, matrix, dtype, n):
 
 @SOLVERS
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [6, 40])
+@ORDERS
 def test_both_operands_near_the_ends_of_the_range(rng, solver, matrix, dtype, n):
     limits = np.finfo(dtype)
     scales = np.array([limits.max / 1000, limits.tiny * 1e4], dtype)[:, None, None]
@@ -89,14 +134,14 @@ def test_both_operands_near_the_ends_of_the_range(rng, solver, matrix, dtype, n)
     assert_solves(a, b, solver(a, b))
 
 
-@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize("n", [2, 40, 72, BLOCKED])
 @pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv, jaxsolve.gels])
 def test_pivots_whose_reciprocals_are_subnormal(solver, n):
     a = np.kron(np.eye(n // 2), [[2, 1], [1, 2]]).astype(np.float32) * np.float32(5e37)
     np.testing.assert_allclose(solver(a, np.full(n, 5e37, np.float32)), 1 / 3, rtol=1e-6)
 
 
-@pytest.mark.parametrize("n", [4, 40])
+@ORDERS
 def test_gesv_pivots(rng, n):
     a = np.eye(n)[rng.permutation(n)] + 1e-20 * np.eye(n)
     b = matrices.gaussian(rng, (n, 1), np.float64)
@@ -104,7 +149,7 @@ def test_gesv_pivots(rng, n):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-@pytest.mark.parametrize("n", [5, 40])
+@ORDERS
 @pytest.mark.parametrize("uplo", ["L", "U"])
 def test_posv_reads_one_triangle(rng, uplo, n, dtype):
     a = matrices.positive_definite(rng, (3,), n, dtype)
@@ -112,7 +157,7 @@ def test_posv_reads_one_triangle(rng, uplo, n, dtype):
     assert_solves(a, b, jaxsolve.posv(matrices.spoil_other_triangle(a, uplo), b, uplo=uplo))
 
 
-@pytest.mark.parametrize("n", [5, 40])
+@ORDERS
 def test_posv_uses_the_hermitian_part(rng, n):
     noise = matrices.general(rng, (), n, np.complex128)
     a = matrices.positive_definite(rng, (), n, np.complex128) + noise - matrices.adjoint(noise)
@@ -120,7 +165,7 @@ def test_posv_uses_the_hermitian_part(rng, n):
     assert_solves(matrices.hermitian_part(a), b, jaxsolve.posv(a, b))
 
 
-@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize("n", [2, 40, 72, BLOCKED])
 def test_the_hermitian_part_does_not_overflow(n):
     x = jaxsolve.posv(np.eye(n, dtype=np.float32) * 3e38, np.full(n, 1.5e38, np.float32))
     np.testing.assert_allclose(x, 0.5, rtol=1e-6)
@@ -137,7 +182,8 @@ def test_solve_chooses_by_assume_a():
 
 @pytest.mark.skipif(not ON_GPU, reason="only the fused kernels promise this")
 @pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv])
-def test_asking_for_info_launches_no_second_kernel(solver):
-    operands = np.ones((9, 4, 4), np.float32), np.ones((9, 4, 1), np.float32)
+@pytest.mark.parametrize("n", [4, 70])
+def test_asking_for_info_launches_no_second_kernel(solver, n):
+    operands = np.ones((9, n, n), np.float32), np.ones((9, n, 1), np.float32)
     compiled = jax.jit(lambda a, b: solver(a, b, return_info=True)).lower(*operands).compile()
     assert compiled.as_text().count("custom_call_target") == 1

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "common/error.h"
+#include "common/simt_types.h"
 
 namespace jaxsolve {
 
@@ -26,19 +27,6 @@ using Stream = cudaStream_t;
 inline void fill_bytes(Stream stream, void* memory, uint8_t value, size_t bytes) {
   check(cudaMemsetAsync(memory, value, bytes, stream), "cudaMemset");
 }
-
-// A launch with dynamic shared memory. Each `together` consecutive blocks may wait for each other,
-// and if that is more than one, the whole grid must fit on the device at once.
-struct Shape {
-  int64_t blocks;
-  int threads;
-  int64_t shared_bytes;
-  int together = 1;
-};
-
-struct Device {
-  int multiprocessors, shared_bytes;  // the most for one block
-};
 
 inline Device current_device() {
   int index;
@@ -82,6 +70,7 @@ void launch(void (*kernel)(Params...), int64_t blocks, int threads, Stream strea
 }
 
 __device__ __forceinline__ int thread() { return threadIdx.x; }
+__device__ __forceinline__ int threads() { return blockDim.x; }
 __device__ __forceinline__ int64_t block() { return blockIdx.x; }
 
 // The block's one uninitialised `Storage` in shared memory.
@@ -101,6 +90,10 @@ __device__ __forceinline__ T* dynamic_shared() {
 inline constexpr unsigned kAllLanes = 0xffffffffu;
 __device__ __forceinline__ void sync_warp() { __syncwarp(); }
 __device__ __forceinline__ unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+
+__device__ __forceinline__ uint32_t warp_max(uint32_t value) {
+  return __reduce_max_sync(kAllLanes, value);
+}
 
 template <typename T>
 __device__ __forceinline__ T shuffle(T value, int source, int width) {
@@ -164,6 +157,11 @@ __device__ __forceinline__ void multiply_doubles(double (&sums)[2], double left,
 
 __device__ __forceinline__ void sync_block() { __syncthreads(); }
 
+// A barrier for the block's first `count` warps.
+__device__ __forceinline__ void sync_warps(int count) {
+  asm volatile("bar.sync 1, %0;" ::"r"(32 * count) : "memory");
+}
+
 // A barrier for the block that tells whether any thread voted true.
 __device__ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 
@@ -179,12 +177,6 @@ __device__ __forceinline__ void sync_blocks(unsigned* arrivals, unsigned target)
   }
   __syncthreads();
 }
-
-// 16 bytes that other blocks may be writing or reading meanwhile. Each word moves whole, but
-// nothing else is ordered.
-struct alignas(16) Message {
-  uint64_t words[2];
-};
 
 __device__ __forceinline__ void post(void* address, Message message) {
   asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(message.words[0]),
@@ -223,6 +215,17 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// The address in global memory that is `count` times `bytes` further on.
+template <typename T>
+__device__ __forceinline__ T* advanced(T* address, unsigned count, unsigned bytes) {
+  T* result;
+  asm volatile("mad.wide.u32 %0, %1, %2, %3;"
+               : "=l"(result)
+               : "r"(count), "r"(bytes), "l"(address));
+  __builtin_assume(__isGlobal(result));
+  return result;
+}
+
 // Keeps the compiler from working `value` out again wherever it is used.
 __device__ __forceinline__ int pinned(int value) {
   asm volatile("" : "+r"(value));
@@ -231,6 +234,15 @@ __device__ __forceinline__ int pinned(int value) {
 
 __device__ __forceinline__ void atomic_add(int64_t* sum, int64_t term) {
   atomicAdd(reinterpret_cast<unsigned long long*>(sum), term);
+}
+
+__device__ __forceinline__ unsigned take_ticket(unsigned* next) { return atomicAdd(next, 1); }
+
+__device__ __forceinline__ void atomic_max(uint32_t* largest, uint32_t value) {
+  atomicMax(largest, value);
+}
+__device__ __forceinline__ void atomic_max(uint64_t* largest, uint64_t value) {
+  atomicMax(reinterpret_cast<unsigned long long*>(largest), value);
 }
 
 // The upper half of a product.

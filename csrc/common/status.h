@@ -12,6 +12,7 @@ inline constexpr Status kOk = 0;
 inline constexpr Status kNotFinite = 1;
 inline constexpr Status kNotPositiveDefinite = 2;
 inline constexpr Status kSingular = 3;
+inline constexpr Status kRankDeficient = 4;
 inline constexpr Status kNotConverged = 5;
 
 constexpr Status at_pivot(Status code, int index) { return code | index << 4; }

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/scalar.h"
+#include "common/simt.h"
 #include "common/workspace.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -49,6 +50,18 @@ ffi::Error dispatch(const ffi::AnyBuffer& buffer, Run run) {
   });
 }
 
+// The start of a binding: the stream, then so many operands and results.
+template <int kOperands, int kResults>
+auto bind() {
+  if constexpr (kResults > 0) {
+    return bind<kOperands, kResults - 1>().template Ret<ffi::AnyBuffer>();
+  } else if constexpr (kOperands > 0) {
+    return bind<kOperands - 1, 0>().template Arg<Input>();
+  } else {
+    return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<simt::Stream>>();
+  }
+}
+
 inline Workspace workspace_of(ffi::ScratchAllocator& scratch) {
   return Workspace([&scratch](size_t bytes) {
     const auto memory = scratch.Allocate(bytes);
@@ -66,6 +79,15 @@ T* data(const ffi::AnyBuffer& buffer, int64_t count) {
     throw std::invalid_argument("the operands' shapes or dtypes do not match");
   }
   return static_cast<T*>(buffer.untyped_data());
+}
+
+// For a routine that works in place. XLA has usually given the two one buffer.
+inline void start_as(simt::Stream stream, Input operand, Output result) {
+  char* destination = data<char>(*result, operand.size_bytes());
+  if (destination == operand.untyped_data()) return;
+  check(cudaMemcpyAsync(destination, operand.untyped_data(), operand.size_bytes(),
+                        cudaMemcpyDeviceToDevice, stream),
+        "cudaMemcpy");
 }
 
 // A result that the caller may have left out, or null.

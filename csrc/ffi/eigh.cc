@@ -1,8 +1,9 @@
-// Handlers for our own eigensolvers. The optional results are the eigenvectors and then the status.
+// Handlers for the eigensolvers. The optional results of ours are the eigenvectors and the status.
 #include "kernels/eigh/eigh.h"
 #include "ffi/buffers.h"
 #include "ffi/targets.h"
 #include "kernels/small.h"
+#include "solvers/eigh.h"
 
 namespace jaxsolve {
 namespace {
@@ -41,25 +42,36 @@ ffi::Error handle_large(simt::Stream stream, Input a, Output values, ffi::Remain
   });
 }
 
+ffi::Error handle_syevd(simt::Stream stream, Input a, Output eigenvectors, Output values,
+                        bool vectors, ffi::ScratchAllocator scratch) {
+  if (a.element_count() == 0) return ffi::Error::Success();
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const StackShape shape(a);
+    start_as(stream, a, eigenvectors);
+    const Matrices<T> stack = {data<T>(*eigenvectors, shape.count * shape.rows * shape.rows),
+                               shape.count, checked_int(shape.rows, "the order")};
+    Context context(stream, workspace_of(scratch));
+    syevd(context, stack, data<Real<T>>(*values, shape.count * shape.rows), vectors);
+  });
+}
+
 auto bind_eigenproblems() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::PlatformStream<simt::Stream>>()
-      .Arg<Input>()
-      .Ret<ffi::AnyBuffer>()
-      .RemainingRets()
-      .Attr<int32_t>("triangle")
-      .Attr<bool>("vectors");
+  return bind<1, 1>().RemainingRets().Attr<int32_t>("triangle").Attr<bool>("vectors");
 }
 
 XLA_FFI_DEFINE_HANDLER(kSmall, handle_small, bind_eigenproblems(),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kLarge, handle_large, bind_eigenproblems().Ctx<ffi::ScratchAllocator>());
+XLA_FFI_DEFINE_HANDLER(kSyevd, handle_syevd,
+                       (bind<1, 2>().Attr<bool>("vectors").Ctx<ffi::ScratchAllocator>()));
 
 }  // namespace
 
 Targets eigh_targets() {
   return {{"jaxsolve_small_eigh", reinterpret_cast<void*>(kSmall)},
-          {"jaxsolve_large_eigh", reinterpret_cast<void*>(kLarge)}};
+          {"jaxsolve_large_eigh", reinterpret_cast<void*>(kLarge)},
+          {"jaxsolve_syevd", reinterpret_cast<void*>(kSyevd)}};
 }
 
 }  // namespace jaxsolve

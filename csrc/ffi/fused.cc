@@ -1,7 +1,8 @@
 // Handlers for the fused solvers. They only launch, so XLA may record them in command buffers.
-#include "ffi/buffers.h"
+#include "ffi/stacks.h"
 #include "ffi/targets.h"
 #include "kernels/small.h"
+#include "solvers/dense.h"
 
 namespace jaxsolve {
 namespace {
@@ -35,25 +36,98 @@ ffi::Error handle_gesv(simt::Stream stream, Input a, Input b, Output x, ffi::Rem
   });
 }
 
-auto bind_systems() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::PlatformStream<simt::Stream>>()
-      .Arg<Input>()
-      .Arg<Input>()
-      .Ret<ffi::AnyBuffer>()
-      .RemainingRets();
+ffi::Error handle_chip_posv(simt::Stream stream, Input a, Input b, Output x, Output status,
+                            int32_t triangle) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    posv_on_chip(stream, matrices, Triangle{triangle}, square_sides(matrices, b, x, status));
+  });
 }
+
+ffi::Error handle_chip_gesv(simt::Stream stream, Input a, Input b, Output x, Output status) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    gesv_on_chip(stream, matrices, square_sides(matrices, b, x, status));
+  });
+}
+
+ffi::Error handle_cholesky_solve(simt::Stream stream, Input upper, Input factor_status, Input b,
+                                 Output x, Output status) {
+  return dispatch(upper, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = cholesky_factors<T>(upper, factor_status);
+    solve_factored<T>(stream, {factors.triangles, nullptr, nullptr, factors.status},
+                      Form::kCholesky, square_sides<T>(factors.triangles, b, x, status));
+  });
+}
+
+ffi::Error handle_lu_solve(simt::Stream stream, Input lu, Input order, Input scales,
+                           Input factor_status, Input b, Output x, Output status, bool transpose) {
+  return dispatch(lu, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = lu_factors<T>(lu, order, scales, factor_status);
+    solve_factored(stream, factors, transpose ? Form::kTransposedLu : Form::kLu,
+                   square_sides<T>(factors.triangles, b, x, status));
+  });
+}
+
+ffi::Error handle_gels(simt::Stream stream, Input a, Input b, Output x, Output status, int32_t fit,
+                       double tolerance) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = stack<const T>(a);
+    const int m = matrices.rows, n = matrices.columns;
+    const int given = Fit{fit} == Fit::kLeastSquares ? m : Fit{fit} == Fit::kLeastNorm ? n : m + n;
+    const int found = Fit{fit} == Fit::kAugmented ? given : m + n - given;
+    small_gels(stream, matrices, Fit{fit}, tolerance,
+               sides<T>(matrices.count, given, found, b, x, status));
+  });
+}
+
+ffi::Error handle_rank(simt::Stream stream, Input a, Input scales, Input packed, Output status,
+                       double tolerance) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto tall = stack<const T>(a), r = stack<const T>(packed);
+    require(tall.count == r.count && tall.columns == r.columns);
+    judge_rank(stream, tall, data<Real<T>>(scales, r.count * r.columns), r, tolerance,
+               data<Status>(*status, r.count));
+  });
+}
+
+auto bind_systems() { return bind<2, 1>().RemainingRets(); }
 
 XLA_FFI_DEFINE_HANDLER(kPosv, handle_posv, bind_systems().Attr<int32_t>("triangle"),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv, bind_systems().Attr<bool>("transpose"),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kChipPosv, handle_chip_posv, (bind<2, 2>().Attr<int32_t>("triangle")),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kChipGesv, handle_chip_gesv, (bind<2, 2>()),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kCholeskySolve, handle_cholesky_solve, (bind<3, 2>()),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kLuSolve, handle_lu_solve, (bind<5, 2>().Attr<bool>("transpose")),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kGels, handle_gels,
+                       (bind<2, 2>().Attr<int32_t>("fit").Attr<double>("tolerance")),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kRank, handle_rank, (bind<3, 1>().Attr<double>("tolerance")),
                        {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 
 Targets fused_targets() {
   return {{"jaxsolve_small_posv", reinterpret_cast<void*>(kPosv)},
-          {"jaxsolve_small_gesv", reinterpret_cast<void*>(kGesv)}};
+          {"jaxsolve_small_gesv", reinterpret_cast<void*>(kGesv)},
+          {"jaxsolve_small_gels", reinterpret_cast<void*>(kGels)},
+          {"jaxsolve_rank", reinterpret_cast<void*>(kRank)},
+          {"jaxsolve_chip_posv", reinterpret_cast<void*>(kChipPosv)},
+          {"jaxsolve_chip_gesv", reinterpret_cast<void*>(kChipGesv)},
+          {"jaxsolve_cholesky_solve", reinterpret_cast<void*>(kCholeskySolve)},
+          {"jaxsolve_lu_solve", reinterpret_cast<void*>(kLuSolve)}};
 }
 
 }  // namespace jaxsolve

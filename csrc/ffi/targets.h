@@ -8,9 +8,9 @@ namespace jaxsolve {
 
 using Targets = std::map<std::string, void*>;
 
+Targets blocked_targets();
 Targets eigh_targets();
 Targets exact_targets();
 Targets fused_targets();
-Targets vendor_targets();
 
 }  // namespace jaxsolve

@@ -140,10 +140,12 @@ class Divisor {
     }
   }
 
+  JAXSOLVE_INLINE T estimate(T numerator) const { return numerator * reciprocal_; }
+
   // The correction makes an exact real quotient come out exact, so equal rows cancel to zero.
   JAXSOLVE_INLINE T divide(T numerator) const {
-    const T estimate = numerator * reciprocal_;
-    return multiply_add(multiply_add(-estimate, value_, numerator), reciprocal_, estimate);
+    const T rough = estimate(numerator);
+    return multiply_add(multiply_add(-rough, value_, numerator), reciprocal_, rough);
   }
 
  private:

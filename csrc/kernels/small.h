@@ -1,12 +1,10 @@
-// Kernels that take a matrix of order 1 to 32 from input to answer without workspace.
-// All arrays are contiguous and row-major. A member that fails gets NaN outputs.
+// Kernels that take a matrix from input to answer without workspace, at the orders in the table of
+// each small_*.cu. All arrays are contiguous and row-major. A member that fails gets NaN outputs.
 #pragma once
 
 #include "kernels/eigenproblems.h"
 
 namespace jaxsolve {
-
-inline constexpr int kMaxSmallOrder = 32;
 
 // Each matrix serves `problems` blocks of right-hand sides, which succeed or fail separately.
 template <typename T>

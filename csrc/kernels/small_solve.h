@@ -108,8 +108,9 @@ __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThr
   const int64_t first_problem = (share >> split.columns.bits) * split.problems.length;
   const int64_t first_column = (share & ((1 << split.columns.bits) - 1)) * split.columns.length;
   const int64_t problem_size = systems.n * systems.columns;
-  if (member < systems.batch && systems.columns == 1 && Lanes::lane() < systems.n) {
-    simt::prefetch(systems.b + member * systems.problems * problem_size + Lanes::lane());
+  if (member < systems.batch && systems.columns == 1) {
+    const int i = Lanes::lane() * Layout::kSlots;
+    if (i < systems.n) simt::prefetch(systems.b + member * systems.problems * problem_size + i);
   }
   simt::await_copies();
   simt::sync_warp();

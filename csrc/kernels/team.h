@@ -92,23 +92,25 @@ struct WarpTiles {
 // lane gets, `start(team, j)` returns the function to call with each of the lane's rows.
 template <int kRows, int kColumns, int kTeams, typename Start>
 JAXSOLVE_INLINE void for_each_entry(Start start) {
-  constexpr unsigned kWidth = ceil_power_of_two(kColumns);
+  constexpr unsigned kWidth = std::min(ceil_power_of_two(kColumns), kWarpSize);
   constexpr unsigned kRowStep = std::min<int>(ceil_power_of_two(kRows), kWarpSize / kWidth);
   constexpr int kTeamStep = kWarpSize / (kWidth * kRowStep);
   [[maybe_unused]] constexpr int kTeamUnroll = kRows / kRowStep <= 2 ? 4 : 1;
   const unsigned lane = warp_lane();
-  const int j = lane % kWidth;
-  if (j >= kColumns) return;
+#pragma unroll 1
+  for (int j = lane % kWidth; j < kColumns; j += kWarpSize) {
 #pragma unroll kTeamUnroll
-  for (int first_team = 0; first_team < kTeams; first_team += kTeamStep) {
-    const int team = first_team + lane / (kWidth * kRowStep);
-    if (team >= kTeams) break;
-    const auto visit = start(team, j);
+    for (int first_team = 0; first_team < kTeams; first_team += kTeamStep) {
+      const int team = first_team + lane / (kWidth * kRowStep);
+      if (team >= kTeams) break;
+      const auto visit = start(team, j);
 #pragma unroll
-    for (int first_row = 0; first_row < kRows; first_row += kRowStep) {
-      const int i = first_row + lane / kWidth % kRowStep;
-      if (i < kRows) visit(i);
+      for (int first_row = 0; first_row < kRows; first_row += kRowStep) {
+        const int i = first_row + lane / kWidth % kRowStep;
+        if (i < kRows) visit(i);
+      }
     }
+    if (kColumns <= kWarpSize) break;
   }
 }
 

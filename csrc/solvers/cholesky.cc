@@ -1,69 +1,51 @@
 #include "solvers/dense.h"
+#include "vendor/blocked.h"
 
 namespace jaxsolve {
 namespace {
 
-constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
-
+// Left-looking on two levels: each band of rows is brought up to date by one product, and then
+// each of its leaves by another.
 template <typename T>
-void potrf_each(Context& context, Matrices<T> a, int* info) {
-  constexpr cudaDataType kType = Vendor<T>::kType;
-  const int n = a.rows;
-  SolverWorkspace work;
-  check(cusolverDnXpotrf_bufferSize(context.solver(), context.solver_params(), kLower, n, kType,
-                                    a.data, n, kType, &work.device_bytes, &work.host_bytes),
-        "potrf's workspace query");
-  work.allocate(context);
-  for (int64_t i = 0; i < a.batch; ++i) {
-    check(cusolverDnXpotrf(context.solver(), context.solver_params(), kLower, n, kType, a[i], n,
-                           kType, work.device, work.device_bytes, work.host, work.host_bytes,
-                           info + i),
-          "potrf");
+void factor_by_bands(simt::Stream stream, CholeskyFactors<T> factors, int band) {
+  const Stack<T> u = factors.triangles;
+  const int n = u.rows, leaf = kMaxLeafOrder;
+  for (int first = 0; first < n; first += leaf) {
+    const int band_start = first / band * band, order = std::min(leaf, n - first);
+    const int begin = first == band_start ? 0 : band_start;
+    const int height = first == band_start ? std::min(band, n - first) : order;
+    if (first > 0) {
+      const Stack<T> above = u.part(begin, first, first - begin, n - first);
+      multiply<T>(stream, {above.part(0, 0, above.rows, height), Reading::kAdjoint}, {above},
+                  u.part(first, first, height, n - first), /*subtract=*/true);
+    }
+    const Stack<T> diagonal = u.part(first, first, order, order);
+    factor_on_chip<T>(stream, diagonal, Triangle::kUpper, {diagonal, factors.status}, first);
+    if (first + order == n) break;
+    substitute_leaf<T>(stream, {diagonal, /*upper=*/true, Reading::kAdjoint, false},
+                       u.part(first, first + order, order, n - first - order));
   }
-}
-
-template <typename T>
-void potrf_batched(Context& context, Matrices<T> a, int* info) {
-  const MemberPointers<T> pointers(context, a);
-  for_each_chunk(a.batch, members_per_call(a), [&](int64_t first, int count) {
-    check(Vendor<T>::potrf_batched(context.solver(), kLower, a.rows,
-                                   pointers.point_at(first, count), a.rows, info + first, count),
-          "potrfBatched");
-  });
 }
 
 }  // namespace
 
 template <typename T>
-void potrf(Context& context, Matrices<T> a, int* info) {
-  if (a.batch == 1 || a.rows >= 256 * a.batch) {
-    potrf_each(context, a, info);
-  } else {
-    potrf_batched(context, a, info);
+void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                     Triangle triangle, CholeskyFactors<T> factors) {
+  const int n = a.rows;
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, triangle, factors);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, triangle, factors);
+  prepare(stream, a, triangle, factors);
+  // For one matrix, cuSOLVER's steps follow each other sooner than our launches do.
+  if (a.count == 1) {
+    return cusolver_cholesky(stream, workspace, factors.triangles, factors.status);
   }
-  mark_failures(context.stream(), a.data, a.stride(), info, a.batch);
+  factor_by_bands(stream, factors, n <= 768 ? 64 : n <= 1536 ? 128 : 256);
 }
 
-template <typename T>
-void potrs(Context& context, Matrices<T> lower, Matrices<T> b) {
-  const int n = lower.rows;
-  // potrs is these two solves. potrsBatched takes one right-hand side, and wins only at middling n.
-  if (b.columns > 1 || lower.batch == 1 || n < 48 || n > 128) {
-    trsm(context, lower, kLower, b, /*adjoint=*/false);
-    trsm(context, lower, kLower, b, /*adjoint=*/true);
-    return;
-  }
-  int* bad_argument = context.scratch<int>(1);  // the returned status says the same
-  for_each_batched_solve(context, lower, b, [&](auto factors, auto sides, int64_t, int count, int) {
-    check(Vendor<T>::potrs_batched(context.solver(), kLower, n, 1, factors, n, sides, n,
-                                   bad_argument, count),
-          "potrsBatched");
-  });
-}
-
-#define INSTANTIATE(T)                              \
-  template void potrf(Context&, Matrices<T>, int*); \
-  template void potrs(Context&, Matrices<T>, Matrices<T>);
+#define INSTANTIATE(T)                                                                    \
+  template void factor_cholesky(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
+                                CholeskyFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

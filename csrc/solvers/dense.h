@@ -1,36 +1,36 @@
-// Factorisations and solves of any size, on cuSOLVER and cuBLAS. All work in place, with LAPACK's
-// conventions, on operands that are not empty. Each chooses between the batched routine and a
-// loop of single calls at the sizes where the two take the same time on an H100.
+// Factorisations and solves of any size: which kernels, in which order. No operand is empty.
 #pragma once
 
-#include "solvers/matrices.h"
+#include "kernels/dense/dense.h"
 
 namespace jaxsolve {
 
-// Factors the lower triangle. A failed member gets its pivot in `info` and NaN on its diagonal.
-template <typename T>
-void potrf(Context& context, Matrices<T> a, int* info);
-template <typename T>
-void potrs(Context& context, Matrices<T> lower, Matrices<T> b);
-
-// A zero pivot shows on the diagonal of U.
-template <typename T>
-void getrf(Context& context, Matrices<T> a, int* pivots);
-template <typename T>
-void getrs(Context& context, Matrices<T> lu, const int* pivots, Matrices<T> b, bool transpose);
-
-// For rows >= columns.
-template <typename T>
-void geqrf(Context& context, Matrices<T> a, T* tau);
-template <typename T>
-void ormqr(Context& context, Matrices<T> qr, T* tau, Matrices<T> b, bool adjoint);
+inline constexpr int kMaxTeamOrder = 16;
 
 template <typename T>
-void trsm(Context& context, Matrices<T> triangle, cublasFillMode_t fill, Matrices<T> b,
-          bool adjoint);
+void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                     Triangle triangle, CholeskyFactors<T> factors);
 
-// Reads the lower triangle. A member that does not converge gets a NaN eigenvalue.
 template <typename T>
-void syevd(Context& context, Matrices<T> a, Real<T>* values, bool vectors);
+void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+               LuFactors<T> factors);
+
+// In place, for columns of about unit size and no more of them than rows.
+template <typename T>
+void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors);
+
+// x <- Q x or Q^H x
+template <typename T>
+void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
+             Stack<T> x);
+
+// With factors that fit on the chip, or for few columns.
+template <typename T>
+void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+
+// x <- T^-1 x
+template <typename T>
+void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
+                Stack<T> x);
 
 }  // namespace jaxsolve

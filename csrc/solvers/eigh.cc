@@ -1,4 +1,9 @@
-#include "solvers/dense.h"
+#include "solvers/eigh.h"
+
+#include <algorithm>
+
+#include "kernels/vendor_support.h"
+#include "vendor/routines.h"
 
 // XsyevBatched came with cuSOLVER 11.7.1. A weak reference lets us load beside an older one.
 #if CUSOLVER_VERSION >= 11701
@@ -50,7 +55,7 @@ bool try_syev_batched([[maybe_unused]] Context& context, [[maybe_unused]] Matric
           "syevBatched's workspace query");
     return work;
   };
-  int64_t chunk = std::min({a.batch, members_per_call(a), kMaxMembers});
+  int64_t chunk = std::clamp<int64_t>(kMaxInt / a.stride(), 1, std::min(a.batch, kMaxMembers));
   SolverWorkspace work = workspace_for(chunk);
   while (chunk > 1 && work.device_bytes > kWorkspaceBudget) {
     chunk = (chunk + 1) / 2;
@@ -64,7 +69,8 @@ bool try_syev_batched([[maybe_unused]] Context& context, [[maybe_unused]] Matric
   work.allocate(context);
   int major_version;
   check(cusolverGetProperty(MAJOR_VERSION, &major_version), "cusolverGetProperty");
-  for_each_chunk(a.batch, chunk, [&](int64_t first, int count) {
+  for (int64_t first = 0; first < a.batch; first += chunk) {
+    const int64_t count = std::min(chunk, a.batch - first);
     if (kIsComplex<T> && major_version < 12) {
       // Version 11.7 reads its workspace before writing it.
       check(cudaMemsetAsync(work.device, 0, work.device_bytes, context.stream()), "cudaMemset");
@@ -74,7 +80,7 @@ bool try_syev_batched([[maybe_unused]] Context& context, [[maybe_unused]] Matric
                                a[first], n, kRealType, values + first * n, kType, work.device,
                                work.device_bytes, work.host, work.host_bytes, info + first, count),
         "syevBatched");
-  });
+  }
   return true;
 #else
   return false;

@@ -1,91 +1,37 @@
 #include "solvers/dense.h"
+#include "vendor/blocked.h"
 
 namespace jaxsolve {
-namespace {
 
+// Crout's order within a band of columns, and one product for all that lies beyond it.
 template <typename T>
-void getrf_each(Context& context, Matrices<T> a, int* pivots, int* info) {
-  constexpr cudaDataType kType = Vendor<T>::kType;
+void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+               LuFactors<T> factors) {
+  constexpr int kWidth = kPanelWidth<T>;
   const int n = a.rows;
-  SolverWorkspace work;
-  check(cusolverDnXgetrf_bufferSize(context.solver(), context.solver_params(), n, n, kType, a.data,
-                                    n, kType, &work.device_bytes, &work.host_bytes),
-        "getrf's workspace query");
-  work.allocate(context);
-  int64_t* wide_pivots = context.scratch<int64_t>(a.batch * n);
-  for (int64_t i = 0; i < a.batch; ++i) {
-    check(cusolverDnXgetrf(context.solver(), context.solver_params(), n, n, kType, a[i], n,
-                           wide_pivots + i * n, kType, work.device, work.device_bytes, work.host,
-                           work.host_bytes, info + i),
-          "getrf");
-  }
-  convert_indices(context.stream(), wide_pivots, pivots, a.batch * n);
-}
-
-template <typename T>
-void getrf_batched(Context& context, Matrices<T> a, int* pivots, int* info) {
-  const int n = a.rows;
-  const MemberPointers<T> pointers(context, a);
-  for_each_chunk(a.batch, members_per_call(a), [&](int64_t first, int count) {
-    check(Vendor<T>::getrf_batched(context.blas(), n, pointers.point_at(first, count), n,
-                                   pivots + first * n, info + first, count),
-          "getrfBatched");
-  });
-}
-
-template <typename T>
-void getrs_each(Context& context, Matrices<T> lu, const int* pivots, Matrices<T> b,
-                cublasOperation_t operation) {
-  constexpr cudaDataType kType = Vendor<T>::kType;
-  const int n = lu.rows;
-  int64_t* wide_pivots = context.scratch<int64_t>(lu.batch * n);
-  convert_indices(context.stream(), pivots, wide_pivots, lu.batch * n);
-  int* bad_argument = context.scratch<int>(1);  // the returned status says the same
-  for_each_single_solve(b, [&](int64_t member, T* sides, int columns) {
-    check(cusolverDnXgetrs(context.solver(), context.solver_params(), operation, n, columns, kType,
-                           lu[member], n, wide_pivots + member * n, kType, sides, n, bad_argument),
-          "getrs");
-  });
-}
-
-template <typename T>
-void getrs_batched(Context& context, Matrices<T> lu, const int* pivots, Matrices<T> b,
-                   cublasOperation_t operation) {
-  const int n = lu.rows;
-  for_each_batched_solve(
-      context, lu, b, [&](auto factors, auto sides, int64_t first, int count, int columns) {
-        int bad_argument = 0;  // the returned status says the same
-        check(Vendor<T>::getrs_batched(context.blas(), operation, n, columns, factors, n,
-                                       pivots + first * n, sides, n, &bad_argument, count),
-              "getrsBatched");
-      });
-}
-
-}  // namespace
-
-template <typename T>
-void getrf(Context& context, Matrices<T> a, int* pivots) {
-  int* zero_pivots = context.scratch<int>(a.batch);  // the diagonal of U says the same
-  if (a.batch == 1 || a.stride() >= 32768 * a.batch) {
-    getrf_each(context, a, pivots, zero_pivots);
-  } else {
-    getrf_batched(context, a, pivots, zero_pivots);
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors);
+  prepare(stream, a, factors);
+  const Stack<T> lu = factors.triangles;
+  // A wide band saves passes over the matrices, but takes longer steps.
+  const int64_t megabytes = a.count * a.stride * sizeof(T) >> 20;
+  const int band = megabytes <= 16 ? kWidth : megabytes <= 64 ? 64 : 128;
+  auto* moves = workspace.take<RowMoves<kWidth>>(a.count);
+  PostOffice post(workspace);
+  for (int first = 0; first < n; first += kWidth) {
+    if (first > 0) {
+      const int begin = (first - 1) / band * band, rest = n - first;
+      const int width = first % band == 0 ? rest : std::min(kWidth, rest);
+      multiply<T>(stream, {lu.part(first, begin, rest, first - begin)},
+                  {lu.part(begin, first, first - begin, width)}, lu.part(first, first, rest, width),
+                  /*subtract=*/true);
+    }
+    eliminate_panel(stream, post, factors, moves, first / band * band, first);
   }
 }
 
-template <typename T>
-void getrs(Context& context, Matrices<T> lu, const int* pivots, Matrices<T> b, bool transpose) {
-  const cublasOperation_t operation = transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
-  if (lu.batch == 1 || lu.rows >= 384 * lu.batch) {
-    getrs_each(context, lu, pivots, b, operation);
-  } else {
-    getrs_batched(context, lu, pivots, b, operation);
-  }
-}
-
-#define INSTANTIATE(T)                              \
-  template void getrf(Context&, Matrices<T>, int*); \
-  template void getrs(Context&, Matrices<T>, const int*, Matrices<T>, bool);
+#define INSTANTIATE(T) \
+  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

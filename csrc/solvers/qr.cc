@@ -1,86 +1,67 @@
 #include "solvers/dense.h"
+#include "vendor/blocked.h"
 
 namespace jaxsolve {
 namespace {
 
 template <typename T>
-void geqrf_each(Context& context, Matrices<T> a, T* tau) {
-  constexpr cudaDataType kType = Vendor<T>::kType;
-  const int64_t m = a.rows, n = a.columns;
-  SolverWorkspace work;
-  check(cusolverDnXgeqrf_bufferSize(context.solver(), context.solver_params(), m, n, kType, a.data,
-                                    m, kType, tau, kType, &work.device_bytes, &work.host_bytes),
-        "geqrf's workspace query");
-  work.allocate(context);
-  int* bad_argument = context.scratch<int>(1);  // the returned status says the same
-  for (int64_t i = 0; i < a.batch; ++i) {
-    check(cusolverDnXgeqrf(context.solver(), context.solver_params(), m, n, kType, a[i], m, kType,
-                           tau + i * n, kType, work.device, work.device_bytes, work.host,
-                           work.host_bytes, bad_argument),
-          "geqrf");
-  }
+QrFactors<T> panel_at(QrFactors<T> factors, int first) {
+  const int width = std::min(kPanelWidth<T>, factors.packed.columns - first);
+  return {factors.packed.part(first, first, factors.packed.rows - first, width),
+          factors.overlaps.part(first, 0, width, width)};
 }
 
+// `scratch` has room for a panel's width of rows of x.
 template <typename T>
-void geqrf_batched(Context& context, Matrices<T> a, T* tau) {
-  const int m = a.rows, n = a.columns;
-  const MemberPointers<T> matrices(context, a), scales(context, {tau, a.batch, n, 1});
-  for_each_chunk(a.batch, members_per_call(a), [&](int64_t first, int count) {
-    int bad_argument = 0;  // the returned status says the same
-    check(Vendor<T>::geqrf_batched(context.blas(), m, n, matrices.point_at(first, count), m,
-                                   scales.point_at(first, count), &bad_argument, count),
-          "geqrfBatched");
-  });
-}
-
-template <typename T>
-void ormqr_each(Context& context, Matrices<T> qr, T* tau, Matrices<T> b, bool adjoint) {
-  checked_int(qr.stride(), "the number of entries in one matrix of gels");
-  const int m = qr.rows, n = qr.columns;
-  const cublasOperation_t operation = adjoint ? Vendor<T>::kAdjoint : CUBLAS_OP_N;
-  int work_size;
-  check(Vendor<T>::ormqr_buffer_size(context.solver(), CUBLAS_SIDE_LEFT, operation, m,
-                                     columns_per_call(b), n, native(qr.data), m, native(tau),
-                                     native(b.data), m, &work_size),
-        "ormqr's workspace query");
-  T* work = context.scratch<T>(checked_int(work_size, "ormqr's workspace"));
-  int* bad_argument = context.scratch<int>(1);  // the returned status says the same
-  for_each_single_solve(b, [&](int64_t member, T* sides, int columns) {
-    check(Vendor<T>::ormqr(context.solver(), CUBLAS_SIDE_LEFT, operation, m, columns, n,
-                           native(qr[member]), m, native(tau + member * n), native(sides), m,
-                           native(work), work_size, bad_argument),
-          "ormqr");
-  });
+void apply_panel(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> x, T* scratch) {
+  const int width = panel.packed.columns;
+  const Stack<T> weights = {scratch, x.count, width, x.columns};
+  const Stack<T> reflectors = panel.packed.from(width, 0), below = x.from(width, 0);
+  if (below.rows > 0) multiply<T>(stream, {reflectors, Reading::kAdjoint}, {below}, weights, false);
+  reflect_top(stream, panel, adjoint, weights, x);
+  if (below.rows > 0) multiply<T>(stream, {reflectors}, {weights}, below, /*subtract=*/true);
 }
 
 }  // namespace
 
 template <typename T>
-void geqrf(Context& context, Matrices<T> a, T* tau) {
-  // The batched routine takes time in proportion to m n^2 until the batch fills the GPU, and a
-  // single call a fixed time plus some for each column.
-  const double n = a.columns;
-  if (a.batch == 1 || a.rows * n * n > a.batch * (7500 + 1000 * n)) {
-    geqrf_each(context, a, tau);
-  } else {
-    geqrf_batched(context, a, tau);
+void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const Stack<T> a = factors.packed;
+  T* scratch = workspace.take<T>(a.count * kWidth * std::max(a.columns - kWidth, 0));
+  if (a.columns > kWidth && a.columns % kWidth != 0) {
+    simt::fill_bytes(stream, factors.overlaps.data, 0,
+                     a.count * factors.overlaps.stride * sizeof(T));
+  }
+  PostOffice post(workspace);
+  for (int first = 0; first < a.columns; first += kWidth) {
+    reduce_panel(stream, post, panel_at(factors, first));
+    if (first + kWidth >= a.columns) break;
+    apply_panel(stream, panel_at(factors, first), true, a.from(first, first + kWidth), scratch);
   }
 }
 
 template <typename T>
-void ormqr(Context& context, Matrices<T> qr, T* tau, Matrices<T> b, bool adjoint) {
-  const bool needs_matrix_products = double(qr.stride()) * b.columns > 1e8;
-  if (qr.stride() > 8192 * qr.batch || needs_matrix_products) {
-    ormqr_each(context, qr, tau, b, adjoint);
-  } else {
-    apply_reflectors(context.stream(), qr.data, tau, b.data, qr.batch, qr.rows, qr.columns,
-                     b.columns, adjoint);
+void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
+             Stack<T> x) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const int n = factors.packed.columns, width = factors.overlaps.columns;
+  // Times for one panel, in microseconds.
+  const double panel_size = double(x.rows) * width, members = x.count;
+  const double by_columns = std::max(panel_size / 8e3, members * x.columns * panel_size / 3e5);
+  const double by_products = 25 + members * (panel_size * (1 + x.columns / 32.0) / 3e5 + 0.01);
+  if (by_columns < by_products) return reflect_columns(stream, factors, adjoint, x);
+
+  T* scratch = workspace.take<T>(x.count * width * x.columns);
+  for (int done = 0; done < n; done += kWidth) {
+    const int first = adjoint ? done : (n - 1) / kWidth * kWidth - done;
+    apply_panel(stream, panel_at(factors, first), adjoint, x.from(first, 0), scratch);
   }
 }
 
-#define INSTANTIATE(T)                            \
-  template void geqrf(Context&, Matrices<T>, T*); \
-  template void ormqr(Context&, Matrices<T>, T*, Matrices<T>, bool);
+#define INSTANTIATE(T)                                                   \
+  template void factor_qr(simt::Stream, const Workspace&, QrFactors<T>); \
+  template void apply_q(simt::Stream, const Workspace&, QrFactors<T>, bool, Stack<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

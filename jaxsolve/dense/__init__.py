@@ -1,9 +1,20 @@
 """Dense solvers and eigensolvers."""
 
 from jaxsolve.dense._eigh import EighResult, eigh, eigvalsh
+from jaxsolve.dense._factorization import Factorization, factorize
 from jaxsolve.dense._gels import gels
 from jaxsolve.dense._gesv import gesv
 from jaxsolve.dense._posv import posv
 from jaxsolve.dense._solve import solve
 
-__all__ = ["EighResult", "eigh", "eigvalsh", "gels", "gesv", "posv", "solve"]
+__all__ = [
+    "EighResult",
+    "Factorization",
+    "eigh",
+    "eigvalsh",
+    "factorize",
+    "gels",
+    "gesv",
+    "posv",
+    "solve",
+]

@@ -15,7 +15,6 @@ from jaxsolve._info import Status, finiteness_status, first_failure, nan_if_fail
 from jaxsolve._primitive import Result, Routine
 from jaxsolve.dense._cusolver_guard import guard, restore_orthogonality
 from jaxsolve.dense._hermitian import hermitian_matrix
-from jaxsolve.dense._members import MAX_SMALL_ORDER
 from jaxsolve.dense._scaling import largest_part, unit_scale
 
 # The eigenvalues and perhaps the eigenvectors, and the packed status if that was asked for.
@@ -31,6 +30,7 @@ _syevd = Routine(
     [2],
     lambda shape, dtype, vectors: [(shape, dtype), (shape[:1], np.finfo(dtype).dtype)],
     _syevd_twin,
+    layout="columns",
     in_place=True,
 )
 
@@ -85,7 +85,7 @@ def _results(
 
 
 _own_routine = functools.partial(
-    Routine, ranks=[2], results=_results, twin=_twin, in_place=False, python_options=["with_status"]
+    Routine, ranks=[2], results=_results, twin=_twin, python_options=["with_status"]
 )
 _small_eigh, _large_eigh = _own_routine("small_eigh"), _own_routine("large_eigh")
 
@@ -99,7 +99,7 @@ class _Route(NamedTuple):
 
 # The first row that fits is taken, and what fits none goes to cuSOLVER.
 _ROUTES = [
-    _Route(_small_eigh, "float32 float64 complex64 complex128", MAX_SMALL_ORDER),
+    _Route(_small_eigh, "float32 float64 complex64 complex128", 32),
     _Route(_large_eigh, "float32", 2048),
     _Route(_large_eigh, "float64", 1024),
     _Route(_large_eigh, "float32", 4096, least_shared_memory_kb=160),

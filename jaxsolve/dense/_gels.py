@@ -1,94 +1,98 @@
-"""Least-squares and least-norm solutions, by QR factorisation."""
+"""Least-squares and least-norm solutions, damped or not, and at any rank."""
 
 import functools
+import numbers
 from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve import _checks
+from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
-from jaxsolve._info import Info, finiteness_status, first_failure
+from jaxsolve._info import Info, first_failure, nan_if_failed
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
+from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense._members import matmul
-from jaxsolve.dense._qr import Qr, factorize_tall
-from jaxsolve.dense._scaling import scale_columns, scale_rows, solve_in_range
+from jaxsolve.dense._qr import fastest_qr
+from jaxsolve.dense._rank import default_tolerance
 from jaxsolve.dense._systems import Solution
+from jaxsolve.dense._truncation import kept_projector
+
+Method = Literal["qr", "svd"]
 
 
-def _is_tall(a: Array) -> bool:
-    return a.shape[0] >= a.shape[1]
+def _solve_full_rank(a: Array, b: Array, tolerance: float) -> Solution:
+    a, b = _sharding.vary_together(a, b)
+    return solve_with_qr(fastest_qr(lax.stop_gradient(as_tall(a)), b.shape[1], tolerance), a, b)
 
 
-@jax.custom_jvp
-def _solve_member(a: Array, b: Array) -> Solution:
-    m, n = a.shape
-    qr, scales = factorize_tall(a if _is_tall(a) else adjoint(a))
+def _solve_damped(a: Array, b: Array, damping: Array, tolerance: float) -> Solution:
+    """Give a tall matrix more rows, or a wide one more unknowns.
 
-    def least_squares(b: Array) -> Array:
-        return qr.solve_r(qr.apply_q(b, adjoint=True)[:n])
-
-    def least_norm(b: Array) -> Array:
-        return qr.apply_q(jnp.pad(qr.solve_r(b, adjoint=True), ((0, n - m), (0, 0))))
-
-    ones = jnp.ones_like(scales, shape=max(m, n))
-    if _is_tall(a):
-        x = solve_in_range(least_squares, b, ones, scales)
-    else:
-        x = solve_in_range(least_norm, b, scales, ones)
-    # b is tested itself, because a row of it that meets only zeros in `a` may never reach x.
-    return _systems.checked_solution(x, first_failure(qr.status, finiteness_status(b)))
-
-
-def _solve_augmented(qr: Qr, sides: Array) -> Solution:
-    """Solve [[I, T], [T^H, 0]] y = sides, where T = QR."""
-    rows, columns = qr.reflectors.shape
-    head = qr.solve_r(sides[rows:], adjoint=True)
-    rotated = qr.apply_q(sides[:rows], adjoint=True)
-    top = qr.apply_q(jnp.concatenate([head, rotated[columns:]]))
-    bottom = qr.solve_r(rotated[:columns] - head)
-    return _systems.checked_solution(jnp.concatenate([top, bottom]), qr.status)
-
-
-def _solve_member_as_linear_system(a: Array, b: Array) -> Solution:
-    """Get the same x from a square system, whose derivatives of every order reuse the factors.
-
-    With T = A, the augmented system for [b; 0] gives the residual and x. With T = A^H, that for
-    [0; b] gives x and the Lagrange multipliers.
+    They come first, which keeps x accurate even when the damping dwarfs the matrix.
     """
-    m, n = a.shape
-    tall = a if _is_tall(a) else adjoint(a)
-    qr, scales = factorize_tall(lax.stop_gradient(tall))
-    scaled = scale_columns(tall, scales)
-
-    def multiply(y: Array) -> Array:
-        top, bottom = y[: len(tall)], y[len(tall) :]
-        return jnp.concatenate([top + matmul(scaled, bottom), matmul(adjoint(scaled), top)])
-
-    solve = functools.partial(_solve_augmented, qr)
-    sides = (
-        jnp.pad(b, ((0, n), (0, 0)))
-        if _is_tall(a)
-        else jnp.pad(scale_rows(b, scales), ((n, 0), (0, 0)))
-    )
-    y, status = _systems.differentiable_solve(
-        multiply, sides, solve, _systems.hermitian_transpose(solve)
-    )
-    assert status is not None
-    return _systems.checked_solution(scale_rows(y[m:], scales) if _is_tall(a) else y[:n], status)
+    size = damping.shape[0]
+    if is_tall(a):
+        sides = jnp.pad(b, ((size, 0), (0, 0)))
+        return _solve_full_rank(jnp.concatenate([damping, a]), sides, tolerance)
+    x, status = _solve_full_rank(jnp.concatenate([adjoint(damping), a], axis=1), b, tolerance)
+    return x[size:], status
 
 
-@_solve_member.defjvp
-def _solve_member_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
-    return jax.jvp(_solve_member_as_linear_system, primals, tangents)
+def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float | None) -> Solution:
+    tolerance = default_tolerance(a.dtype) if rcond is None else rcond
+    if damp is None:
+        return _solve_full_rank(a, b, tolerance)
+    identity = jnp.eye(as_tall(a).shape[1], dtype=a.dtype)
+    return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _gels(a: Array, b: Array, vector: bool | None, return_info: bool) -> Any:
+def _solve_by_svd(
+    a: Array, b: Array, damp: Array | None = None, *, rcond: float | None
+) -> Solution:
+    """Project the dropped directions out, and damp those alone, which leaves full rank."""
+    projector, size, status = kept_projector(as_tall(a), rcond)
+    identity = jnp.eye(projector.shape[0], dtype=a.dtype)
+    damping = size.astype(a.dtype) * (identity - projector)
+    if damp is not None:
+        damping += jnp.abs(damp).astype(a.dtype) * identity
+    if is_tall(a):
+        x, solved = _solve_damped(matmul(a, projector), b, damping, 0.0)
+    else:
+        x, solved = _solve_damped(matmul(projector, a), matmul(projector, b), damping, 0.0)
+    return nan_if_failed(status, x), first_failure(status, solved)
+
+
+def _damping_stack(damp: Array, a: Array, b: Array, vector: bool | None) -> Array:
+    _checks.check_matrices(a, square=False)
+    if jnp.iscomplexobj(damp):
+        raise TypeError(f"`damp` must be real, but its dtype is {damp.dtype}")
+    sides = b.shape[: -1 if _checks.reads_as_vectors(a.shape, b.shape, vector) else -2]
+    batch = jnp.broadcast_shapes(a.shape[:-2], sides)
+    if not _checks.broadcasts(damp.shape, batch):
+        raise ValueError(
+            f"`damp` of shape {damp.shape} does not broadcast against the batch's shape {batch}: "
+            "it holds one number for each member"
+        )
+    return damp.astype(jnp.finfo(_checks.floating_dtypes(a, b)[1]).dtype)[..., None, None]
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _gels(
+    a: Array,
+    b: Array,
+    damp: Array | None,
+    method: Method,
+    vector: bool | None,
+    rcond: float | None,
+    return_info: bool,
+) -> Any:
+    member = functools.partial(_solve_by_qr if method == "qr" else _solve_by_svd, rcond=rcond)
+    others = [] if damp is None else [_damping_stack(damp, a, b, vector)]
     return _systems.solve_batch(
-        _solve_member, a, b, square=False, vector=vector, return_info=return_info
+        member, a, b, *others, square=False, vector=vector, return_info=return_info
     )
 
 
@@ -97,8 +101,10 @@ def gels(
     a: Operand,
     b: Operand,
     *,
-    method: Literal["qr"] = ...,
+    damp: Operand = ...,
+    method: Method = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
     return_info: Literal[False] = ...,
 ) -> Array: ...
 @overload
@@ -106,8 +112,10 @@ def gels(
     a: Operand,
     b: Operand,
     *,
-    method: Literal["qr"] = ...,
+    damp: Operand = ...,
+    method: Method = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
     return_info: Literal[True],
 ) -> tuple[Array, Info]: ...
 @overload
@@ -115,30 +123,42 @@ def gels(
     a: Operand,
     b: Operand,
     *,
-    method: Literal["qr"] = ...,
+    damp: Operand = ...,
+    method: Method = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
     return_info: bool,
 ) -> Array | tuple[Array, Info]: ...
 def gels(
     a: Operand,
     b: Operand,
     *,
-    method: Literal["qr"] = "qr",
+    damp: Operand = 0.0,
+    method: Method = "qr",
     vector: bool | None = None,
+    rcond: float | None = None,
     return_info: bool = False,
 ) -> Any:
-    """Minimise `|a @ x - b|`; for a wide `a`, find the solution of least norm.
+    """Minimise `|a @ x - b|^2 + damp^2 |x|^2`. Among several solutions, find that of least norm.
 
     Args:
-        a: Matrices of shape `(..., m, n)` and full rank.
+        a: Matrices of shape `(..., m, n)`.
         b: Vectors `(..., m)` or matrices `(..., m, k)`. The leading axes broadcast.
-        method: "qr", Householder QR factorisation.
+        damp: A real number, or an array of them that broadcasts against the leading axes.
+        method: "qr" needs full rank, or damping. "svd" takes any rank.
         vector: Whether `b` holds vectors. Needed only where its shape does not tell.
+        rcond: For "qr", the tolerance of the rank test, 16 eps by default. For "svd", singular
+            values up to this fraction of the largest count as zero; the default is
+            `max(min(m, n), 16) eps`.
         return_info: Whether to return `(x, info)`.
 
     Returns:
-        `x`, of shape `(..., n)` or `(..., n, k)`. It is NaN for a member that is `NOT_FINITE` or
-        `RANK_DEFICIENT`.
+        `x`, of shape `(..., n)` or `(..., n, k)`. It is NaN for a member that fails, as one that
+        is `RANK_DEFICIENT` does.
     """
-    _checks.check_option("method", method, ("qr",))
-    return _gels(*_systems.checked_operands(a, b, vector, return_info), vector, bool(return_info))
+    _checks.check_option("method", method, ("qr", "svd"))
+    operands = _systems.checked_operands(a, b, vector, return_info)
+    is_undamped = isinstance(damp, numbers.Real) and damp == 0
+    damping = None if is_undamped else _checks.as_operand("damp", damp)
+    tolerance = _checks.as_tolerance("rcond", rcond)
+    return _gels(*operands, damping, method, vector, tolerance, bool(return_info))

@@ -11,13 +11,6 @@ from jax import Array
 from jaxsolve import _sharding
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 
-# The largest order that the fused kernels take: kMaxSmallOrder in csrc/kernels/small.h.
-MAX_SMALL_ORDER = 32
-
-
-def is_small(a: Array) -> bool:
-    return not jax.export.is_symbolic_dim(a.shape[-1]) and a.shape[-1] <= MAX_SMALL_ORDER
-
 
 def matmul(a: Array, b: Array) -> Array:
     """Multiply in full precision, whatever JAX's default is."""
@@ -35,18 +28,35 @@ def _any_mapped_member(size: int, mapped: Sequence[bool], flags: Array) -> tuple
     return any_member(flags.any()), False
 
 
-def map_members(function: Callable[..., Any], *stacks: Array) -> Any:
-    """Apply a function of matrices over broadcast leading axes, without copying any of them."""
-    rank = max(x.ndim for x in stacks)
+def scattered_values(count: int, dtype: np.dtype) -> Array:
+    """Return numbers in [-1, 1] with no pattern that a null vector might be orthogonal to."""
+    return jnp.sin(jnp.arange(1, count + 1, dtype=np.finfo(dtype).dtype) ** 2).astype(dtype)
+
+
+def map_members(function: Callable[..., Any], *stacks: Any) -> Any:
+    """Apply a function of matrices over broadcast leading axes, without copying any of them.
+
+    A stack may be a pytree whose first leaf holds matrices, and whose others have its leading axes.
+    """
+    heads = [jax.tree.leaves(stack)[0] for stack in stacks]
+    rank = max(x.ndim for x in heads)
     if rank == 2:
         return function(*stacks)
-    size = next((x.shape[0] for x in stacks if x.ndim == rank and x.shape[0] != 1), 1)
-    mapped = [x.ndim == rank and x.shape[0] == size for x in stacks]
+    size = next((x.shape[0] for x in heads if x.ndim == rank and x.shape[0] != 1), 1)
+    mapped = [x.ndim == rank and x.shape[0] == size for x in heads]
     in_axes = tuple(0 if is_mapped else None for is_mapped in mapped)
-    with _sharding.mesh_context(*stacks):
-        operands = [x[0] if x.ndim == rank and x.shape[0] != size else x for x in stacks]
-        operands = _sharding.shard_together(operands, mapped)
-        return jax.vmap(lambda *rest: map_members(function, *rest), in_axes)(*operands)
+    with _sharding.mesh_context(*heads):
+        operands = [
+            jax.tree.map(lambda x: x[0], stack) if head.ndim == rank and not is_mapped else stack
+            for stack, head, is_mapped in zip(stacks, heads, mapped, strict=True)
+        ]
+        leaves, structure = jax.tree.flatten(operands)
+        leaves = _sharding.shard_together(
+            leaves, jax.tree.leaves(jax.tree.broadcast(mapped, operands))
+        )
+        return jax.vmap(lambda *rest: map_members(function, *rest), in_axes)(
+            *jax.tree.unflatten(structure, leaves)
+        )
 
 
 def narrow(

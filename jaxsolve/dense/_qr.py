@@ -1,106 +1,137 @@
-"""Householder QR of a tall matrix, with a test of its rank."""
+"""The problems that QR factorisation of a tall matrix T solves, with stored factors or fused."""
 
 import dataclasses
+import enum
+from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve._primitive import Routine
-from jaxsolve.dense import _systems
-from jaxsolve.dense._scaling import largest_part, scale_columns, unit_scale
+from jaxsolve._checks import Shape
+from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
+from jaxsolve._primitive import Result, Routine
+from jaxsolve.dense import _limits, _systems
+from jaxsolve.dense._householder import ReflectorTree
+from jaxsolve.dense._rank import rank_status
+from jaxsolve.dense._scaling import largest_part, scale_columns, solve_in_range, unit_scale
+from jaxsolve.dense._substitution import Reading, solve_upper
+from jaxsolve.dense._systems import Solution
 
-# In units of eps. Rounding leaves a dependent column up to a few of them from the others' span.
-_RANK_TOLERANCE = 16
-
-
-def _geqrf_twin(a: Array) -> list[Array]:
-    transposed, scales = jnp.linalg.qr(a, mode="raw")
-    return [transposed.mT, scales]
-
-
-def _ormqr_twin(qr: Array, scales: Array, b: Array, *, adjoint: bool) -> list[Array]:
-    return [lax.linalg.ormqr(qr, scales, b, transpose=adjoint) if b.size else b]
+# The fused kernel takes its columns one after another.
+_MAX_FUSED_COLUMNS = 32
 
 
-def _trsm_twin(upper: Array, b: Array, *, adjoint: bool) -> list[Array]:
-    x = lax.linalg.triangular_solve(
-        upper, b, left_side=True, transpose_a=adjoint, conjugate_a=adjoint
-    )
-    return [x]
+class Fit(enum.IntEnum):
+    """Parts of [[I, T], [T^H, 0]] [r; x] = [f; g], as in csrc/kernels/dense/dense.h."""
+
+    LEAST_SQUARES = 0  # f -> x
+    LEAST_NORM = 1  # g -> r
+    AUGMENTED = 2  # [f; g] -> [r; x], for T diag(scales)
 
 
-_geqrf = Routine(
-    "geqrf",
-    [2],
-    lambda shape, dtype: [(shape, dtype), (shape[1:], dtype)],
-    _geqrf_twin,
-    in_place=True,
-)
-_ormqr = Routine("ormqr", [2, 1, 2], _systems.solution_results, _ormqr_twin, in_place=True)
-_trsm = Routine("trsm", [2, 2], _systems.solution_results, _trsm_twin, in_place=True)
-
-
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Qr:
-    """A = Q [R; 0]."""
+class QrFactors:
+    """T diag(scales) = Q [R; 0], where the scales bring each column to about unit size."""
 
-    reflectors: Array
-    reflector_scales: Array
-    r: Array
+    tree: ReflectorTree
+    scales: Array
     status: Array
+    rows: int = dataclasses.field(metadata={"static": True})
 
-    def apply_q(self, b: Array, *, adjoint: bool = False) -> Array:
-        return _ormqr(self.reflectors, self.reflector_scales, b, adjoint=adjoint)[0]
+    @classmethod
+    def of(cls, tall: Array, tolerance: float) -> "QrFactors":
+        sizes = largest_part(tall, axis=0)
+        status = finiteness_status(sizes)
+        scales, _ = unit_scale(sizes)
+        tree = ReflectorTree.of(_systems.identity_if_failed(status, scale_columns(tall, scales)))
+        status = first_failure(status, rank_status(tall, scales, tree.root.packed, tolerance))
+        return cls(tree, scales, status, tall.shape[0])
 
-    def solve_r(self, b: Array, *, adjoint: bool = False) -> Array:
-        return _trsm(self.r, b, adjoint=adjoint)[0]
+    def fit(self, sides: Array, fit: Fit) -> Solution:
+        tree, rows, r = self.tree, self.rows, self.tree.root.packed
+
+        def least_squares(f: Array) -> Array:
+            return solve_upper(r, tree.rotate(f)[0])
+
+        def least_norm(g: Array) -> Array:
+            return tree.rotate_back(solve_upper(r, g, Reading.ADJOINT), None, rows)
+
+        # This also makes the solves wait for those of the rank test: see docs/install.md.
+        sides = nan_if_failed(self.status, sides)
+        if fit == Fit.LEAST_SQUARES:
+            x = solve_in_range(least_squares, sides, after=self.scales)
+        elif fit == Fit.LEAST_NORM:
+            x = solve_in_range(least_norm, sides, before=self.scales)
+        else:
+            head = solve_upper(r, sides[rows:], Reading.ADJOINT)
+            rotated, rest = tree.rotate(sides[:rows])
+            x = jnp.concatenate(
+                [tree.rotate_back(head, rest, rows), solve_upper(r, rotated - head)]
+            )
+        # The sides are tested themselves, because a row that meets only zeros may never reach x.
+        return _systems.checked_solution(x, first_failure(self.status, finiteness_status(sides)))
+
+    def without_rank_test(self) -> "QrFactors":
+        return self
+
+    def slogdet(self) -> tuple[Array, Array]:
+        """Return that of a square T."""
+        root = self.tree.root
+        sign, logarithm = _systems.slogdet_of_diagonal(jnp.diagonal(root.packed), self.scales)
+        return jnp.sign(sign * root.determinant_of_q()), logarithm
 
 
-def factorize_tall(a: Array) -> tuple[Qr, Array]:
-    """Scale the columns of `a` to about unit size. Return the factors of that, and the scales."""
-    sizes = largest_part(a, axis=0)
-    status = finiteness_status(sizes)
-    column_scales, _ = unit_scale(sizes)
-    scaled = scale_columns(a, column_scales)
-    reflectors, scales = _geqrf(_systems.identity_if_failed(status, scaled))
-    r = jnp.triu(reflectors[: a.shape[1]])
-    return Qr(reflectors, scales, r, first_failure(status, _rank_status(scaled, r))), column_scales
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FusedQr:
+    """Factors anew for each solve, which in registers costs little more than reading factors."""
+
+    tall: Array
+    tolerance: float = dataclasses.field(metadata={"static": True})
+
+    def without_rank_test(self) -> "FusedQr":
+        return FusedQr(self.tall, -1.0)
+
+    @property
+    def scales(self) -> Array:
+        return unit_scale(largest_part(self.tall, axis=0))[0]
+
+    def fit(self, sides: Array, fit: Fit) -> Solution:
+        m, n = self.tall.shape
+        rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[fit]
+        x, status = _small_gels(
+            self.tall, sides, fit=fit.value, tolerance=self.tolerance, rows=rows
+        )
+        return x, status
 
 
-def _rank_status(a: Array, r: Array) -> Array:
-    """Test the least singular value of `a` with unit columns, through three upper bounds on it."""
-    eps = jnp.finfo(r.dtype).eps
-    tolerance = _RANK_TOLERANCE * eps
-    lengths = jnp.linalg.norm(r, axis=0)
+def fastest_qr(tall: Array, columns: int, tolerance: float) -> QrFactors | FusedQr:
+    (m, n), dtype = tall.shape, tall.dtype
+    is_small = (
+        _limits.is_known((m, n, columns))
+        and m <= _limits.panel_rows(dtype)
+        and n <= _limits.panel_width(dtype)
+        and columns <= _MAX_FUSED_COLUMNS
+    )
+    return FusedQr(tall, tolerance) if is_small else QrFactors.of(tall, tolerance)
 
-    def size(z: Array) -> Array:
-        return jnp.linalg.vector_norm(jnp.abs(z) * lengths)
 
-    def solve(b: Array, *, adjoint: bool) -> Array:
-        return _trsm(r, b[:, None], adjoint=adjoint)[0][:, 0]
+def _gels_results(shape: Shape, dtype: np.dtype, rows: int, **_: Any) -> list[Result]:
+    return [((rows, shape[1]), dtype), ((), np.int32)]
 
-    def times_a(z: Array) -> Array:
-        return (a * z[None, :]).sum(axis=1)
 
-    # First, each column's distance from the span of those before it.
-    distances = jnp.where(lengths > 0, jnp.abs(jnp.diagonal(r)) / lengths, 0)
-    deficient = ~(distances > tolerance).all()
+def _gels_twin(tall: Array, sides: Array, *, fit: int, tolerance: float, rows: int) -> Solution:
+    return QrFactors.of(tall, tolerance).fit(sides, Fit(fit))
 
-    # That misses a small difference of large columns, which a step of inverse iteration finds.
-    # Its start has no pattern that a null vector might be orthogonal to.
-    start = jnp.sin(jnp.arange(1, r.shape[0] + 1, dtype=lengths.dtype) ** 2) * lengths
-    image = solve(start.astype(r.dtype), adjoint=True)
-    z = solve(image, adjoint=False)
-    deficient |= ~(jnp.linalg.norm(image) > tolerance * size(z))
 
-    # The error in R grows with the rows and can hide both, so refine z and try it on `a` itself.
-    # The correction leaves out the weak direction, which is z.
-    z = z / size(z).astype(z.dtype)
-    weak = image / jnp.linalg.norm(image).astype(z.dtype)
-    error = solve((a.conj() * times_a(z)[:, None]).sum(axis=0), adjoint=True)
-    z = z - solve(error - weak * (weak.conj() * error).sum(), adjoint=False)
-    deficient |= jnp.linalg.norm(times_a(z)) < tolerance * size(z)
-
-    column = _systems.first_true(~(distances > jnp.maximum(distances.min(), eps**0.5)))
-    return status_if(deficient, Status.RANK_DEFICIENT, column)
+_small_gels = Routine(
+    "small_gels",
+    [2, 2],
+    _gels_results,
+    _gels_twin,
+    python_options=["rows"],
+    takes=lambda call: call.problems == 1,
+)

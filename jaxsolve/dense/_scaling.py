@@ -57,8 +57,30 @@ def scale_columns(x: Array, scales: Array) -> Array:
     return x * scales[None, :].astype(x.dtype)
 
 
-def solve_in_range(solve: Callable[[Array], Array], b: Array, before: Array, after: Array) -> Array:
+def exponents(x: Array) -> Array:
+    """Return each entry's binary exponent. That of zero is far below all others."""
+    size = part_size(x)
+    return jnp.where(size == 0, -(2**20), _exponent(size).astype(jnp.int32))
+
+
+def times_power_of_two(x: Array, exponent: Array) -> Array:
+    """Return `x 2^exponent`, in two steps because that power may be out of range."""
+    real = np.finfo(x.dtype).dtype
+    exponent = exponent.astype(f"int{8 * real.itemsize}")
+    for part in exponent // 2, exponent - exponent // 2:
+        x = x * _power_of_two(part, real).astype(x.dtype)
+    return x
+
+
+def solve_in_range(
+    solve: Callable[[Array], Array],
+    b: Array,
+    *,
+    before: Array | None = None,
+    after: Array | None = None,
+) -> Array:
     """Return `diag(after) solve(diag(before) b)`, with each column in range during the solve."""
     down, up = safe_scale(largest_part(b, axis=0))
-    x = solve(scale_rows(scale_columns(b, down), before))
-    return x * (after[:, None] * up[None, :]).astype(x.dtype)
+    b = scale_columns(b, down)
+    x = solve(b if before is None else scale_rows(b, before))
+    return x * (up[None, :] if after is None else after[:, None] * up[None, :]).astype(x.dtype)

@@ -22,6 +22,8 @@ def solve(
     assume_a: Structure = ...,
     uplo: Uplo = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
+    refine: bool = ...,
     return_info: Literal[False] = ...,
 ) -> Array: ...
 @overload
@@ -32,6 +34,8 @@ def solve(
     assume_a: Structure = ...,
     uplo: Uplo = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
+    refine: bool = ...,
     return_info: Literal[True],
 ) -> tuple[Array, Info]: ...
 @overload
@@ -42,6 +46,8 @@ def solve(
     assume_a: Structure = ...,
     uplo: Uplo = ...,
     vector: bool | None = ...,
+    rcond: float | None = ...,
+    refine: bool = ...,
     return_info: bool,
 ) -> Array | tuple[Array, Info]: ...
 def solve(
@@ -51,12 +57,16 @@ def solve(
     assume_a: Structure = "gen",
     uplo: Uplo = None,
     vector: bool | None = None,
+    rcond: float | None = None,
+    refine: bool = False,
     return_info: bool = False,
 ) -> Any:
     """Solve `a @ x = b` with `gesv` (`assume_a="gen"`) or `posv` (`assume_a="pos"`)."""
     _checks.check_option("assume_a", assume_a, ("gen", "pos"))
     if assume_a == "pos":
-        return posv(a, b, uplo=uplo, vector=vector, return_info=return_info)
+        return posv(
+            a, b, uplo=uplo, vector=vector, rcond=rcond, refine=refine, return_info=return_info
+        )
     if uplo is not None:
         raise ValueError(f'`uplo={uplo!r}` needs `assume_a="pos"`: "gen" reads all of `a`')
-    return gesv(a, b, vector=vector, return_info=return_info)
+    return gesv(a, b, vector=vector, rcond=rcond, refine=refine, return_info=return_info)

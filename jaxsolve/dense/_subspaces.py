@@ -33,7 +33,6 @@ _gram_factor_routine = Routine(
     [2],
     lambda shape, dtype: [((shape[1], shape[1]), dtype)],
     _shifted_gram_factor,
-    in_place=False,
     twin_needs_x64=True,
     has_target=False,
 )

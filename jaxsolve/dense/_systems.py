@@ -1,7 +1,8 @@
 """What the linear solvers share: reading `b`, reporting failure, and differentiation."""
 
+import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +14,53 @@ from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
 from jaxsolve._primitive import Result
 from jaxsolve.dense._members import map_members, narrow
 
-# A solution, and its packed status if that was asked for.
-Solution = tuple[Array, Array | None]
-Solver = Callable[[Array], Solution]
+# A solution, and its packed status.
+Solution = tuple[Array, Array]
+
+
+class Solver(Protocol):
+    """Solves with one square matrix, without derivatives."""
+
+    def solve(self, b: Array, transpose: bool = False) -> Array:
+        """Return x, which is all NaN if it failed."""
+
+    def judge(self, b: Array, x: Array) -> Array:
+        """Return the status of `x = solve(b)`."""
+
+
+class Factors(abc.ABC):
+    """A `Solver` that holds the factors of its matrix."""
+
+    status: Array
+
+    @abc.abstractmethod
+    def solve(self, b: Array, transpose: bool = False) -> Array: ...
+
+    def judge(self, b: Array, x: Array) -> Array:
+        return first_failure(self.status, finiteness_status(x))
+
+
+class SquareMethod(Protocol):
+    """A factorisation, with its way of reading `a`."""
+
+    def matrix(self, a: Array) -> Array:
+        """Return the matrix that `a` stands for, as a linear function of it."""
+
+    def exact_terms(self, a: Array) -> list[Array]:
+        """Return matrices whose sum is that one, without rounding."""
+
+    def equilibration(self, a: Array) -> tuple[Array, Array]:
+        """Return the exponents of two that bring its rows and columns to unit size."""
+
+    def factor(self, a: Array) -> Factors: ...
+
+    def largest_small_order(self, dtype: np.dtype) -> int:
+        """Return the last order in the table of csrc/kernels/small_*.cu."""
+
+    def solve_fused(
+        self, a: Array, b: Array, transpose: bool, *, small: bool, with_status: bool
+    ) -> list[Array]:
+        """Factor and solve in one kernel. Only the small one can leave out the status."""
 
 
 def checked_operands(
@@ -27,35 +72,37 @@ def checked_operands(
 
 
 def solve_batch(
-    solve_member: Callable[[Array, Array], Solution],
+    solve_member: Callable[..., Solution],
     a: Array,
     b: Array,
-    *,
+    *others: Any,
     square: bool,
     vector: bool | None,
     return_info: bool,
 ) -> Array | tuple[Array, Info]:
-    """Run a solver for one matrix, which is not empty, on the caller's operands."""
+    """Run a solver for one matrix, which is not empty, on the caller's operands.
+
+    `others` are further stacks for `map_members`.
+    """
     _checks.check_matrices(a, square=square)
     as_vectors = _checks.reads_as_vectors(a.shape, b.shape, vector)
     dtype, working_dtype = _checks.floating_dtypes(a, b)
 
-    def member(a: Array, b: Array) -> Solution:
-        status: Array | None
+    def member(a: Array, b: Array, *others: Any) -> tuple[Array, Array | None]:
         if a.size == 0:
             x, status = checked_solution(jnp.matmul(a.mT, b), finiteness_status(b))
         else:
-            x, status = solve_member(*_sharding.vary_together(a, b))
-        [x], status = narrow([x], status, dtype)
-        return x, status
+            x, status = solve_member(*_sharding.vary_together(a, b), *others)
+        [x], narrowed_status = narrow([x], status if return_info else None, dtype)
+        return x, narrowed_status
 
     b = b[..., None] if as_vectors else b
-    x, status = map_members(member, a.astype(working_dtype), b.astype(working_dtype))
+    x, status = map_members(member, a.astype(working_dtype), b.astype(working_dtype), *others)
     x = x[..., 0] if as_vectors else x
     return (x, unpack_status(status)) if return_info else x
 
 
-def checked_solution(x: Array, matrix_status: Array) -> tuple[Array, Array]:
+def checked_solution(x: Array, matrix_status: Array) -> Solution:
     """Fail `x` if its matrix failed or it is not finite, which also catches a non-finite `b`."""
     status = first_failure(matrix_status, finiteness_status(x))
     return nan_if_failed(status, x), status
@@ -80,36 +127,25 @@ def solution_results(
     return [(shape, dtype), ((), np.int32)] if with_status else [(shape, dtype)]
 
 
-def as_solution(results: list[Array]) -> Solution:
-    return results[0], results[1] if len(results) > 1 else None
+def slogdet_of_diagonal(diagonal: Array, scales: Array | None = None) -> tuple[Array, Array]:
+    """Return the sign and the logarithm of the product of `diagonal / scales`."""
+    logarithms = jnp.log(jnp.abs(diagonal)) - (0 if scales is None else jnp.log(scales))
+    return jnp.sign(jnp.sign(diagonal).prod()), logarithms.sum()
 
 
-def as_results(solution: Solution, with_status: bool) -> list[Array]:
-    x, status = solution
-    return [x, status] if with_status and status is not None else [x]
+def hermitian_solve(solve: Callable[[Array], Array], b: Array, transpose: bool) -> Array:
+    """Solve with a Hermitian matrix, or with its plain transpose, which is its conjugate."""
+    return solve(b.conj()).conj() if transpose else solve(b)
 
 
-def hermitian_transpose(solve: Solver) -> Solver:
-    """Return the solver for the plain transpose of a Hermitian matrix, which is its conjugate."""
+def differentiable_solve(multiply: Callable[[Array], Array], solver: Solver, b: Array) -> Solution:
+    """Solve, differentiably to any order through dx = A^-1 (db - dA x).
 
-    def solve_transposed(b: Array) -> Solution:
-        x, status = solve(b.conj())
-        return x.conj(), status
-
-    return solve_transposed
-
-
-def differentiable_solve(
-    multiply: Callable[[Array], Array], b: Array, solve: Solver, solve_transposed: Solver
-) -> Solution:
-    """Return `solve(b)`, differentiable to any order through dx = A^-1 (db - dA x).
-
-    Derivatives flow through `multiply(x)`, which is A x, and not through the solvers.
+    Derivatives flow through `multiply(x)`, which is A x, and not through the solver.
     """
     x = lax.custom_linear_solve(
-        multiply, b, lambda _, rhs: solve(rhs)[0], lambda _, rhs: solve_transposed(rhs)[0]
+        multiply, b, lambda _, r: solver.solve(r), lambda _, r: solver.solve(r, True)
     )
-    # XLA merges this call with the one above. As an auxiliary output of that one, the status
-    # would be mapped by any `vmap`, even that inside `jacfwd`.
-    _, status = solve(lax.stop_gradient(b))
-    return x, status
+    # As an auxiliary output of that call, the status would be mapped by any `vmap`, even that
+    # inside `jacfwd`.
+    return x, solver.judge(lax.stop_gradient(b), lax.stop_gradient(x))

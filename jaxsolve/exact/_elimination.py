@@ -110,7 +110,7 @@ def _twin(prime: Array, a: Array) -> Sequence[Array]:
     return list(jax.pure_callback(invert_on_host, types, prime, a))
 
 
-invert_routine = Routine("modular_inverse", (0, 3), _results, _twin, in_place=False)
+invert_routine = Routine("modular_inverse", (0, 3), _results, _twin)
 
 
 def invert(prime: int, a: Any) -> ModularInverse:

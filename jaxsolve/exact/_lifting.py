@@ -82,4 +82,4 @@ def _results(shape: tuple[int, ...], _: Any, steps: int) -> Sequence[Result]:
 
 
 # (prime, a, inverse, residual, steps=) -> (digits, residual)
-lift_routine = Routine("lift", (0, 3, 2, 3), _results, _twin, in_place=False, twin_needs_x64=True)
+lift_routine = Routine("lift", (0, 3, 2, 3), _results, _twin, twin_needs_x64=True)

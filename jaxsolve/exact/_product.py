@@ -87,7 +87,7 @@ def _twin(a: Array, b: Array, rows: int, words: int) -> Sequence[Array]:
     return [jax.pure_callback(functools.partial(multiply_on_host, width=width), result, a, b)]
 
 
-_routine = Routine("crt_product", (3, 3), _results, _twin, in_place=False, python_options=["rows"])
+_routine = Routine("crt_product", (3, 3), _results, _twin, python_options=["rows"])
 
 
 def multiply_in_jax(a: Any, b: Any, width: int) -> Array:

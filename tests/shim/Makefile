@@ -3,18 +3,22 @@ CSRC := ../../csrc
 OUT := ../../build/shim
 FLAGS := -std=c++17 -Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-Wall -Wextra -Wno-unknown-pragmas -Wno-maybe-uninitialized -I. -I$(CSRC)
-HEADERS := Makefile arrays.h common/simt.h $(shell find $(CSRC)/common $(CSRC)/kernels -name '*.h')
-vpath %.cu $(CSRC)/kernels $(CSRC)/kernels/exact $(CSRC)/kernels/eigh
+HEADERS := Makefile arrays.h common/simt.h $(shell find $(CSRC)/common $(CSRC)/kernels $(CSRC)/solvers -name '*.h')
+vpath %.cu $(CSRC)/kernels $(CSRC)/kernels/exact $(CSRC)/kernels/eigh $(CSRC)/kernels/dense
+vpath %.cc $(CSRC)/solvers
 
-.PHONY: all small exact eigh
-all: small exact eigh
-small exact eigh: %: $(OUT)/%
+PROGRAMS := small dense exact eigh
+.PHONY: all $(PROGRAMS)
+all: $(PROGRAMS)
+$(PROGRAMS): %: $(OUT)/%
 
 $(OUT)/small: $(addprefix $(OUT)/,small_posv.o small_gesv.o small_eigh.o small_main.o)
+$(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o preparation.o lu_steps.o \
+	qr_steps.o small_gels.o rank.o streamed.o cholesky.o lu.o qr.o substitution.o products.o dense_main.o)
 $(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)
 $(OUT)/eigh: $(addprefix $(OUT)/,tridiagonalize.o bisection.o divide_and_conquer.o \
 	product.o transform_back.o large_eigh.o plan.o eigh_main.o)
-$(OUT)/small $(OUT)/exact $(OUT)/eigh: $(OUT)/fibers.o
+$(addprefix $(OUT)/,$(PROGRAMS)): $(OUT)/fibers.o
 	$(CXX) $(FLAGS) $^ -o $@
 
 $(OUT)/%.o: %.cu $(HEADERS) | $(OUT)

@@ -1,11 +1,15 @@
-// Raw arrays on standard input and output.
+// The programs' command lines, and their raw arrays on standard input and output.
 #pragma once
 
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <stdexcept>
+#include <string>
 #include <vector>
+
+#include "common/scalar.h"
+#include "common/simt.h"
 
 namespace jaxsolve {
 
@@ -29,6 +33,21 @@ std::vector<T> receive(int64_t count) {
 template <typename T>
 void send(const std::vector<T>& array) {
   if (!array.empty()) std::fwrite(array.data(), sizeof(T), array.size(), stdout);
+}
+
+// For a command line of ROUTINE DTYPE REVERSE NUMBER...: calls `run(zero, routine, numbers)`.
+template <typename Run>
+int run_for_dtype(int argc, char** argv, Run run) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  std::vector<int64_t> numbers;
+  for (size_t i = 2; i < words.size(); ++i) numbers.push_back(std::stoll(words[i]));
+  simt::host::reverse_thread_order(numbers.at(0));
+  const std::string &routine = words.at(0), &dtype = words.at(1);
+  if (dtype == "float32") run(float{}, routine, numbers);
+  if (dtype == "float64") run(double{}, routine, numbers);
+  if (dtype == "complex64") run(Complex<float>{}, routine, numbers);
+  if (dtype == "complex128") run(Complex<double>{}, routine, numbers);
+  return 0;
 }
 
 }  // namespace jaxsolve

@@ -33,8 +33,15 @@ struct Copy {
   size_t size;
 };
 
+// Where a fiber goes on: at `entry` the first time, and then at `resumption`.
+struct Context {
+  ucontext_t entry;
+  void* resumption[5];
+  bool has_run = false;
+};
+
 struct Fiber {
-  ucontext_t context;
+  Context context;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool finished;
   const Barrier* barrier;
@@ -48,7 +55,7 @@ struct Fiber {
 struct Block {
   int64_t index;
   int threads, current, unfinished;
-  Barrier warp_barriers[kMaxThreads / 32], barrier;
+  Barrier warp_barriers[kMaxThreads / 32], barrier, partial_barrier;
   void* shared;
   std::deque<Fiber> fibers;
 
@@ -59,7 +66,7 @@ bool reversed = false;
 const std::function<void()>* kernel;
 std::deque<Block> resident;
 Block* running;
-ucontext_t scheduler;
+Context scheduler;
 const void* scheduler_stack;
 size_t scheduler_stack_bytes;
 
@@ -68,15 +75,19 @@ size_t scheduler_stack_bytes;
   std::abort();
 }
 
-// swapcontext would do, but AddressSanitizer then forgets the guards on the target's stack.
-void switch_context(ucontext_t& from, const ucontext_t& to, const void* stack, size_t bytes) {
-  volatile bool resumed = false;
+// swapcontext would do, but it makes a system call, and AddressSanitizer then forgets the guards on
+// the target's stack.
+[[gnu::noipa, gnu::no_sanitize_address]] void jump_to(Context& to) {
+  if (to.has_run) __builtin_longjmp(to.resumption, 1);
+  setcontext(&to.entry);
+}
+
+[[gnu::noipa]] void switch_context(Context& from, Context& to, const void* stack, size_t bytes) {
   void* fake_stack = nullptr;
-  getcontext(&from);
-  if (!resumed) {
-    resumed = true;
+  from.has_run = true;
+  if (__builtin_setjmp(from.resumption) == 0) {
     __sanitizer_start_switch_fiber(&fake_stack, stack, bytes);
-    setcontext(&to);
+    jump_to(to);
   }
   __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
 }
@@ -91,7 +102,7 @@ void fiber_main() {
   if (!running->fiber().copies.empty()) fail("a thread ended with copies in flight");
   running->fiber().finished = true;
   __sanitizer_start_switch_fiber(nullptr, scheduler_stack, scheduler_stack_bytes);
-  setcontext(&scheduler);
+  jump_to(scheduler);
 }
 
 const uint64_t* meet(Barrier& barrier, int parties, uint64_t offer) {
@@ -111,9 +122,10 @@ const uint64_t* meet(Barrier& barrier, int parties, uint64_t offer) {
 void restart(Fiber& fiber) {
   fiber.finished = false;
   fiber.barrier = nullptr;
-  getcontext(&fiber.context);
-  fiber.context.uc_stack = {fiber.stack.get(), 0, kStackBytes};
-  makecontext(&fiber.context, fiber_main, 0);
+  fiber.context.has_run = false;
+  getcontext(&fiber.context.entry);
+  fiber.context.entry.uc_stack = {fiber.stack.get(), 0, kStackBytes};
+  makecontext(&fiber.context.entry, fiber_main, 0);
 }
 
 void* poisoned(size_t size) { return std::memset(operator new(size, kAlignment), 0xff, size); }
@@ -122,7 +134,7 @@ void start(Block& block, int64_t index, Shape shape) {
   block.index = index;
   block.threads = block.unfinished = shape.threads;
   block.shared = shape.shared_bytes > 0 ? poisoned(shape.shared_bytes) : nullptr;
-  block.barrier.waiting = 0;
+  block.barrier.waiting = block.partial_barrier.waiting = 0;
   for (Barrier& barrier : block.warp_barriers) barrier.waiting = 0;
   if (int(block.fibers.size()) < shape.threads) block.fibers.resize(shape.threads);
   for (int t = 0; t < shape.threads; ++t) restart(block.fibers[t]);
@@ -161,7 +173,10 @@ void run_resident_blocks(int count) {
 }  // namespace
 
 int thread() { return running->current; }
+int threads() { return running->threads; }
 int64_t block() { return running->index; }
+
+void sync_warps(int count) { meet(running->partial_barrier, 32 * count, 0); }
 
 bool sync_block_any(bool vote) {
   const uint64_t* votes = meet(running->barrier, running->threads, vote);

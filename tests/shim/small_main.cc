@@ -13,7 +13,6 @@ namespace {
 
 template <typename T>
 void run(const std::string& operation, const std::vector<int64_t>& numbers) {
-  simt::host::reverse_thread_order(numbers.at(0));
   const int64_t option = numbers.at(1), batch = numbers.at(2);
   const int n = numbers.at(3);
   const auto a = receive<T>(batch * n * n);
@@ -51,12 +50,7 @@ void run(const std::string& operation, const std::vector<int64_t>& numbers) {
 
 int main(int argc, char** argv) {
   using namespace jaxsolve;
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  std::vector<int64_t> numbers;
-  for (size_t i = 2; i < words.size(); ++i) numbers.push_back(std::stoll(words[i]));
-  const std::string &operation = words.at(0), &dtype = words.at(1);
-  if (dtype == "float32") run<float>(operation, numbers);
-  if (dtype == "float64") run<double>(operation, numbers);
-  if (dtype == "complex64") run<Complex<float>>(operation, numbers);
-  if (dtype == "complex128") run<Complex<double>>(operation, numbers);
+  return run_for_dtype(argc, argv, [](auto zero, const std::string& routine, const auto& numbers) {
+    run<decltype(zero)>(routine, numbers);
+  });
 }

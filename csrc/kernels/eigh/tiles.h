@@ -8,7 +8,7 @@
 
 namespace jaxsolve {
 
-inline constexpr int kTile = 32, kTileEntries = kTile * kTile;
+inline constexpr int kTile = 32;
 inline constexpr int kLaneRows = 8, kLaneColumns = 4, kLanesAcross = kTile / kLaneColumns;
 
 constexpr int tiles_along(int length) { return unsigned(length + kTile - 1) / kTile; }

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "common/error.h"
+#include "common/simt_types.h"
 
 #define __global__
 #define __device__
@@ -19,17 +20,6 @@
 namespace jaxsolve::simt {
 
 using Stream = void*;
-
-struct Shape {
-  int64_t blocks;
-  int threads;
-  int64_t shared_bytes;
-  int together = 1;
-};
-
-struct Device {
-  int multiprocessors, shared_bytes;
-};
 
 inline Device current_device() { return {3, 99 * 1024}; }
 
@@ -46,7 +36,9 @@ void defer_copy(void* destination, const void* source, size_t size);
 }  // namespace host
 
 int thread();
+int threads();
 int64_t block();
+void sync_warps(int count);
 bool sync_block_any(bool vote);
 void sync_blocks(unsigned* arrivals, unsigned target);
 void let_others_run();
@@ -84,6 +76,11 @@ inline unsigned ballot(bool vote) {
   unsigned bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= unsigned(votes[lane]) << lane;
   return bits;
+}
+
+inline uint32_t warp_max(uint32_t value) {
+  const uint64_t* values = host::exchange(value);
+  return *std::max_element(values, values + 32);
 }
 
 template <typename T>
@@ -168,18 +165,26 @@ void copy_async(T* destination, const T* source, bool exists) {
   host::defer_copy(destination, exists ? &source[0] : &zero, sizeof(T));
 }
 
-struct Message {
-  uint64_t words[2];
-};
-
 inline void post(void* address, Message message) { *static_cast<Message*>(address) = message; }
 inline Message poll(const void* address) { return *static_cast<const Message*>(address); }
 
 inline void prefetch(const void* address) { (void)*static_cast<const volatile char*>(address); }
 
+template <typename T>
+T* advanced(T* address, unsigned count, unsigned bytes) {
+  return address + uint64_t{count} * bytes / sizeof(T);
+}
+
 inline int pinned(int value) { return value; }
 
 inline void atomic_add(int64_t* sum, int64_t term) { *sum += term; }
+
+inline unsigned take_ticket(unsigned* next) { return (*next)++; }
+
+template <typename T>
+void atomic_max(T* largest, T value) {
+  *largest = std::max(*largest, value);
+}
 
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
 inline uint64_t multiply_high(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }

@@ -1,0 +1,27 @@
+// The types that simt.h shares with its stand-in for the host.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxsolve::simt {
+
+// A launch with dynamic shared memory. Each `together` consecutive blocks may wait for each other,
+// and if that is more than one, the whole grid must fit on the device at once.
+struct Shape {
+  int64_t blocks;
+  int threads;
+  int64_t shared_bytes;
+  int together = 1;
+};
+
+struct Device {
+  int multiprocessors, shared_bytes;  // the most for one block
+};
+
+// 16 bytes that other blocks may be writing or reading meanwhile. Each word moves whole, but
+// nothing else is ordered.
+struct alignas(16) Message {
+  uint64_t words[2];
+};
+
+}  // namespace jaxsolve::simt

@@ -1,0 +1,119 @@
+// Cholesky factorisation on the chip, `kStep` rows of U at a time, with a thread for each column.
+// U^H is kept in the lower triangle too, so that every product reads along rows.
+#pragma once
+
+#include "kernels/dense/chip.h"
+
+namespace jaxsolve {
+
+// Writes the rows [first, first + kStep) of U's column j to the lower triangle.
+template <typename T>
+JAXSOLVE_INLINE void mirror(Tile<T> tile, const T (&values)[kStep], int first, int j) {
+  T conjugates[kStep];
+#pragma unroll
+  for (int r = 0; r < kStep; ++r) conjugates[r] = conj(values[r]);
+  if (j >= first + kStep) return tile.from(0, first).write(j, conjugates);
+#pragma unroll
+  for (int r = 0; r < kStep; ++r) {
+    if (first + r < j) tile.at(j, first + r) = conjugates[r];
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE void mirror_column(Tile<T> tile, int j) {
+#pragma unroll 1
+  for (int first = 0; first < j; first += kStep) {
+    T values[kStep];
+#pragma unroll
+    for (int r = 0; r < kStep; ++r) values[r] = first + r < j ? tile.at(first + r, j) : T(0);
+    mirror(tile, values, first, j);
+  }
+}
+
+template <typename T>
+class ChipCholesky {
+ public:
+  JAXSOLVE_INLINE explicit ChipCholesky(const Chip<T>& chip) : chip_(chip), tile_(chip.tile) {}
+
+  // Leaves the failing pivot, counted from 1, in thread 0. Tells whether the input was finite.
+  JAXSOLVE_INLINE bool factor(Triangle triangle, int& failed_pivot) {
+    const int end = padded(chip_.n);
+    failed_pivot = 0;
+#pragma unroll 1
+    for (const int first : Steps<>{0, end}) {
+      const int j = first + simt::thread();
+      const TileColumn<T> column = {tile_, j};
+      T values[kStep] = {};
+      if (j < end) {
+        load(values, triangle, first, j);
+        subtract_known(values, tile_.from(first, 0), column, 0, first);
+      }
+      if (warp_in_block() == 0) {
+        const int failed_here = factor_diagonal(values, first);
+        if (failed_pivot == 0) failed_pivot = failed_here;
+        if (j < end) mirror(tile_, values, first, j);
+      }
+      simt::sync_block();
+      if (first + kWarpSize >= end) continue;
+      if (warp_in_block() > 0 && j < end) {
+        solve_step<false>(values, {tile_, chip_.diagonal, false}, first);
+        store_step(values, column, first);
+        mirror(tile_, values, first, j);
+      }
+      simt::sync_block();
+    }
+    return !simt::sync_block_any(probe_.tripped());
+  }
+
+ private:
+  using R = Real<T>;
+
+  JAXSOLVE_INLINE void load(T (&values)[kStep], Triangle triangle, int first, int j) {
+    T transposed[kStep];
+    load_step(values, TileColumn<T>{tile_, j}, first);
+    tile_.from(0, first).read(j, transposed);
+#pragma unroll
+    for (int r = 0; r < kStep; ++r) {
+      if (triangle == Triangle::kBoth) values[r] = mean(values[r], conj(transposed[r]));
+      if (triangle == Triangle::kLower) values[r] = conj(transposed[r]);
+      if (first + r <= j) probe_.see(values[r]);
+    }
+  }
+
+  // By the first warp, whose other lanes finish their columns on the way.
+  JAXSOLVE_INLINE int factor_diagonal(T (&values)[kStep], int first) const {
+    constexpr int kSize = kChunkSize<T>;
+    const Tile<T> block = tile_.from(first, first);
+    const int lane = warp_lane(), width = chip_.n - first;
+    R own_pivot = 1, own_root = 1;
+    simt::sync_warp();
+#pragma unroll
+    for (int r = 0; r < kStep; ++r) {
+      if (r >= width) break;
+      const R pivot = Team<kWarpSize>::broadcast(real(values[r]), r);
+      values[r] = values[r] * reciprocal_sqrt(pivot);
+      if (lane == r) own_pivot = pivot, values[r] = own_root = real(values[r]);
+      if (lane < padded(width)) block.at(r, lane) = values[r];
+      simt::sync_warp();
+#pragma unroll
+      for (int j = 0; j < kStep; j += kSize) {
+        if (j + kSize <= r + 1) continue;
+        const Chunk<T> entries = block.chunk(r, j);
+#pragma unroll
+        for (int c = 0; c < kSize; ++c) {
+          if (j + c > r) values[j + c] = multiply_add(-conj(entries[c]), values[r], values[j + c]);
+        }
+      }
+    }
+    simt::sync_warp();
+    if (lane < kStep) chip_.diagonal[first + lane] = Divisor<T>(own_root);
+    const unsigned failed = simt::ballot(!(own_pivot >= Limits<T>::min()));
+    return failed == 0 ? 0 : first + simt::lowest_bit(failed) + 1;
+  }
+
+  const Chip<T>& chip_;
+  Tile<T> tile_;
+  FinitenessProbe<T> probe_;
+};
+
+}  // namespace jaxsolve

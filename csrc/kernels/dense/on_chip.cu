@@ -1,0 +1,226 @@
+#include "kernels/dense/chip_cholesky.h"
+#include "kernels/dense/chip_lu.h"
+#include "kernels/dense/failures.h"
+
+namespace jaxsolve {
+namespace {
+
+constexpr int kMaxChipThreads = 256;
+
+template <typename T>
+JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64_t member,
+                                     bool upper_only) {
+  for_each_place(chip.n, chip.n, [&](int i, int j) {
+    target.row(member, i)[j] = upper_only && j < i ? T(0) : chip.tile.at(i, j);
+  });
+}
+
+// Each source puts factors on the chip, and returns their status in thread 0.
+
+template <typename T>
+struct FreshCholesky {
+  static constexpr Form kForm = Form::kCholesky;
+  Stack<const T> a;
+  Triangle triangle;
+  CholeskyFactors<T> kept = {};
+  int earlier_pivots = -1;
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    const Part part = triangle == Triangle::kBoth    ? Part::kAll
+                      : triangle == Triangle::kLower ? Part::kLower
+                                                     : Part::kUpper;
+    stage(chip.tile, a, member, Reading::kPlain, part);
+    await_tiles();
+    int pivot;
+    const bool finite = ChipCholesky<T>(chip).factor(triangle, pivot);
+    Status status =
+        pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, std::max(earlier_pivots, 0) + pivot);
+    if (earlier_pivots < 0 && !finite) status = kNotFinite;
+    if (kept.status != nullptr) {
+      store_triangles(chip, kept.triangles, member, true);
+      if (simt::thread() == 0 && (earlier_pivots < 0 || kept.status[member] == kOk)) {
+        kept.status[member] = status;
+      }
+    }
+    return status;
+  }
+};
+
+template <typename T>
+struct FreshLu {
+  static constexpr Form kForm = Form::kLu;
+  Stack<const T> a;
+  LuFactors<T> kept = {};
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    stage(chip.tile, a, member);
+    await_tiles();
+    const Status status = ChipLu<T>(chip).factor();
+    if (kept.status != nullptr) {
+      store_triangles(chip, kept.triangles, member, false);
+      if (const int i = simt::thread(); i < chip.n) {
+        kept.order[member * chip.n + i] = chip.order[i];
+        kept.scales[member * chip.n + i] = chip.scales[i];
+      }
+      if (simt::thread() == 0) kept.status[member] = status;
+    }
+    return status;
+  }
+};
+
+template <typename T>
+struct StoredCholesky {
+  static constexpr Form kForm = Form::kCholesky;
+  CholeskyFactors<T> factors;
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    stage<T>(chip.tile, factors.triangles, member, Reading::kPlain, Part::kUpper);
+    const Status status = factors.status[member];
+    await_tiles();
+    if (simt::thread() < chip.n) mirror_column(chip.tile, simt::thread());
+    invert_diagonal(chip.tile, chip.n, chip.diagonal);
+    return status;
+  }
+};
+
+template <typename T, Form kStoredForm>
+struct StoredLu {
+  static constexpr Form kForm = kStoredForm;
+  LuFactors<T> factors;
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    stage<T>(chip.tile, factors.triangles, member,
+             kForm == Form::kLu ? Reading::kPlain : Reading::kTransposed);
+    if (const int i = simt::thread(); i < padded(chip.n)) {
+      chip.order[i] = i < chip.n ? source_row(factors, member, i) : i;
+      chip.scales[i] = i < chip.n ? factors.scales[member * chip.n + i] : 1;
+    }
+    const Status status = factors.status[member];
+    await_tiles();
+    invert_diagonal(chip.tile, chip.n, chip.diagonal);
+    return status;
+  }
+};
+
+// Few matrices with many columns get several blocks each, which all put the factors on their chips.
+struct ColumnPlan {
+  int blocks = 1;
+  bool by_warps = true;
+  bool fails_alone = true;  // a block has the whole of one problem
+};
+
+template <typename T, typename Source>
+__global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
+                                                   : sizeof(T) == 8 ? 2
+                                                                    : 1)
+    on_chip_kernel(Source source, int n, Sides<T> sides, ColumnPlan plan) {
+  const auto chip = SharedLayout::place<Chip<T>>(n);
+  const unsigned member = unsigned(simt::block()) / plan.blocks;
+  const unsigned share = unsigned(simt::block()) % plan.blocks;
+  const int columns = sides.x.columns;
+  if (columns == 1 && simt::thread() < n) simt::prefetch(sides.b.row(member, simt::thread()));
+  Status status = source.fill(chip, member);
+  if (sides.status == nullptr) return;
+  if (simt::thread() == 0) *chip.status = status;
+  simt::sync_block();
+  status = *chip.status;
+
+  const ChipSolver<T, Source::kForm> solver(chip);
+  const int worker = plan.by_warps ? warp_in_block() : simt::thread();
+  const int workers = plan.by_warps ? simt::threads() / kWarpSize : simt::threads();
+  bool all_finite = true;
+#pragma unroll 1
+  for (unsigned j = share * workers + worker; j < unsigned(columns); j += plan.blocks * workers) {
+    const Column<const T> b = {sides.b.row(member, 0) + j, columns, n};
+    const Column<T> x = {sides.x.row(member, 0) + j, columns, n};
+    const bool finite = plan.by_warps ? solver.solve_by_warp(b, x) : solver.solve_by_thread(b, x);
+    all_finite &= finite;
+    if (!plan.fails_alone && (status != kOk || !finite)) {
+      report_column(sides, member, j, status == kOk ? kNotFinite : status);
+    }
+  }
+  if (!plan.fails_alone) return;
+  if (simt::sync_block_any(!all_finite) && status == kOk) status = kNotFinite;
+  if (simt::thread() == 0) sides.status[member] = status;
+  if (status == kOk) return;
+  for (int64_t j = simt::thread(); j < columns; j += simt::threads()) {
+    spoil_column(sides.x, member, j);
+  }
+}
+
+template <typename T, typename Source>
+void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<T> sides = {}) {
+  const int n = a.rows, threads = Chip<T>::threads_for(n), columns = sides.x.columns;
+  if (!fits_on_chip<T>(n, 1)) {
+    throw std::invalid_argument("a matrix of order " + std::to_string(n) +
+                                " does not fit in this GPU's shared memory");
+  }
+  ColumnPlan plan;
+  if (sides.status != nullptr) {
+    const int warps = threads / kWarpSize;
+    const int64_t room = std::max<int64_t>(simt::current_device().multiprocessors / a.count, 1);
+    plan.by_warps = ceil_div(columns, room * warps) <= 3;
+    plan.blocks = plan.by_warps ? std::min(room, ceil_div(columns, warps))
+                                : std::min(8 * room - 7, ceil_div(columns, threads));
+    plan.fails_alone = plan.blocks == 1 && sides.problems == 1;
+  }
+  const simt::Shape shape = {a.count * plan.blocks, threads, SharedLayout::bytes<Chip<T>>(n)};
+  const auto launch = [&] {
+    simt::launch(on_chip_kernel<T, Source>, shape, stream, source, n, sides, plan);
+  };
+  plan.fails_alone ? launch() : launch_and_spread_failures(stream, sides, launch);
+}
+
+}  // namespace
+
+template <typename T>
+bool fits_on_chip(int n, int64_t batch) {
+  // Many matrices are faster blocked than with only one block on each multiprocessor.
+  constexpr int kHalfOfMost = 113 * 1024;
+  const simt::Device device = simt::current_device();
+  const int room = batch <= device.multiprocessors ? device.shared_bytes
+                                                   : std::min(kHalfOfMost, device.shared_bytes);
+  return n <= kMaxChipThreads && SharedLayout::bytes<Chip<T>>(n) <= room;
+}
+
+template <typename T>
+void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Sides<T> sides) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides);
+}
+
+template <typename T>
+void gesv_on_chip(simt::Stream stream, Stack<const T> a, Sides<T> sides) {
+  launch_on_chip(stream, FreshLu<T>{a}, a, sides);
+}
+
+template <typename T>
+void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
+                    CholeskyFactors<T> factors, int earlier_pivots) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle, factors, earlier_pivots}, a);
+}
+
+template <typename T>
+void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors) {
+  launch_on_chip(stream, FreshLu<T>{a, factors}, a);
+}
+
+template <typename T>
+void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
+  const auto launch = [&](auto source) {
+    launch_on_chip<T>(stream, source, factors.triangles, sides);
+  };
+  if (form == Form::kCholesky) launch(StoredCholesky<T>{{factors.triangles, factors.status}});
+  if (form == Form::kLu) launch(StoredLu<T, Form::kLu>{factors});
+  if (form == Form::kTransposedLu) launch(StoredLu<T, Form::kTransposedLu>{factors});
+}
+
+#define INSTANTIATE(T)                                                                           \
+  template bool fits_on_chip<T>(int, int64_t);                                                   \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Sides<T>);                  \
+  template void gesv_on_chip(simt::Stream, Stack<const T>, Sides<T>);                            \
+  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>, int); \
+  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>);                      \
+  template void solve_on_chip(simt::Stream, LuFactors<T>, Form, Sides<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

@@ -1,0 +1,54 @@
+"""The reciprocal condition number in the 1-norm, by Hager's and Higham's estimator."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve.dense import _limits
+from jaxsolve.dense._members import scattered_values
+from jaxsolve.dense._scaling import largest_part, unit_scale
+
+# Up to this many rows, one solve for the whole inverse is cheaper than the estimator's five.
+_MAX_EXACT_ROWS = 32
+_ROUNDS = 2
+
+
+def _norm(x: Array) -> Array:
+    return jnp.abs(x).sum(axis=0).max()
+
+
+def _promising_columns(solve: Callable[[Array, bool], Array], a: Array, size: Array) -> Array:
+    """Return multiples of two unit vectors that the inverse stretches most, or nearly so."""
+    place = jnp.arange(a.shape[0])
+    # A start with a pattern is orthogonal to e_i - e_j, and so blind to two equal rows.
+    starts = [jnp.ones(a.shape[0], a.dtype), scattered_values(a.shape[0], a.dtype)]
+    columns = size * jnp.stack(starts, axis=1)
+    for _ in range(_ROUNDS):
+        image = solve(columns, False)
+        signs = jnp.where(image == 0, 1, jnp.sign(image))
+        gains = jnp.abs(solve(size * signs.conj(), True))
+        columns = size * (place[:, None] == gains.argmax(axis=0)[None, :]).astype(a.dtype)
+        columns = jnp.where(jnp.isfinite(gains).all(), columns, jnp.nan)
+    return columns
+
+
+def reciprocal_condition(
+    a: Array,
+    matrix_of: Callable[[Array], Array],
+    solve: Callable[[Array, bool], Array],
+    solve_differentiably: Callable[[Array], Array],
+) -> Array:
+    """Return an estimate that is not too small, or 0 if the inverse overflows or `solve` fails.
+
+    `matrix_of` is linear. `solve(b, transpose)` applies its inverse or pseudo-inverse.
+    """
+    constant = lax.stop_gradient(a)
+    down, up = unit_scale(largest_part(matrix_of(constant * 0.5)))
+    size = up.astype(a.dtype)
+    if _limits.is_known(a.shape) and len(a) <= _MAX_EXACT_ROWS:
+        columns = size * jnp.eye(len(a), dtype=a.dtype)
+    else:
+        columns = _promising_columns(solve, constant, size)
+    condition = _norm(matrix_of(a * down.astype(a.dtype))) * _norm(solve_differentiably(columns))
+    return jnp.where(jnp.isfinite(condition), 1 / condition, 0)

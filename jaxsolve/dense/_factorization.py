@@ -1,0 +1,217 @@
+"""Factors to keep and solve with many times."""
+
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple, overload
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve import _checks, _sharding
+from jaxsolve._checks import Operand
+from jaxsolve._info import Info, nan_if_failed, unpack_status
+from jaxsolve.dense import _systems
+from jaxsolve.dense._cholesky import Cholesky
+from jaxsolve.dense._condition import reciprocal_condition
+from jaxsolve.dense._hermitian import TRIANGLES, Uplo
+from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
+from jaxsolve.dense._lu import Lu
+from jaxsolve.dense._members import map_members
+from jaxsolve.dense._qr import Fit, QrFactors
+from jaxsolve.dense._rank import default_tolerance
+from jaxsolve.dense._square import solve_differentiably
+from jaxsolve.dense._systems import Solution, SquareMethod
+
+Kind = Literal["cholesky", "lu", "qr"]
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+class _NoFactors(NamedTuple):
+    """Those of an empty matrix."""
+
+    status: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Factorization:
+    """What `factorize` returns: a pytree whose leaves all have the batch's leading axes.
+
+    Derivatives flow through `a`. The factors are constants, whose form may change in any release.
+    """
+
+    a: Array
+    _factors: Any
+    kind: Kind = dataclasses.field(metadata={"static": True})
+    uplo: Uplo = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        matrix = jax.typeof(self.a) if isinstance(self.a, Array) else self.a
+        return f"Factorization({self.kind!r} of {matrix})"
+
+    @property
+    def info(self) -> Info:
+        """How the factorisation of each member fared."""
+        return unpack_status(self._factors.status)
+
+    @overload
+    def solve(
+        self, b: Operand, *, vector: bool | None = ..., return_info: Literal[False] = ...
+    ) -> Array: ...
+    @overload
+    def solve(
+        self, b: Operand, *, vector: bool | None = ..., return_info: Literal[True]
+    ) -> tuple[Array, Info]: ...
+    def solve(self, b: Operand, *, vector: bool | None = None, return_info: bool = False) -> Any:
+        """Return what `posv`, `gesv` or `gels` would. A more precise `b` factorises `a` again."""
+        _, sides = _systems.checked_operands(self.a, b, vector, return_info)
+        return _solve(self, sides, vector, bool(return_info))
+
+    def slogdet(self) -> SlogdetResult:
+        """Return the sign, or phase, of the determinant and the logarithm of its size."""
+        if self.a.shape[-2] != self.a.shape[-1]:
+            raise ValueError(f"`slogdet` needs square matrices, but `a` has shape {self.a.shape}")
+        return SlogdetResult(*_slogdet(self))
+
+    def rcond(self) -> Array:
+        """Estimate `1 / (|A| |A^-1|)` in the 1-norm, with the pseudo-inverse if not square."""
+        return jnp.asarray(_rcond(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Member:
+    """One matrix, in the dtype that it is computed in."""
+
+    a: Array
+    factors: Any
+    method: SquareMethod | None  # None stands for QR
+
+    @classmethod
+    def of(cls, f: Factorization) -> "_Member":
+        a = f.a.astype(_checks.floating_dtypes(f.a)[1])
+        return cls(a, lax.stop_gradient(f._factors), _square_method(f.kind, f.uplo))
+
+    def matrix(self, a: Array) -> Array:
+        return a if self.method is None else self.method.matrix(a)
+
+    def solve(self, b: Array) -> Solution:
+        leaves, structure = jax.tree.flatten((self.a, self.factors, b))
+        a, factors, b = jax.tree.unflatten(structure, _sharding.vary_together(*leaves))
+        if jnp.iscomplexobj(b) and not jnp.iscomplexobj(a):
+            parts, status = self.solve(jnp.concatenate([b.real, b.imag], axis=1))
+            return lax.complex(parts[:, : b.shape[1]], parts[:, b.shape[1] :]), status
+        if self.method is None:
+            return solve_with_qr(factors, a, b)
+        return solve_differentiably(self.method, factors, a, b)
+
+    def solve_constant(self, b: Array, transpose: bool) -> Array:
+        if self.method is not None:
+            return jnp.asarray(self.factors.solve(b, transpose))
+        fit = Fit.LEAST_SQUARES if is_tall(self.a) != transpose else Fit.LEAST_NORM
+        return _systems.hermitian_solve(lambda r: self.factors.fit(r, fit)[0], b, transpose)
+
+
+def _square_method(kind: Kind, uplo: Uplo) -> SquareMethod | None:
+    return None if kind == "qr" else Lu() if kind == "lu" else Cholesky(TRIANGLES[uplo])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _factor(a: Array, kind: Kind, uplo: Uplo) -> Any:
+    method = _square_method(kind, uplo)
+
+    def member(a: Array) -> Any:
+        if a.size == 0:
+            return _NoFactors(jnp.zeros_like(a, jnp.int32, shape=()))
+        if method is None:
+            return QrFactors.of(as_tall(a), default_tolerance(a.dtype))
+        return method.factor(a)
+
+    return map_members(member, lax.stop_gradient(a).astype(_checks.floating_dtypes(a)[1]))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _solve(f: Factorization, b: Array, vector: bool | None, return_info: bool) -> Any:
+    precision = jnp.finfo(_checks.floating_dtypes(f.a, b)[1])
+    if precision.bits > jnp.finfo(_checks.floating_dtypes(f.a)[1]).bits:
+        f = factorize(
+            f.a.astype(jnp.promote_types(f.a.dtype, precision.dtype)), f.kind, uplo=f.uplo
+        )
+    return _systems.solve_batch(
+        lambda _, b, member: _Member.of(member).solve(b),
+        f.a,
+        b,
+        f,
+        square=f.kind != "qr",
+        vector=vector,
+        return_info=return_info,
+    )
+
+
+@jax.custom_jvp
+def _member_slogdet(f: Factorization) -> tuple[Array, Array]:
+    sign, logarithm = f._factors.slogdet()
+    return nan_if_failed(f._factors.status, sign), nan_if_failed(f._factors.status, logarithm)
+
+
+@_member_slogdet.defjvp
+def _member_slogdet_jvp(primals: tuple[Factorization], tangents: tuple[Factorization]) -> Any:
+    """d log det A = trace(A^-1 dA), whose imaginary part turns the phase."""
+    sign, logarithm = _member_slogdet(*primals)
+    member = _Member.of(*primals)
+    inverse, _ = member.solve(jnp.eye(member.a.shape[0], dtype=member.a.dtype))
+    trace = (inverse.T * member.matrix(tangents[0].a.astype(inverse.dtype))).sum()
+    turn = (trace - trace.real.astype(trace.dtype)) * sign
+    return (sign, logarithm), (turn if jnp.iscomplexobj(sign) else jnp.zeros_like(sign), trace.real)
+
+
+@jax.jit
+def _slogdet(f: Factorization) -> Any:
+    def member(f: Factorization) -> tuple[Array, Array]:
+        if f.a.size == 0:
+            return jnp.ones((), f.a.dtype), jnp.zeros((), f.a.real.dtype)
+        sign, logarithm = _member_slogdet(f)
+        return sign.astype(f.a.dtype), logarithm.astype(f.a.real.dtype)
+
+    return map_members(member, f)
+
+
+@jax.jit
+def _rcond(f: Factorization) -> Any:
+    def of_member(f: Factorization) -> Array:
+        if f.a.size == 0:
+            return jnp.ones((), f.a.real.dtype)
+        member = _Member.of(f)
+        estimate = reciprocal_condition(
+            member.a, member.matrix, member.solve_constant, lambda b: member.solve(b)[0]
+        )
+        return nan_if_failed(member.factors.status, estimate).astype(f.a.real.dtype)
+
+    return map_members(of_member, f)
+
+
+def factorize(a: Operand, kind: Kind, *, uplo: Uplo = None) -> Factorization:
+    """Factorise `a` once, for any number of solves, determinants and condition numbers.
+
+    Args:
+        a: Matrices of shape `(..., n, n)`, or `(..., m, n)` for "qr".
+        kind: "cholesky" as in `posv`, "lu" as in `gesv`, or "qr" as in `gels`.
+        uplo: For "cholesky": None uses the Hermitian part; "L" or "U" reads that triangle alone.
+
+    Returns:
+        The factorisation. Everything computed from a member that failed is NaN; see its `info`.
+    """
+    _checks.check_option("kind", kind, ("cholesky", "lu", "qr"))
+    _checks.check_option("uplo", uplo, TRIANGLES)
+    if uplo is not None and kind != "cholesky":
+        raise ValueError(f'`uplo={uplo!r}` needs `kind="cholesky"`: {kind!r} reads all of `a`')
+    operand = _checks.as_operand("a", a)
+    # A copy of a NumPy array, which the caller may go on to change.
+    matrices = operand if isinstance(operand, Array) else jnp.array(operand)
+    _checks.check_matrices(matrices, square=kind != "qr")
+    matrices = matrices.astype(_checks.floating_dtypes(matrices)[0])
+    return Factorization(matrices, _factor(matrices, kind, uplo), kind, uplo)

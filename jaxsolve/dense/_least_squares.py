@@ -1,0 +1,73 @@
+"""The least-squares or least-norm solution for one matrix of full rank, and its derivatives."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve.dense import _systems
+from jaxsolve.dense._hermitian import adjoint
+from jaxsolve.dense._members import matmul
+from jaxsolve.dense._qr import Fit, FusedQr, QrFactors
+from jaxsolve.dense._scaling import scale_columns, scale_rows
+from jaxsolve.dense._systems import Solution
+
+
+def is_tall(a: Array) -> bool:
+    return a.shape[0] >= a.shape[1]
+
+
+def as_tall(a: Array) -> Array:
+    return a if is_tall(a) else adjoint(a)
+
+
+@jax.custom_jvp
+def solve_with_qr(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
+    """Solve with the factors of `as_tall(a)`, which are constants."""
+    return qr.fit(b, Fit.LEAST_SQUARES if is_tall(a) else Fit.LEAST_NORM)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AugmentedSolver:
+    qr: QrFactors | FusedQr
+
+    def solve(self, b: Array, transpose: bool = False) -> Array:
+        # The forward pass has tested the rank, and made a failed member's cotangent NaN.
+        qr = self.qr.without_rank_test() if transpose else self.qr
+        return _systems.hermitian_solve(lambda r: qr.fit(r, Fit.AUGMENTED)[0], b, transpose)
+
+    def judge(self, b: Array, x: Array) -> Array:
+        # XLA merges this call with the one that gave x.
+        return self.qr.fit(b, Fit.AUGMENTED)[1]
+
+
+def _solve_as_linear_system(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
+    """Get the same x from a square system, whose derivatives of every order reuse the factors.
+
+    With T = A, the augmented system for [b; 0] gives the residual and x. With T = A^H, that for
+    [0; b] gives x and the Lagrange multipliers.
+    """
+    scales = qr.scales
+    tall = scale_columns(as_tall(a), scales)
+    rows, columns = tall.shape
+
+    def multiply(y: Array) -> Array:
+        top, bottom = y[:rows], y[rows:]
+        return jnp.concatenate([top + matmul(tall, bottom), matmul(adjoint(tall), top)])
+
+    if is_tall(a):
+        sides = jnp.pad(b, ((0, columns), (0, 0)))
+    else:
+        sides = jnp.pad(scale_rows(b, scales), ((rows, 0), (0, 0)))
+    y, status = _systems.differentiable_solve(multiply, _AugmentedSolver(qr), sides)
+    return _systems.checked_solution(
+        scale_rows(y[rows:], scales) if is_tall(a) else y[:rows], status
+    )
+
+
+@solve_with_qr.defjvp
+def _solve_with_qr_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    qr = lax.stop_gradient(primals[0])
+    return jax.jvp(lambda a, b: _solve_as_linear_system(qr, a, b), primals[1:], tangents[1:])

@@ -1,0 +1,107 @@
+"""What `posv` and `gesv` share: from their options to the solver that serves them."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+from jax import Array, lax
+
+from jaxsolve import _checks
+from jaxsolve._checks import Operand
+from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
+from jaxsolve.dense import _limits, _systems
+from jaxsolve.dense._condition import reciprocal_condition
+from jaxsolve.dense._members import matmul
+from jaxsolve.dense._refinement import Equilibrated
+from jaxsolve.dense._systems import Solution, Solver, SquareMethod
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fused:
+    """Factors anew for each solve, which on chip costs little more than reading stored factors."""
+
+    method: SquareMethod
+    a: Array
+    small: bool
+    with_status: bool
+
+    def _run(self, b: Array, transpose: bool, with_status: bool) -> list[Array]:
+        return self.method.solve_fused(
+            self.a, b, transpose, small=self.small, with_status=with_status or not self.small
+        )
+
+    def solve(self, b: Array, transpose: bool = False) -> Array:
+        return self._run(b, transpose, self.with_status)[0]
+
+    def judge(self, b: Array, x: Array) -> Array:
+        # XLA merges this call with the one that gave x.
+        return self._run(b, False, True)[1]
+
+
+def _fastest_solver(method: SquareMethod, a: Array, b: Array, with_status: bool) -> Solver:
+    if _limits.is_known(a.shape) and len(a) <= _limits.largest_on_chip(a.dtype, batch=1):
+        # The small kernels solve a column at a time, and those on the chip a warp's worth.
+        n, columns = b.shape
+        few = not _limits.is_known(b.shape) or columns <= 12 or n * columns < 56
+        small = few and n <= method.largest_small_order(a.dtype)
+        return _Fused(method, a, small, with_status)
+    return method.factor(a)
+
+
+def solve_differentiably(method: SquareMethod, solver: Solver, a: Array, b: Array) -> Solution:
+    return _systems.differentiable_solve(functools.partial(matmul, method.matrix(a)), solver, b)
+
+
+def _solve_member(
+    a: Array,
+    b: Array,
+    *,
+    method: SquareMethod,
+    rcond: float | None,
+    refine: bool,
+    with_status: bool,
+) -> Solution:
+    constant = lax.stop_gradient(a)
+    if rcond is None and not refine:
+        return solve_differentiably(method, _fastest_solver(method, constant, b, with_status), a, b)
+
+    factors = Equilibrated.factor(method, constant) if refine else method.factor(constant)
+    solver = factors.refining() if isinstance(factors, Equilibrated) else factors
+    if rcond is None:
+        return solve_differentiably(method, solver, a, b)
+    estimate = reciprocal_condition(constant, method.matrix, factors.solve, factors.solve)
+    verdict = first_failure(factors.status, status_if(estimate < rcond, Status.SINGULAR))
+    x, status = solve_differentiably(method, solver, a, nan_if_failed(verdict, b))
+    return x, first_failure(verdict, status)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4, 5, 6))
+def _solve(
+    method: SquareMethod,
+    a: Array,
+    b: Array,
+    vector: bool | None,
+    rcond: float | None,
+    refine: bool,
+    return_info: bool,
+) -> Any:
+    member = functools.partial(
+        _solve_member, method=method, rcond=rcond, refine=refine, with_status=return_info
+    )
+    return _systems.solve_batch(member, a, b, square=True, vector=vector, return_info=return_info)
+
+
+def solve_square(
+    method: SquareMethod,
+    a: Operand,
+    b: Operand,
+    vector: bool | None,
+    rcond: float | None,
+    refine: bool,
+    return_info: bool,
+) -> Any:
+    _checks.check_flag("refine", refine)
+    operands = _systems.checked_operands(a, b, vector, return_info)
+    threshold = _checks.as_tolerance("rcond", rcond)
+    return _solve(method, *operands, vector, threshold, bool(refine), bool(return_info))

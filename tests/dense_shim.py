@@ -1,0 +1,58 @@
+"""The targets of csrc/kernels/dense and csrc/solvers, on the host. Operands are stacks."""
+
+import host_shim
+import numpy as np
+
+from jaxsolve._info import unpack_status
+from jaxsolve.dense._limits import panel_width
+
+
+def _run(routine, inputs, outputs, options=(), problems=1):
+    sizes = (*inputs[0].shape, inputs[-1].shape[-1], problems)
+    words = [routine, inputs[0].dtype.name]
+    return host_shim.run("dense", words, (*sizes, *options), inputs, outputs)
+
+
+def _like(x):
+    return x.shape, x.dtype
+
+
+def solve(routine, operands, b, option=0, problems=1):
+    """Run a fused routine on `[a]`, or a solve on stored factors."""
+    outputs = [_like(b), ((len(b), problems), np.int32)]
+    x, status = _run(routine, [*operands, b], outputs, [option], problems)
+    return x, unpack_status(status)
+
+
+def cholesky(a, triangle=0):
+    return _run("cholesky", [a], [_like(a), (len(a), np.int32)], [triangle])
+
+
+def lu(a):
+    rows = a.shape[:2]
+    return _run("lu", [a], [_like(a), (rows, np.int32), (rows, a.real.dtype), (len(a), np.int32)])
+
+
+def substitute(a, b, *, upper, reading, unit_diagonal=False):
+    return _run("substitute", [a, b], [_like(b)], [upper, reading, unit_diagonal])[0]
+
+
+def qr(a):
+    batch, _, n = a.shape
+    return _run("qr", [a], [_like(a), ((batch, n, min(n, panel_width(a.dtype))), a.dtype)])
+
+
+def apply_q(factors, b, *, adjoint):
+    return _run("apply_q", [*factors, b], [_like(b)], [adjoint])[0]
+
+
+def rank(a):
+    scales = (1 / np.abs(a).max(axis=1).clip(1)).astype(a.real.dtype)
+    packed, _ = qr(a * scales[:, None])
+    return unpack_status(*_run("rank", [a, scales, packed], [(len(a), np.int32)]))
+
+
+def small_gels(a, b, fit, rows):
+    outputs = [((len(a), rows, b.shape[-1]), a.dtype), (len(a), np.int32)]
+    x, status = _run("small_gels", [a, b], outputs, [fit, b.shape[1], rows])
+    return x, unpack_status(status)

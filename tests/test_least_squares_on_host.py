@@ -1,0 +1,120 @@
+"""Householder QR and the fused kernel of gels, run through tests/shim."""
+
+import dense_shim
+import jax
+import matrices
+import numpy as np
+import pytest
+from accuracy import assert_least_squares, assert_solves
+from matrices import DTYPES, adjoint
+from operations import assert_close
+
+from jaxsolve import Status
+from jaxsolve.dense._householder import Reflectors
+from jaxsolve.dense._limits import panel_width
+from jaxsolve.dense._qr import Fit, QrFactors
+
+
+def on_cpu(function, *operands):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(jax.vmap(function))(*operands)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "columns"),
+    [
+        (37, 3, 1, 1),
+        (5, 40, 7, 2),
+        (2, 300, 3, 1),
+        (2, 70, 69, 3),
+        (1, 1100, 35, 1),
+        (1, 64, 40, 1),
+    ],
+)
+def test_factors_are_those_of_the_twin(rng, dtype, batch, m, n, columns):
+    a = matrices.gaussian(rng, (batch, m, n), dtype)
+    b = matrices.gaussian(rng, (batch, m, columns), dtype)
+    tolerance = 300 * np.finfo(dtype).eps
+    factors, expected = dense_shim.qr(a), on_cpu(Reflectors.of, a)
+    assert_close(factors[0], expected.packed, tolerance)
+    assert_close(factors[1], expected.overlaps, tolerance)
+    for flag in False, True:
+        product = on_cpu(lambda q, x, flag=flag: q.apply(x, flag), expected, b)
+        assert_close(dense_shim.apply_q(factors, b, adjoint=flag), product, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_q_is_applied_to_many_columns_by_products(rng, dtype):
+    a = matrices.gaussian(rng, (1, 100, 40), dtype)
+    factors, many = dense_shim.qr(a), np.tile(a, 130)
+    rotated = dense_shim.apply_q(factors, many, adjoint=True)
+    assert_close(rotated, np.tile(np.triu(factors[0]), 130), 30 * np.finfo(dtype).eps)
+    assert_close(
+        dense_shim.apply_q(factors, rotated, adjoint=False), many, 30 * np.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("batch", "m", "n"), [(33, 1, 1), (19, 6, 2), (5, 9, 9), (5, 70, 3), (2, 64, 16), (2, 150, 32)]
+)
+def test_fused_fits(rng, dtype, batch, m, n):
+    n = min(n, panel_width(np.dtype(dtype)))
+    a = matrices.gaussian(rng, (batch, m, n), dtype) * np.float32(3) ** np.arange(
+        n, dtype="i2"
+    ).clip(0, 3)
+    sides = matrices.gaussian(rng, (batch, m + n, 2), dtype)
+    f, g = sides[:, :m].copy(), sides[:, m:].copy()
+    x, info = dense_shim.small_gels(a, f, Fit.LEAST_SQUARES, n)
+    assert info.ok.all()
+    assert_least_squares(a, f, x)
+    assert_solves(adjoint(a), g, dense_shim.small_gels(a, g, Fit.LEAST_NORM, m)[0])
+    expected = on_cpu(lambda t, s: QrFactors.of(t, 0.0).fit(s, Fit.AUGMENTED)[0], a, sides)
+    y, _ = dense_shim.small_gels(a, sides, Fit.AUGMENTED, m + n)
+    assert_close(y, expected, 1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("m", [6, 100, 512])
+def test_failed_fits_stay_alone(rng, dtype, m):
+    a = matrices.dependent_columns(rng, m, dtype)
+    a = np.concatenate([a, matrices.gaussian(rng, (3, m, 3), dtype)])
+    b = np.ones((10, m, 2), dtype)
+    a[7, 0, 2], a[8, -1, 0], b[9, -1, 0] = np.nan, np.inf, np.inf
+    x, info = dense_shim.small_gels(a, b, Fit.LEAST_SQUARES, 3)
+    assert info.code.tolist() == [0, *[Status.RANK_DEFICIENT] * 5, 0, *[Status.NOT_FINITE] * 3]
+    assert info.index.tolist() == [0, 2, 2, 3, 3, 3, 0, 0, 0, 0]
+    assert np.isnan(x[~info.ok]).all()
+    assert_least_squares(a[info.ok], b[info.ok], x[info.ok])
+    stored = dense_shim.rank(a[:7])
+    np.testing.assert_array_equal([stored.code, stored.index], [info.code[:7], info.index[:7]])
+
+
+@pytest.mark.parametrize(("m", "n"), [(40, 2), (1000, 2), (1024, 32)])
+def test_long_sums_of_equal_terms_do_not_hide_a_dependent_column(rng, m, n):
+    a = matrices.gaussian(rng, (6, m, n), np.float32)
+    a[:, :, 0], a[:, :, -1] = rng.uniform(1, 2, (2, 6, 1))
+    _, info = dense_shim.small_gels(a, np.ones((6, m, 1), np.float32), Fit.LEAST_SQUARES, n)
+    assert np.all(info.code == Status.RANK_DEFICIENT)
+    assert np.all(info.index == n)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("m", [50, 500])
+def test_the_rank_of_several_panels(rng, dtype, m):
+    a = matrices.gaussian(rng, (7, m, 35), dtype)
+    a[..., [0, 33, 34]] = matrices.dependent_columns(rng, m, dtype)
+    a[2] = matrices.gaussian(rng, (m, 35), dtype)
+    a[2, :, 0], a[2, :, 34] = 0.7, 0.9
+    info = dense_shim.rank(a)
+    assert info.code.tolist() == [0, *[Status.RANK_DEFICIENT] * 5, 0]
+    assert info.index.tolist() == [0, 34, 35, 35, 35, 35, 0]
+
+
+def test_the_scale_of_a_column_changes_nothing(rng):
+    a, b = (matrices.gaussian(rng, (3, 70, k), np.float32) for k in (3, 1))
+    scales, size = np.float32([2.0**120, 1, 2.0**10]), np.float32(2.0**125)
+    x, _ = dense_shim.small_gels(a, b, Fit.LEAST_SQUARES, 3)
+    scaled, _ = dense_shim.small_gels(a * scales, b * size, Fit.LEAST_SQUARES, 3)
+    np.testing.assert_array_equal(scaled, x * (size / scales[:, None]))
