@@ -1,4 +1,4 @@
-"""Fit a Gaussian process to the Mauna Loa CO2 record by differentiating through `posv`.
+"""Fit a Gaussian process to the Mauna Loa CO2 record by differentiating through `factorize`.
 
 The data (C. D. Keeling and T. P. Whorf, Scripps Institution of Oceanography; public domain) ship
 with statsmodels. Needs `pip install ".[examples]"`.
@@ -53,9 +53,8 @@ def noisy_covariance(p: Parameters, t: Array) -> Array:
 
 
 def negative_log_likelihood(p: Parameters, t: Array, y: Array) -> Array:
-    k = noisy_covariance(p, t)
-    log_determinant = jnp.log(jaxsolve.eigvalsh(k)).sum()
-    return (y @ jaxsolve.posv(k, y) + log_determinant + len(t) * jnp.log(2 * jnp.pi)) / 2
+    k = jaxsolve.factorize(noisy_covariance(p, t), "cholesky")
+    return (y @ k.solve(y) + k.slogdet().logabsdet + len(t) * jnp.log(2 * jnp.pi)) / 2
 
 
 def fit(t: Array, y: Array) -> Parameters:

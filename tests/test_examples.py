@@ -48,6 +48,14 @@ def test_true_error(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_curve_fitting():
+    output = run(ROOT / "examples/curve_fitting.py", "--curves", "50")
+    for name in "jaxsolve", "jnp.linalg":
+        time, error = numbers(rf"{name}: (\S+) ms, median error of the parameters (\S+)", output)
+        assert time > 0
+        assert error < 0.02
+
+
 def test_readme():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"
