@@ -24,6 +24,7 @@ test: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/dense.py
+	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
 	$(BIN)/python benchmarks/exact.py
 

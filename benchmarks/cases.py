@@ -40,7 +40,6 @@ SMALL = [
     *(Case("eigh", (batch // 5, n)) for batch, n in _ODD_SHAPES),
     *(Case(operation, (20_000, 16), "complex64") for operation in _TARGETS),
     *(Case(operation, (10_000, 32), "complex128") for operation in _TARGETS),
-    *(Case(operation, (20_000, 32), columns=32) for operation in ("posv", "gesv")),
     Case("eigh", (20, 32)),
     Case("eigvalsh", (10_000, 32)),
     *(Case("grad posv", shape) for shape in [(500_000, 8), (100_000, 32)]),
@@ -53,12 +52,39 @@ _GELS_SHAPES = [
     (50_000, 32, 8), (10_000, 64, 16), (2000, 256, 32), (200, 1024, 128), (1, 1_000_000, 64),
     (1, 16384, 2048),
 ]  # fmt: skip
+_LARGE_FLOAT32 = [
+    *(
+        Case(operation, shape, target=target)
+        for operation, shapes, targets in [
+            ("posv", _LARGE_SOLVE_SHAPES, [4, 3, 2, 2, 2, 2, 0.95]),
+            ("gesv", _LARGE_SOLVE_SHAPES, [4, 3, 3, 2.5, 2.5, 2.5, 0.95]),
+            ("gels", _GELS_SHAPES, [4, 3, 3, 10, 6, 0.95]),
+        ]
+        for shape, target in zip(shapes, targets, strict=True)
+    ),
+    Case("posv", (20_000, 32), columns=32, target=4),
+    Case("gesv", (20_000, 32), columns=32, target=3),
+]
+
+
+def _in_float64(case: Case) -> Case:
+    target = case.target / 2 if case.target and case.target > 2 else 0.95
+    return dataclasses.replace(case, dtype="float64", target=target)
+
 
 LARGE = [
-    *(Case(operation, shape) for operation in ("posv", "gesv") for shape in _LARGE_SOLVE_SHAPES),
-    Case("grad posv", (1000, 256)),
+    *_LARGE_FLOAT32,
+    *map(_in_float64, _LARGE_FLOAT32),
+    *(Case(operation, (1000, 256), "complex64") for operation in ("posv", "gesv")),
+    Case("gels", (200, 1024, 128), "complex64"),
     Case("eigh", (256, 256), "complex64"),
-    *(Case("gels", shape) for shape in _GELS_SHAPES),
+]
+
+STORED = [
+    Case(f"stored {operation}", shape, columns=columns)
+    for operation in ("posv", "gesv")
+    for shape in [(500_000, 8), (20_000, 64), (640, 512), (1, 4096)]
+    for columns in (1, shape[1])
 ]
 
 # The shapes and kinds of spectrum of GPU MODE's eigh contest.

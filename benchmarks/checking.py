@@ -88,6 +88,10 @@ def _errors(xp: Any, operation: str, operands: Any, answer: Any) -> Any:
     return _norm(residual) / size
 
 
+def _gate(case: Case) -> float:
+    return max(case.shape[-1], 16) * float(np.finfo(case.dtype).eps)
+
+
 def worst_error(case: Case, operands: Any, answer: Any) -> float:
     """Return the largest error of any member, as a fraction of the accuracy gate."""
 
@@ -97,12 +101,19 @@ def worst_error(case: Case, operands: Any, answer: Any) -> float:
         return jnp.nan_to_num(_errors(jnp, case.operation, *wide), nan=jnp.inf).max()
 
     def sample(x: jax.Array) -> np.ndarray:
-        members = max(1, 10**7 // case.shape[-1] ** 3)
+        members = max(1, 10**7 // (case.shape[1] * case.shape[-1] ** 2))
         return np.asarray(x[:members]).astype(np.result_type(x.dtype, np.longdouble))
 
     error = float(on_device((operands, answer)))
-    limits = np.finfo(case.dtype)
-    if limits.bits == 64:
+    if np.finfo(case.dtype).bits == 64:
         samples = jax.tree.map(sample, (operands, answer))
         error = max(error, float(_errors(np, case.operation, *samples).max()))
-    return error / (max(case.shape[-1], 16) * float(limits.eps))
+    return error / _gate(case)
+
+
+def error_of_first_member(case: Case, operands: Any, answer: Any) -> float:
+    """Return it as a fraction of the accuracy gate, without compiling anything."""
+    first = jax.tree.map(lambda x: np.asarray(x)[:1], (operands, answer))
+    wider = np.float64 if np.finfo(case.dtype).bits == 32 else np.longdouble
+    wide = jax.tree.map(lambda x: x.astype(np.result_type(x, wider)), first)
+    return float(_errors(np, case.operation, *wide).max()) / _gate(case)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,27 +21,43 @@ class Library:
     release_memory: Callable[[], object]
     # Where there are several ways, the fastest counts.
     ways: dict[str, list[Callable[..., Any]]]
+    # What gives the first argument of a solve with stored factors. It is not timed.
+    factorizations: dict[str, Callable[[Any], Any]]
     compiles: bool = False  # for each shape
+
+    def arguments(self, operation: str, operands: Sequence[jax.Array]) -> list[Any]:
+        first, *others = map(self.convert, operands)
+        return [self.factorizations.get(operation, lambda a: a)(first), *others]
 
 
 def _gradient(solve: Callable[..., jax.Array]) -> Callable[..., Any]:
     return jax.jit(jax.grad(lambda a, b: solve(a, b).sum(), (0, 1)))
 
 
-def _on_jax(name: str, version: str, ways: dict[str, list[Callable[..., Any]]]) -> Library:
-    return Library(name, version, lambda x: x, jax.block_until_ready, lambda: None, ways, True)
+def _on_jax(
+    name: str,
+    version: str,
+    ways: dict[str, list[Callable[..., Any]]],
+    factorizations: dict[str, Callable[[Any], Any]],
+) -> Library:
+    wait = jax.block_until_ready
+    return Library(name, version, lambda x: x, wait, lambda: None, ways, factorizations, True)
 
 
 def ours() -> Library:
     ways = {
         name: [getattr(jaxsolve, name)] for name in ("posv", "gesv", "gels", "eigh", "eigvalsh")
     }
-    return _on_jax(
-        "jaxsolve", jaxsolve.__version__, {**ways, "grad posv": [_gradient(jaxsolve.posv)]}
-    )
+    factorizations: dict[str, Callable[[Any], Any]] = {
+        "stored posv": lambda a: jaxsolve.factorize(a, "cholesky"),
+        "stored gesv": lambda a: jaxsolve.factorize(a, "lu"),
+    }
+    ways |= {name: [jaxsolve.Factorization.solve] for name in factorizations}
+    ways["grad posv"] = [_gradient(jaxsolve.posv)]
+    return _on_jax("jaxsolve", jaxsolve.__version__, ways, factorizations)
 
 
-def _stock_jax() -> Library:
+def stock_jax() -> Library:
     def posv(a: jax.Array, b: jax.Array) -> jax.Array:
         return jsl.cho_solve((jnp.linalg.cholesky(a), True), b)
 
@@ -59,8 +75,15 @@ def _stock_jax() -> Library:
         "gels": [jax.jit(gels)],
         "eigh": [jax.jit(jnp.linalg.eigh)],
         "eigvalsh": [jax.jit(jnp.linalg.eigvalsh)],
+        "stored posv": [jax.jit(lambda lower, b: jsl.cho_solve((lower, True), b))],
+        "stored gesv": [jax.jit(jsl.lu_solve)],
     }
-    return _on_jax("JAX", jax.__version__, ways)
+    return _on_jax(
+        "JAX",
+        jax.__version__,
+        ways,
+        {"stored posv": jnp.linalg.cholesky, "stored gesv": jsl.lu_factor},
+    )
 
 
 def _pytorch() -> Library:
@@ -80,10 +103,22 @@ def _pytorch() -> Library:
         "gels": [torch.linalg.lstsq],
         "eigh": [torch.linalg.eigh],
         "eigvalsh": [torch.linalg.eigvalsh],
+        "stored posv": [lambda lower, b: torch.cholesky_solve(b, lower)],
+        "stored gesv": [lambda factors, b: torch.linalg.lu_solve(*factors, b)],
+    }
+    factorizations = {
+        "stored posv": torch.linalg.cholesky,
+        "stored gesv": lambda a: tuple(torch.linalg.lu_factor(a)),
     }
     synchronize, empty_cache = torch.cuda.synchronize, torch.cuda.empty_cache
     return Library(
-        "PyTorch", torch.__version__, torch.from_dlpack, lambda _: synchronize(), empty_cache, ways
+        "PyTorch",
+        torch.__version__,
+        torch.from_dlpack,
+        lambda _: synchronize(),
+        empty_cache,
+        ways,
+        factorizations,
     )
 
 
@@ -114,10 +149,11 @@ def _cupy() -> Library:
         lambda _: synchronize(),
         pool.free_all_blocks,
         ways,
+        {},
     )
 
 
 def installed_peers() -> list[Library]:
     optional = {"torch": _pytorch, "cupy": _cupy} if jax.default_backend() == "gpu" else {}
     found = [make() for module, make in optional.items() if importlib.util.find_spec(module)]
-    return [_stock_jax(), *found]
+    return [stock_jax(), *found]

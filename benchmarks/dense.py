@@ -1,6 +1,6 @@
 """Check jaxsolve's answers, time it beside each installed peer, and print a Markdown table.
 
-python benchmarks/dense.py [--group small|large] [--match REGEX]
+python benchmarks/dense.py [--group small|large|stored] [--match REGEX]
 """
 
 import argparse
@@ -25,24 +25,36 @@ from timing import milliseconds, peer_milliseconds
 
 import jaxsolve
 
+GROUPS = {"small": cases.SMALL, "large": cases.LARGE, "stored": cases.STORED}
+
 
 def memory_ratio(function: Callable[..., Any], operands: Sequence[jax.Array]) -> float:
     """Return the peak of XLA's buffers for one call, over the size of its inputs and outputs.
 
-    The vendor's routines take workspace besides, which the table marks with a plus.
+    Above the fused kernels, the handlers take a little workspace besides.
     """
     memory = jax.jit(function).lower(*operands).compile().memory_analysis()
     needed = memory.argument_size_in_bytes + memory.output_size_in_bytes
     return (needed + memory.temp_size_in_bytes) / needed
 
 
+def gradient_cost(case: Case, ours: Library, operands: Sequence[jax.Array], time: float) -> str:
+    """Return the time of `value_and_grad` in both operands, over that of the call."""
+    if case not in cases.LARGE or case.operation == "eigh":
+        return ""
+    [solve] = ours.ways[case.operation]
+    function = jax.jit(jax.value_and_grad(lambda a, b: solve(a, b).real.sum(), (0, 1)))
+    return f"{milliseconds(ours, function, operands) / time:.2f}"
+
+
 def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
     operands = jax.block_until_ready(checking.make_operands(case))
     [function] = ours.ways[case.operation]
-    error = checking.worst_error(case, operands, function(*operands))
+    arguments = ours.arguments(case.operation, operands)
+    error = checking.worst_error(case, operands, function(*arguments))
     if not error <= 1:
         sys.exit(f"{case.label}: wrong answer, at {error:.3g} times the accuracy gate")
-    our_time = milliseconds(ours, function, operands)
+    our_time = milliseconds(ours, function, arguments)
     times = [peer_milliseconds(peer, case, operands) for peer in peers]
     fastest = min((t for t in times if t is not None), default=math.nan)
     return [
@@ -52,17 +64,18 @@ def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
         "" if case.target is None else f"{case.target:g}",
         f"{(times[0] or math.nan) / our_time:.3g}",
         f"{error:.2f}",
-        f"{memory_ratio(function, operands):.2f}" + ("+" if case in cases.LARGE else ""),
+        f"{memory_ratio(function, arguments):.2f}",
+        gradient_cost(case, ours, operands, our_time),
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--group", choices=["small", "large"], help="n <= 32, or the rest")
+    parser.add_argument("--group", choices=list(GROUPS), help="all of them by default")
     parser.add_argument("--match", default="", help="run only the cases whose label matches")
     options = parser.parse_args()
-    groups = {"small": cases.SMALL, "large": cases.LARGE, None: cases.SMALL + cases.LARGE}
-    chosen = [case for case in groups[options.group] if re.search(options.match, case.label)]
+    group = GROUPS.get(options.group) or [case for group in GROUPS.values() for case in group]
+    chosen = [case for case in group if re.search(options.match, case.label)]
     if not chosen:
         parser.error(f"no case matches {options.match!r}")
     jax.config.update("jax_enable_x64", True)
@@ -73,7 +86,7 @@ def main() -> None:
     versions = ", ".join(f"{library.name} {library.version}" for library in (ours, *peers))
     print(f"{jax.devices()[0].device_kind}; {versions}\n")
     header = ["case", *(f"{library.name}, ms" for library in (ours, *peers))]
-    header += ["ratio to fastest", "target", "ratio to JAX", "error", "memory"]
+    header += ["ratio to fastest", "target", "ratio to JAX", "error", "memory", "gradient"]
     print_header(header)
     for case in chosen:
         print_row(measure(case, ours, peers))

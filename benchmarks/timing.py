@@ -12,10 +12,14 @@ from cases import Case
 from contenders import Library
 
 ROUNDS = 5
-ROUND_SECONDS = 0.02
 
 
-def milliseconds(library: Library, function: Callable[..., Any], operands: Sequence[Any]) -> float:
+def milliseconds(
+    library: Library,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    round_seconds: float = 0.02,
+) -> float:
     """Return the median time a call over rounds of calls, queued together and awaited once."""
 
     def run(calls: int, operands: Sequence[Any] = operands) -> float:
@@ -26,10 +30,10 @@ def milliseconds(library: Library, function: Callable[..., Any], operands: Seque
         return (time.perf_counter() - start) / calls
 
     # Some peers take seconds to loop over a batch, and need only load their code.
-    run(1, operands if library.compiles else [x[:2] for x in operands])
+    run(1, operands if library.compiles else jax.tree.map(lambda x: x[:2], operands))
     seconds = run(1)
-    if seconds < 0.5:
-        calls = math.ceil(ROUND_SECONDS / run(1))
+    if seconds < 25 * round_seconds:
+        calls = math.ceil(round_seconds / run(1))
         seconds = statistics.median(run(calls) for _ in range(ROUNDS))
     return 1000 * seconds
 
@@ -38,7 +42,7 @@ def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) 
     times = []
     for way in peer.ways.get(case.operation, []):
         try:
-            times.append(milliseconds(peer, way, list(map(peer.convert, operands))))
+            times.append(milliseconds(peer, way, peer.arguments(case.operation, operands)))
         except Exception as error:  # each library has its own way to refuse a size
             print(f"{peer.name} refused {case.label}: {str(error)[:100]!r}", file=sys.stderr)
         peer.release_memory()
