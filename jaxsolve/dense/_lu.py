@@ -18,6 +18,7 @@ from jaxsolve.dense._scaling import (
     safe_scale,
     scale_columns,
     solve_in_range,
+    solve_scaled_rows,
 )
 from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
 
@@ -103,7 +104,7 @@ def _lu_solve_twin(
         return y[jnp.argsort(order)]
 
     if transpose:
-        x = solve_in_range(solve_transposed, b, before=scales)
+        x = solve_scaled_rows(solve_transposed, b, scales)
     else:
         x = solve_in_range(solve, b, after=scales)
     return list(_systems.checked_solution(x, status))

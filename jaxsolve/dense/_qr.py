@@ -15,7 +15,13 @@ from jaxsolve._primitive import Result, Routine
 from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._householder import ReflectorTree
 from jaxsolve.dense._rank import rank_status
-from jaxsolve.dense._scaling import largest_part, scale_columns, solve_in_range, unit_scale
+from jaxsolve.dense._scaling import (
+    largest_part,
+    scale_columns,
+    solve_in_range,
+    solve_scaled_rows,
+    unit_scale,
+)
 from jaxsolve.dense._substitution import Reading, solve_upper
 from jaxsolve.dense._systems import Solution
 
@@ -64,7 +70,7 @@ class QrFactors:
         if fit == Fit.LEAST_SQUARES:
             x = solve_in_range(least_squares, sides, after=self.scales)
         elif fit == Fit.LEAST_NORM:
-            x = solve_in_range(least_norm, sides, before=self.scales)
+            x = solve_scaled_rows(least_norm, sides, self.scales)
         else:
             head = solve_upper(r, sides[rows:], Reading.ADJOINT)
             rotated, rest = tree.rotate(sides[:rows])

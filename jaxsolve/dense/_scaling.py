@@ -39,13 +39,17 @@ def unit_scale(size: Array) -> tuple[Array, Array]:
     return _power_of_two(-exponent, size.dtype), _power_of_two(exponent, size.dtype)
 
 
+def _excess(exponent: Array, dtype: np.dtype) -> Array:
+    slack = np.finfo(dtype).maxexp // 4
+    return exponent - jnp.clip(exponent, -slack, slack)
+
+
 def safe_scale(size: Array) -> tuple[Array, Array]:
     """Like `unit_scale`, but only as far as the middle of the range: it is 1 for most sizes.
 
     That leaves room for much smaller entries beside the largest.
     """
-    exponent, slack = _exponent(size), np.finfo(size.dtype).maxexp // 4
-    excess = exponent - jnp.clip(exponent, -slack, slack)
+    excess = _excess(_exponent(size), size.dtype)
     return _power_of_two(-excess, size.dtype), _power_of_two(excess, size.dtype)
 
 
@@ -72,15 +76,15 @@ def times_power_of_two(x: Array, exponent: Array) -> Array:
     return x
 
 
-def solve_in_range(
-    solve: Callable[[Array], Array],
-    b: Array,
-    *,
-    before: Array | None = None,
-    after: Array | None = None,
-) -> Array:
-    """Return `diag(after) solve(diag(before) b)`, with each column in range during the solve."""
+def solve_in_range(solve: Callable[[Array], Array], b: Array, after: Array | None = None) -> Array:
+    """Return `diag(after) solve(b)`, with each column in range during the solve."""
     down, up = safe_scale(largest_part(b, axis=0))
-    b = scale_columns(b, down)
-    x = solve(b if before is None else scale_rows(b, before))
+    x = solve(scale_columns(b, down))
     return x * (up[None, :] if after is None else after[:, None] * up[None, :]).astype(x.dtype)
+
+
+def solve_scaled_rows(solve: Callable[[Array], Array], b: Array, scales: Array) -> Array:
+    """Likewise return `solve(diag(scales) b)`. An entry's size counts only once it is scaled."""
+    shifts = exponents(scales)[:, None]
+    excess = _excess((exponents(b) + shifts).max(axis=0, keepdims=True), b.dtype)
+    return times_power_of_two(solve(times_power_of_two(b, shifts - excess)), excess)
