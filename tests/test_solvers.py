@@ -131,6 +131,9 @@ def test_both_operands_near_the_ends_of_the_range(rng, solver, matrix, dtype, n)
     scales = np.array([limits.max / 1000, limits.tiny * 1e4], dtype)[:, None, None]
     a = matrix(rng, (2,), n, dtype) * scales
     b = matrices.gaussian(rng, (2, n, 1), dtype) * scales
+    if not ON_GPU:  # XLA's CPU back end reads subnormal numbers as zero
+        for parts in a.view(limits.dtype), b.view(limits.dtype):
+            parts[np.abs(parts) < limits.tiny] = 0
     assert_solves(a, b, solver(a, b))
 
 
