@@ -89,6 +89,10 @@ def check_matrices(a: Array, *, square: bool) -> None:
         )
 
 
+def is_known(shape: Shape) -> bool:
+    return not any(map(jax.export.is_symbolic_dim, shape))
+
+
 def broadcasts(first: Shape, second: Shape) -> bool:
     return all(i == j or 1 in (i, j) for i, j in zip(first[::-1], second[::-1], strict=False))
 

@@ -16,7 +16,7 @@ from jax.interpreters import batching, mlir, xla
 from jax.typing import DTypeLike
 
 from jaxsolve import _extension, _sharding
-from jaxsolve._checks import Shape
+from jaxsolve._checks import Shape, is_known
 
 Result = tuple[Shape, DTypeLike]
 
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 def _count(sizes: Shape) -> float:
-    return math.inf if any(map(jax.export.is_symbolic_dim, sizes)) else math.prod(sizes)
+    return math.prod(sizes) if is_known(sizes) else math.inf
 
 
 class Routine:
@@ -170,7 +170,7 @@ class Routine:
             return True
         batch_rank, leading = self._leading_ranks(avals)
         shape = avals[0].shape[batch_rank:]
-        if any(0 in aval.shape for aval in avals) or any(map(jax.export.is_symbolic_dim, shape)):
+        if any(0 in aval.shape for aval in avals) or not is_known(shape):
             return False
         last = avals[-1].shape
         batch, shared = last[:batch_rank], last[batch_rank:leading]

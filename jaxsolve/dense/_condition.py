@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve.dense import _limits
+from jaxsolve._checks import is_known
 from jaxsolve.dense._members import scattered_values
 from jaxsolve.dense._scaling import largest_part, unit_scale
 
@@ -46,7 +46,7 @@ def reciprocal_condition(
     constant = lax.stop_gradient(a)
     down, up = unit_scale(largest_part(matrix_of(constant * 0.5)))
     size = up.astype(a.dtype)
-    if _limits.is_known(a.shape) and len(a) <= _MAX_EXACT_ROWS:
+    if is_known(a.shape) and len(a) <= _MAX_EXACT_ROWS:
         columns = size * jnp.eye(len(a), dtype=a.dtype)
     else:
         columns = _promising_columns(solve, constant, size)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._checks import Shape
+from jaxsolve._checks import Shape, is_known
 from jaxsolve._primitive import Result, Routine
 from jaxsolve.dense import _limits, _systems
 
@@ -15,7 +15,7 @@ _BLOCK_ROWS = 512
 
 
 def _overlap_width(columns: int, dtype: np.dtype) -> int:
-    return int(min(columns, _limits.panel_width(dtype))) if _limits.is_known((columns,)) else 1
+    return int(min(columns, _limits.panel_width(dtype))) if is_known((columns,)) else 1
 
 
 def _qr_twin(a: Array) -> list[Array]:
@@ -105,7 +105,7 @@ class ReflectorTree:
     @classmethod
     def of(cls, a: Array) -> "ReflectorTree":
         levels = []
-        while _limits.is_known(a.shape):
+        while is_known(a.shape):
             if len(a) <= max(_limits.panel_rows(a.dtype), 16 * a.shape[1]):
                 break
             most = max(_BLOCK_ROWS, 8 * a.shape[1])

@@ -1,18 +1,12 @@
 """The sizes that the kernels of csrc/kernels/dense take."""
 
-import jax
 import numpy as np
 
 from jaxsolve import _extension
-from jaxsolve._checks import Shape
 from jaxsolve._primitive import Call
 
 _MAX_PEERS = 32
 _MAX_RANK_ORDER = 160  # of rank.cu
-
-
-def is_known(shape: Shape) -> bool:
-    return not any(map(jax.export.is_symbolic_dim, shape))
 
 
 def panel_width(dtype: np.dtype) -> int:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._checks import Shape
+from jaxsolve._checks import Shape, is_known
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 from jaxsolve._primitive import Result, Routine
 from jaxsolve.dense import _limits, _systems
@@ -117,7 +117,7 @@ class FusedQr:
 def fastest_qr(tall: Array, columns: int, tolerance: float) -> QrFactors | FusedQr:
     (m, n), dtype = tall.shape, tall.dtype
     is_small = (
-        _limits.is_known((m, n, columns))
+        is_known((m, n, columns))
         and m <= _limits.panel_rows(dtype)
         and n <= _limits.panel_width(dtype)
         and columns <= _MAX_FUSED_COLUMNS

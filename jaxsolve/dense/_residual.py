@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve.dense import _limits
+from jaxsolve._checks import is_known
 
 # A number as an unevaluated sum, with the larger part first.
 Pair = tuple[Array, Array]
@@ -54,7 +54,7 @@ def _real_residual(a: Array, x: Array, b: Array) -> Array:
         products = lax.reduce(_product(a, -unknowns[None, :]), (zero, zero), _add, (1,))
         return _add(products, (sides, jnp.zeros_like(sides)))[0]
 
-    at_once = _COLUMNS_AT_ONCE if _limits.is_known(b.shape) else None
+    at_once = _COLUMNS_AT_ONCE if is_known(b.shape) else None
     return jnp.transpose(lax.map(of_column, (x.T, b.T), batch_size=at_once))
 
 

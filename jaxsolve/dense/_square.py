@@ -8,7 +8,7 @@ import jax
 from jax import Array, lax
 
 from jaxsolve import _checks
-from jaxsolve._checks import Operand
+from jaxsolve._checks import Operand, is_known
 from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
 from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._condition import reciprocal_condition
@@ -40,10 +40,10 @@ class _Fused:
 
 
 def _fastest_solver(method: SquareMethod, a: Array, b: Array, with_status: bool) -> Solver:
-    if _limits.is_known(a.shape) and len(a) <= _limits.largest_on_chip(a.dtype, batch=1):
+    if is_known(a.shape) and len(a) <= _limits.largest_on_chip(a.dtype, batch=1):
         # The small kernels solve a column at a time, and those on the chip a warp's worth.
         n, columns = b.shape
-        few = not _limits.is_known(b.shape) or columns <= 12 or n * columns < 56
+        few = not is_known(b.shape) or columns <= 12 or n * columns < 56
         small = few and n <= method.largest_small_order(a.dtype)
         return _Fused(method, a, small, with_status)
     return method.factor(a)
