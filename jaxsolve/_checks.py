@@ -1,6 +1,7 @@
 """Checks on what the caller passed: types, options and shapes."""
 
 import numbers
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -64,6 +65,34 @@ def as_tolerance(name: str, value: Any) -> float | None:
     return float(value)
 
 
+def as_subset(value: Any, order: int) -> range:
+    try:
+        lo, hi = map(operator.index, value)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"`subset_by_index` must be two integers (lo, hi), known at trace time, "
+            f"but got {value!r}"
+        ) from None
+    if not 0 <= lo <= hi < order:
+        raise ValueError(
+            f"`subset_by_index` must have 0 <= lo <= hi < n, since both ends are included, but "
+            f"it is ({lo}, {hi}) and n is {order}"
+        )
+    return range(lo, hi + 1)
+
+
+def member_numbers(name: str, value: Array, batch: Shape, dtype: np.dtype) -> Array:
+    """Return a real number for each member as a stack of 1 x 1 matrices, at `dtype`'s precision."""
+    if jnp.iscomplexobj(value):
+        raise TypeError(f"`{name}` must be real, but its dtype is {value.dtype}")
+    if not broadcasts(value.shape, batch):
+        raise ValueError(
+            f"`{name}` of shape {value.shape} does not broadcast against the batch's shape "
+            f"{batch}: it holds one number for each member"
+        )
+    return value.astype(jnp.finfo(dtype).dtype)[..., None, None]
+
+
 def floating_dtypes(*operands: Array) -> tuple[np.dtype, np.dtype]:
     """Return the dtype of the result, and the one to compute it in."""
     for operand in operands:
@@ -76,7 +105,7 @@ def floating_dtypes(*operands: Array) -> tuple[np.dtype, np.dtype]:
     return dtype, np.dtype(np.float32) if dtype.itemsize < 4 else dtype
 
 
-def check_matrices(a: Array, *, square: bool) -> None:
+def check_matrices(a: Array | np.ndarray, *, square: bool) -> None:
     if a.ndim < 2:
         raise ValueError(
             f"`a` must be a matrix or a stack of them, with at least two axes, but its shape is "

@@ -33,14 +33,20 @@ def mesh_context(*operands: Array) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
-def vary_together(*operands: Array) -> list[Array]:
-    """Inside `shard_map`, make each operand vary over every mesh axis that any of them does."""
-    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+def varying_axes(x: Array) -> frozenset[Any]:
+    return frozenset(jax.typeof(x).manual_axis_type.varying)
+
+
+def vary_together(*operands: Any) -> list[Any]:
+    """Inside `shard_map`, make each leaf vary over every mesh axis that any of them does."""
+    leaves, structure = jax.tree.flatten(list(operands))
+    varying = list(map(varying_axes, leaves))
     union = frozenset().union(*varying)
-    return [
+    cast = [
         x if axes == union else lax.pcast(x, tuple(sorted(union - axes)), to="varying")
-        for x, axes in zip(operands, varying, strict=True)
+        for x, axes in zip(leaves, varying, strict=True)
     ]
+    return list(jax.tree.unflatten(structure, cast))
 
 
 def shard_together(operands: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxsolve._info import unpack_status
 from jaxsolve.dense._limits import panel_width
+from jaxsolve.dense._qr import Fit
 
 
 def _run(routine, inputs, outputs, options=(), problems=1):
@@ -53,6 +54,19 @@ def rank(a):
 
 
 def small_gels(a, b, fit, rows):
-    outputs = [((len(a), rows, b.shape[-1]), a.dtype), (len(a), np.int32)]
-    x, status = _run("small_gels", [a, b], outputs, [fit, b.shape[1], rows])
-    return x, unpack_status(status)
+    outputs = [
+        ((len(a), rows, b.shape[-1]), a.dtype),
+        (len(a), np.int32),
+        (a.shape[::2], a.real.dtype),
+    ]
+    x, status, scales = _run("small_gels", [a, b], outputs, [fit, b.shape[1], rows])
+    return (x, scales) if fit == Fit.AUGMENTED else x, unpack_status(status)
+
+
+def settle_failures(failed, b, x):
+    return _run("settle_failures", [b, failed, x], [_like(x)])[0]
+
+
+def matrix_gradient(x, y, *, hermitian):
+    batch, n, _ = x.shape
+    return _run("matrix_gradient", [x, y], [((batch, n, n), x.dtype)], [hermitian])[0]

@@ -55,6 +55,17 @@ def test_solves_at_every_order(shim, rng, operation, dtype):
         assert_solves(a[:, None], b, x)
 
 
+@pytest.mark.parametrize("n", [3, 8, 23])
+def test_the_scale_of_a_column_does_not_change_a_transposed_solve(shim, rng, n):
+    a, b = (
+        matrices.general(rng, (5,), n, np.float32),
+        matrices.gaussian(rng, (5, 1, n, 2), np.float32),
+    )
+    scales = np.float32(2.0) ** rng.integers(-110, 110, n).astype(np.float32)
+    x, _ = shim.solve("gesv", a * scales, b * scales[:, None], option=True)
+    assert_solves(a[:, None].mT, b, x)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_eigh_at_every_order(shim, rng, dtype):
     for n in range(1, 33):

@@ -71,7 +71,8 @@ def test_fused_fits(rng, dtype, batch, m, n):
     assert_least_squares(a, f, x)
     assert_solves(adjoint(a), g, dense_shim.small_gels(a, g, Fit.LEAST_NORM, m)[0])
     expected = on_cpu(lambda t, s: QrFactors.of(t, 0.0).fit(s, Fit.AUGMENTED)[0], a, sides)
-    y, _ = dense_shim.small_gels(a, sides, Fit.AUGMENTED, m + n)
+    (y, scales), _ = dense_shim.small_gels(a, sides, Fit.AUGMENTED, m + n)
+    np.testing.assert_array_equal(scales, on_cpu(lambda t: QrFactors.of(t, 0.0).scales, a))
     assert_close(y, expected, 1000 * np.finfo(dtype).eps)
 
 
@@ -118,3 +119,10 @@ def test_the_scale_of_a_column_changes_nothing(rng):
     x, _ = dense_shim.small_gels(a, b, Fit.LEAST_SQUARES, 3)
     scaled, _ = dense_shim.small_gels(a * scales, b * size, Fit.LEAST_SQUARES, 3)
     np.testing.assert_array_equal(scaled, x * (size / scales[:, None]))
+    g, scales = (
+        matrices.gaussian(rng, (3, 3, 1), np.float32),
+        np.float32(2.0) ** np.float32([110, 0, -110]),
+    )
+    r, _ = dense_shim.small_gels(a, g, Fit.LEAST_NORM, 70)
+    scaled, _ = dense_shim.small_gels(a * scales, g * scales[:, None], Fit.LEAST_NORM, 70)
+    np.testing.assert_array_equal(scaled, r)

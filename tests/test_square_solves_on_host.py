@@ -7,6 +7,7 @@ import pytest
 import scipy.linalg
 from accuracy import assert_at_most, assert_solves, norm, unit, widen
 from matrices import DTYPES, adjoint
+from operations import assert_close
 
 from jaxsolve import Status
 from jaxsolve._info import unpack_status
@@ -159,6 +160,39 @@ def test_operands_near_the_ends_of_the_range(rng, name, n, columns):
     assert_solves(a, b, dense_shim.solve(f"chip_{name}", [a], b)[0])
     x, _ = dense_shim.solve(stored, factor(a), b, Reading.TRANSPOSED)
     assert_solves(a.swapaxes(-1, -2), b, x)
+
+
+@pytest.mark.parametrize(("n", "columns"), [(10, 1), (40, 1), (40, 40), (236, 1)])
+def test_transposed_solve_with_columns_of_any_scale(rng, n, columns):
+    a = matrices.general(rng, (1,), n, np.float32) + 3 * n**0.5 * np.eye(n, dtype=np.float32)
+    b = matrices.gaussian(rng, (1, n, columns), np.float32)
+    scales = np.float32(2.0) ** rng.integers(-110, 110, n).astype(np.float32)
+    x, _ = dense_shim.solve("lu_solve", dense_shim.lu(a * scales), b * scales[:, None], True)
+    assert_solves(a.mT, b, x)
+
+
+@pytest.mark.parametrize("hermitian", [False, True])
+@pytest.mark.parametrize(
+    ("n", "columns", "dtype"), [(3, 2, "f8"), (32, 64, "f4"), (17, 5, "c8"), (16, 33, "c16")]
+)
+def test_gradient_in_the_matrix(rng, n, columns, dtype, hermitian):
+    x, y = matrices.gaussian(rng, (2, 3, n, columns), dtype)
+    x[1:], y[1], y[2] = np.nan, 0, np.nan
+    gradient = dense_shim.matrix_gradient(x, y, hermitian=hermitian)
+    expected = -y[0] @ x[0].T
+    expected = matrices.hermitian_part(expected) if hermitian else expected
+    assert_close(gradient[0], expected, 16 * np.finfo(dtype).eps)
+    assert not gradient[1].any()
+    assert np.isnan(gradient[2]).all()
+
+
+@TWO_DTYPES
+def test_unused_columns_of_a_failed_member_become_zero(rng, dtype):
+    b, x = matrices.gaussian(rng, (2, 50, 7, 3), dtype)
+    failed = np.arange(50) % 4 == 1
+    b[:, :-1], b[:, :, 1] = 0, 0
+    expected = np.where(failed[:, None, None], [np.nan, 0, np.nan], x)
+    np.testing.assert_array_equal(dense_shim.settle_failures(failed, b, x), expected)
 
 
 def test_blocked_lu_scales_extreme_columns(rng):

@@ -73,16 +73,18 @@ ffi::Error handle_lu_solve(simt::Stream stream, Input lu, Input order, Input sca
   });
 }
 
-ffi::Error handle_gels(simt::Stream stream, Input a, Input b, Output x, Output status, int32_t fit,
-                       double tolerance) {
+ffi::Error handle_gels(simt::Stream stream, Input a, Input b, Output x, Output status,
+                       ffi::RemainingRets optional, int32_t fit, double tolerance) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = stack<const T>(a);
     const int m = matrices.rows, n = matrices.columns;
     const int given = Fit{fit} == Fit::kLeastSquares ? m : Fit{fit} == Fit::kLeastNorm ? n : m + n;
     const int found = Fit{fit} == Fit::kAugmented ? given : m + n - given;
+    Real<T>* scales = optional_result<Real<T>>(optional, 0, matrices.count * n);
+    require(scales != nullptr || Fit{fit} != Fit::kAugmented);
     small_gels(stream, matrices, Fit{fit}, tolerance,
-               sides<T>(matrices.count, given, found, b, x, status));
+               sides<T>(matrices.count, given, found, b, x, status), scales);
   });
 }
 
@@ -94,6 +96,26 @@ ffi::Error handle_rank(simt::Stream stream, Input a, Input scales, Input packed,
     require(tall.count == r.count && tall.columns == r.columns);
     judge_rank(stream, tall, data<Real<T>>(scales, r.count * r.columns), r, tolerance,
                data<Status>(*status, r.count));
+  });
+}
+
+ffi::Error handle_settle(simt::Stream stream, Input failed, Input b, Input x, Output settled) {
+  return dispatch(x, [&](auto zero) {
+    using T = decltype(zero);
+    start_as(stream, x, settled);
+    const auto solutions = stack<T>(*settled);
+    settle_failures(stream, data<bool>(failed, solutions.count), stack_like<const T>(b, solutions),
+                    solutions);
+  });
+}
+
+ffi::Error handle_gradient(simt::Stream stream, Input x, Input y, Output gradient, bool hermitian) {
+  return dispatch(x, [&](auto zero) {
+    using T = decltype(zero);
+    const auto solutions = stack<const T>(x);
+    const Stack<T> matrices = {nullptr, solutions.count, solutions.rows, solutions.rows};
+    matrix_gradient(stream, solutions, stack_like<const T>(y, solutions), hermitian,
+                    stack_like<T>(*gradient, matrices));
   });
 }
 
@@ -111,10 +133,14 @@ XLA_FFI_DEFINE_HANDLER(kCholeskySolve, handle_cholesky_solve, (bind<3, 2>()),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kLuSolve, handle_lu_solve, (bind<5, 2>().Attr<bool>("transpose")),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kGels, handle_gels,
-                       (bind<2, 2>().Attr<int32_t>("fit").Attr<double>("tolerance")),
-                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(
+    kGels, handle_gels,
+    (bind<2, 2>().RemainingRets().Attr<int32_t>("fit").Attr<double>("tolerance")),
+    {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kRank, handle_rank, (bind<3, 1>().Attr<double>("tolerance")),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kSettle, handle_settle, (bind<3, 1>()), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kGradient, handle_gradient, (bind<2, 1>().Attr<bool>("hermitian")),
                        {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
@@ -127,7 +153,9 @@ Targets fused_targets() {
           {"jaxsolve_chip_posv", reinterpret_cast<void*>(kChipPosv)},
           {"jaxsolve_chip_gesv", reinterpret_cast<void*>(kChipGesv)},
           {"jaxsolve_cholesky_solve", reinterpret_cast<void*>(kCholeskySolve)},
-          {"jaxsolve_lu_solve", reinterpret_cast<void*>(kLuSolve)}};
+          {"jaxsolve_lu_solve", reinterpret_cast<void*>(kLuSolve)},
+          {"jaxsolve_settle_failures", reinterpret_cast<void*>(kSettle)},
+          {"jaxsolve_matrix_gradient", reinterpret_cast<void*>(kGradient)}};
 }
 
 }  // namespace jaxsolve

@@ -31,6 +31,14 @@ Stack<T> square_stack(Input buffer) {
   return matrices;
 }
 
+template <typename T, typename U>
+Stack<T> stack_like(Input buffer, Stack<U> model) {
+  const Stack<T> matrices = stack<T>(buffer);
+  require(matrices.count == model.count && matrices.rows == model.rows &&
+          matrices.columns == model.columns);
+  return matrices;
+}
+
 // The lowering lays the blocks of right-hand sides that share a matrix side by side.
 template <typename T>
 Stack<T> joined_stack(Input buffer, int64_t batch, int rows) {

@@ -60,6 +60,7 @@ struct RowLayout {
   struct Tile {
     Matrix matrices[Lanes::kPerWarp];
     uint8_t pivot_rows[N][Lanes::kPerWarp];
+    int16_t row_exponents[N][Lanes::kPerWarp];
   };
 };
 
@@ -72,7 +73,8 @@ struct TriangularFactors {
 
   typename Layout::Matrix& upper;
   typename Layout::Rows rows;
-  int source_rows[kSlots];  // the rows of b that this lane's rows of the factors belong to
+  int source_rows[kSlots];        // the rows of b that this lane's rows of the factors belong to
+  Real<T> source_scales[kSlots];  // what those rows were multiplied by
 
   JAXSOLVE_INLINE explicit TriangularFactors(typename Layout::Matrix& matrix) : upper(matrix) {}
 

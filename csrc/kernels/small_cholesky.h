@@ -24,7 +24,10 @@ class SmallCholesky {
       if (!positive && failed_pivot == 0) failed_pivot = k + 1;
     }
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) factors.source_rows[slot] = Layout::row(slot);
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors.source_rows[slot] = Layout::row(slot);
+      factors.source_scales[slot] = 1;
+    }
     if (!finite) return kNotFinite;
     return failed_pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, failed_pivot);
   }

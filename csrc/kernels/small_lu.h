@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/row_layout.h"
+#include "kernels/scaling.h"
 #include "kernels/small.h"
 
 namespace jaxsolve {
@@ -17,6 +18,7 @@ class SmallLu {
   static JAXSOLVE_INLINE Status factorize(typename Layout::Tile& tile, Factors& factors,
                                           bool transpose) {
     Status status = load(factors, transpose) ? kOk : kNotFinite;
+    if (transpose) scale_rows(tile, factors);
     Lanes::sync();
     int positions[kSlots];
 #pragma unroll
@@ -30,6 +32,12 @@ class SmallLu {
       if (k < N - 1) eliminate(factors, positions, k);
     }
     reorder(tile, factors, positions);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const int exponent =
+          transpose ? tile.row_exponents[factors.source_rows[slot]][Lanes::index()] : 0;
+      factors.source_scales[slot] = Binary<Real<T>>::power(exponent);
+    }
     return status;
   }
 
@@ -54,6 +62,20 @@ class SmallLu {
       for (int j = 0; j < N; ++j) probe.see(row[j]);
     }
     return !Lanes::any(probe.tripped());
+  }
+
+  // The rows of the transpose are columns of A, whose scales are of no account in the plain solve.
+  static JAXSOLVE_INLINE void scale_rows(typename Layout::Tile& tile, Factors& factors) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      Bits<T> size = 0;
+#pragma unroll
+      for (const T& entry : factors.rows[slot]) size = std::max(size, size_bits(entry));
+      const int exponent = -Binary<Real<T>>::exponent_of(from_bits(size));
+      tile.row_exponents[Layout::row(slot)][Lanes::index()] = exponent;
+#pragma unroll
+      for (T& entry : factors.rows[slot]) entry = entry * Binary<Real<T>>::power(exponent);
+    }
   }
 
   // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.

@@ -67,6 +67,7 @@ JAXSOLVE_INLINE Status solve_columns(TriangularFactors<Layout>& factors, Status 
       const int i = factors.source_rows[slot];
       y[slot] = column < present && i < systems.n ? systems.b[offset + i * systems.columns + column]
                                                   : T(0);
+      y[slot] = y[slot] * factors.source_scales[slot];
     }
     factors.solve(y);
 #pragma unroll

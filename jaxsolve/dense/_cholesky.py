@@ -19,6 +19,7 @@ from jaxsolve.dense._scaling import (
     scale_rows,
     solve_in_range,
 )
+from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_upper
 
 
@@ -46,13 +47,14 @@ class Cholesky:
 
     triangle: int
 
-    def matrix(self, a: Array) -> Array:
-        return hermitian_view(a, self.triangle)
+    @property
+    def operator(self) -> SquareOperator:
+        return SquareOperator(self.triangle)
 
     def exact_terms(self, a: Array) -> list[Array]:
         if self.triangle == TRIANGLES[None]:
             return [a * 0.5, adjoint(a) * 0.5]
-        return [self.matrix(a)]
+        return [hermitian_view(a, self.triangle)]
 
     def equilibration(self, a: Array) -> tuple[Array, Array]:
         halves = -(exponents(jnp.diagonal(a).real) // 2)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, overload
 
 import jax
@@ -10,17 +11,18 @@ from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
+from jaxsolve._derivatives import undifferentiable_where
 from jaxsolve._info import Info, nan_if_failed, unpack_status
 from jaxsolve.dense import _systems
 from jaxsolve.dense._cholesky import Cholesky
 from jaxsolve.dense._condition import reciprocal_condition
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
+from jaxsolve.dense._linear_solve import differentiable_solve
 from jaxsolve.dense._lu import Lu
 from jaxsolve.dense._members import map_members
 from jaxsolve.dense._qr import Fit, QrFactors
 from jaxsolve.dense._rank import default_tolerance
-from jaxsolve.dense._square import solve_differentiably
 from jaxsolve.dense._systems import Solution, SquareMethod
 
 Kind = Literal["cholesky", "lu", "qr"]
@@ -97,17 +99,16 @@ class _Member:
         return cls(a, lax.stop_gradient(f._factors), _square_method(f.kind, f.uplo))
 
     def matrix(self, a: Array) -> Array:
-        return a if self.method is None else self.method.matrix(a)
+        return a if self.method is None else self.method.operator.matrix(a)
 
     def solve(self, b: Array) -> Solution:
-        leaves, structure = jax.tree.flatten((self.a, self.factors, b))
-        a, factors, b = jax.tree.unflatten(structure, _sharding.vary_together(*leaves))
+        a, factors, b = _sharding.vary_together(self.a, self.factors, b)
         if jnp.iscomplexobj(b) and not jnp.iscomplexobj(a):
             parts, status = self.solve(jnp.concatenate([b.real, b.imag], axis=1))
             return lax.complex(parts[:, : b.shape[1]], parts[:, b.shape[1] :]), status
         if self.method is None:
             return solve_with_qr(factors, a, b)
-        return solve_differentiably(self.method, factors, a, b)
+        return differentiable_solve(self.method.operator, a, factors, b)
 
     def solve_constant(self, b: Array, transpose: bool) -> Array:
         if self.method is not None:
@@ -169,12 +170,19 @@ def _member_slogdet_jvp(primals: tuple[Factorization], tangents: tuple[Factoriza
     return (sign, logarithm), (turn if jnp.iscomplexobj(sign) else jnp.zeros_like(sign), trace.real)
 
 
+def _of_factors(function: Callable[[Factorization], Any], f: Factorization) -> Any:
+    """Call a function that is NaN for a failed member."""
+    return undifferentiable_where(
+        f._factors.status != 0, lambda a: function(dataclasses.replace(f, a=a)), f.a
+    )
+
+
 @jax.jit
 def _slogdet(f: Factorization) -> Any:
     def member(f: Factorization) -> tuple[Array, Array]:
         if f.a.size == 0:
             return jnp.ones((), f.a.dtype), jnp.zeros((), f.a.real.dtype)
-        sign, logarithm = _member_slogdet(f)
+        sign, logarithm = _of_factors(_member_slogdet, f)
         return sign.astype(f.a.dtype), logarithm.astype(f.a.real.dtype)
 
     return map_members(member, f)
@@ -191,7 +199,7 @@ def _rcond(f: Factorization) -> Any:
         )
         return nan_if_failed(member.factors.status, estimate).astype(f.a.real.dtype)
 
-    return map_members(of_member, f)
+    return map_members(functools.partial(_of_factors, of_member), f)
 
 
 def factorize(a: Operand, kind: Kind, *, uplo: Uplo = None) -> Factorization:

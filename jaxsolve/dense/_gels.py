@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
+from jaxsolve._derivatives import undifferentiable_where
 from jaxsolve._info import Info, first_failure, nan_if_failed
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
@@ -49,7 +50,7 @@ def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float 
     return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 
 
-def _solve_by_svd(
+def _solve_truncated(
     a: Array, b: Array, damp: Array | None = None, *, rcond: float | None
 ) -> Solution:
     """Project the dropped directions out, and damp those alone, which leaves full rank."""
@@ -65,18 +66,17 @@ def _solve_by_svd(
     return nan_if_failed(status, x), first_failure(status, solved)
 
 
+def _solve_by_svd(*operands: Array, rcond: float | None) -> Solution:
+    is_finite = functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in operands))
+    solve = functools.partial(_solve_truncated, rcond=rcond)
+    return undifferentiable_where(~is_finite, solve, *operands)
+
+
 def _damping_stack(damp: Array, a: Array, b: Array, vector: bool | None) -> Array:
     _checks.check_matrices(a, square=False)
-    if jnp.iscomplexobj(damp):
-        raise TypeError(f"`damp` must be real, but its dtype is {damp.dtype}")
     sides = b.shape[: -1 if _checks.reads_as_vectors(a.shape, b.shape, vector) else -2]
     batch = jnp.broadcast_shapes(a.shape[:-2], sides)
-    if not _checks.broadcasts(damp.shape, batch):
-        raise ValueError(
-            f"`damp` of shape {damp.shape} does not broadcast against the batch's shape {batch}: "
-            "it holds one number for each member"
-        )
-    return damp.astype(jnp.finfo(_checks.floating_dtypes(a, b)[1]).dtype)[..., None, None]
+    return _checks.member_numbers("damp", damp, batch, _checks.floating_dtypes(a, b)[1])
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._members import matmul
+from jaxsolve.dense._linear_solve import differentiable_solve
+from jaxsolve.dense._members import matmul, zero_if_failed
 from jaxsolve.dense._qr import Fit, FusedQr, QrFactors
 from jaxsolve.dense._scaling import scale_columns, scale_rows
 from jaxsolve.dense._systems import Solution
@@ -29,12 +30,28 @@ def solve_with_qr(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
     return qr.fit(b, Fit.LEAST_SQUARES if is_tall(a) else Fit.LEAST_NORM)
 
 
+class _AugmentedOperator:
+    """[[I, T], [T^H, 0]]."""
+
+    def multiply(self, a: Array, x: Array) -> Array:
+        rows, columns = a.shape
+        return jnp.pad(x[:rows], ((0, columns), (0, 0))) + self._off_diagonal(a, x)
+
+    def shortfall(self, da: Array, x: Array) -> Array:
+        return self._off_diagonal(da, -zero_if_failed(x))
+
+    def _off_diagonal(self, a: Array, x: Array) -> Array:
+        rows = a.shape[0]
+        return jnp.concatenate([matmul(a, x[rows:]), matmul(adjoint(a), x[:rows])])
+
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _AugmentedSolver:
     qr: QrFactors | FusedQr
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
-        # The forward pass has tested the rank, and made a failed member's cotangent NaN.
+        # The forward pass has tested the rank.
         qr = self.qr.without_rank_test() if transpose else self.qr
         return _systems.hermitian_solve(lambda r: qr.fit(r, Fit.AUGMENTED)[0], b, transpose)
 
@@ -49,19 +66,15 @@ def _solve_as_linear_system(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solu
     With T = A, the augmented system for [b; 0] gives the residual and x. With T = A^H, that for
     [0; b] gives x and the Lagrange multipliers.
     """
-    scales = qr.scales
-    tall = scale_columns(as_tall(a), scales)
-    rows, columns = tall.shape
-
-    def multiply(y: Array) -> Array:
-        top, bottom = y[:rows], y[rows:]
-        return jnp.concatenate([top + matmul(tall, bottom), matmul(adjoint(tall), top)])
-
+    rows, columns = as_tall(a).shape
     if is_tall(a):
         sides = jnp.pad(b, ((0, columns), (0, 0)))
+        scales = qr.scales_beside(lax.stop_gradient(sides))
     else:
+        scales = qr.scales
         sides = jnp.pad(scale_rows(b, scales), ((rows, 0), (0, 0)))
-    y, status = _systems.differentiable_solve(multiply, _AugmentedSolver(qr), sides)
+    tall = scale_columns(as_tall(a), scales)
+    y, status = differentiable_solve(_AugmentedOperator(), tall, _AugmentedSolver(qr), sides)
     return _systems.checked_solution(
         scale_rows(y[rows:], scales) if is_tall(a) else y[:rows], status
     )

@@ -20,6 +20,7 @@ from jaxsolve.dense._scaling import (
     solve_in_range,
     solve_scaled_rows,
 )
+from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
 
 
@@ -47,8 +48,7 @@ class LuFactors(_systems.Factors):
 class Lu:
     """The `SquareMethod` of `gesv`."""
 
-    def matrix(self, a: Array) -> Array:
-        return a
+    operator = SquareOperator(None)
 
     def exact_terms(self, a: Array) -> list[Array]:
         return [a]

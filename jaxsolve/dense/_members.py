@@ -17,6 +17,10 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
+def zero_if_failed(x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), 0, x)
+
+
 @jax.custom_batching.custom_vmap
 def any_member(flag: Array) -> Array:
     """Return one flag for the whole batch, so that `lax.cond` on it skips work under `vmap`."""

@@ -83,6 +83,9 @@ class QrFactors:
     def without_rank_test(self) -> "QrFactors":
         return self
 
+    def scales_beside(self, sides: Array) -> Array:
+        return self.scales
+
     def slogdet(self) -> tuple[Array, Array]:
         """Return that of a square T."""
         root = self.tree.root
@@ -103,15 +106,31 @@ class FusedQr:
 
     @property
     def scales(self) -> Array:
-        return unit_scale(largest_part(self.tall, axis=0))[0]
+        return unit_scale(largest_part(self.tall, axis=-2))[0]
+
+    def scales_beside(self, sides: Array) -> Array:
+        """Return the scales, which come free with the augmented fit of these sides."""
+        return jnp.asarray(_scales_of_fit(self, sides))
 
     def fit(self, sides: Array, fit: Fit) -> Solution:
-        m, n = self.tall.shape
-        rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[fit]
-        x, status = _small_gels(
-            self.tall, sides, fit=fit.value, tolerance=self.tolerance, rows=rows
-        )
+        x, status, *_ = self.run(sides, fit)
         return x, status
+
+    def run(self, sides: Array, fit: Fit) -> list[Array]:
+        shape = self.tall.shape[-2:]
+        return _small_gels(self.tall, sides, fit=fit.value, tolerance=self.tolerance, matrix=shape)
+
+
+@jax.custom_batching.custom_vmap
+def _scales_of_fit(qr: FusedQr, sides: Array) -> Array:
+    return qr.run(sides, Fit.AUGMENTED)[2]
+
+
+@_scales_of_fit.def_vmap
+def _mapped_scales(size: int, mapped: Any, qr: FusedQr, sides: Array) -> tuple[Array, bool]:
+    # A matrix that the sides share must not get scales, and so a gradient, for each of them.
+    both = mapped[0].tall and mapped[1]
+    return _scales_of_fit(qr, sides) if both else qr.scales, mapped[0].tall
 
 
 def fastest_qr(tall: Array, columns: int, tolerance: float) -> QrFactors | FusedQr:
@@ -125,12 +144,16 @@ def fastest_qr(tall: Array, columns: int, tolerance: float) -> QrFactors | Fused
     return FusedQr(tall, tolerance) if is_small else QrFactors.of(tall, tolerance)
 
 
-def _gels_results(shape: Shape, dtype: np.dtype, rows: int, **_: Any) -> list[Result]:
-    return [((rows, shape[1]), dtype), ((), np.int32)]
+def _gels_results(shape: Shape, dtype: np.dtype, fit: int, matrix: Shape, **_: Any) -> list[Result]:
+    m, n = matrix
+    rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[Fit(fit)]
+    scales: list[Result] = [((n,), np.finfo(dtype).dtype)] if fit == Fit.AUGMENTED else []
+    return [((rows, shape[1]), dtype), ((), np.int32), *scales]
 
 
-def _gels_twin(tall: Array, sides: Array, *, fit: int, tolerance: float, rows: int) -> Solution:
-    return QrFactors.of(tall, tolerance).fit(sides, Fit(fit))
+def _gels_twin(tall: Array, sides: Array, *, fit: int, tolerance: float, **_: Any) -> list[Array]:
+    qr = QrFactors.of(tall, tolerance)
+    return [*qr.fit(sides, Fit(fit)), *([qr.scales] if fit == Fit.AUGMENTED else [])]
 
 
 _small_gels = Routine(
@@ -138,6 +161,6 @@ _small_gels = Routine(
     [2, 2],
     _gels_results,
     _gels_twin,
-    python_options=["rows"],
+    python_options=["matrix"],
     takes=lambda call: call.problems == 1,
 )

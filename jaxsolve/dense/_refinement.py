@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -51,6 +52,7 @@ def _refine(solve: Callable[[Array], Array], terms: list[Array], b: Array, weigh
     return jnp.where(progress.failed, jnp.nan, progress.x[:, :-1])
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Equilibrated:
     """Solves with A through the factors of diag(2^rows) A diag(2^columns), the sum of `terms`."""
@@ -59,7 +61,7 @@ class Equilibrated:
     terms: list[Array]
     rows: Array
     columns: Array
-    refines: bool = False
+    refines: bool = jax.tree.static(default=False)
 
     @classmethod
     def factor(cls, method: SquareMethod, a: Array) -> "Equilibrated":

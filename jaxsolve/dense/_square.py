@@ -12,19 +12,20 @@ from jaxsolve._checks import Operand, is_known
 from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
 from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._condition import reciprocal_condition
-from jaxsolve.dense._members import matmul
+from jaxsolve.dense._linear_solve import differentiable_solve
 from jaxsolve.dense._refinement import Equilibrated
 from jaxsolve.dense._systems import Solution, Solver, SquareMethod
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Fused:
     """Factors anew for each solve, which on chip costs little more than reading stored factors."""
 
-    method: SquareMethod
     a: Array
-    small: bool
-    with_status: bool
+    method: SquareMethod = jax.tree.static()
+    small: bool = jax.tree.static()
+    with_status: bool = jax.tree.static()
 
     def _run(self, b: Array, transpose: bool, with_status: bool) -> list[Array]:
         return self.method.solve_fused(
@@ -45,12 +46,8 @@ def _fastest_solver(method: SquareMethod, a: Array, b: Array, with_status: bool)
         n, columns = b.shape
         few = not is_known(b.shape) or columns <= 12 or n * columns < 56
         small = few and n <= method.largest_small_order(a.dtype)
-        return _Fused(method, a, small, with_status)
+        return _Fused(a, method, small, with_status)
     return method.factor(a)
-
-
-def solve_differentiably(method: SquareMethod, solver: Solver, a: Array, b: Array) -> Solution:
-    return _systems.differentiable_solve(functools.partial(matmul, method.matrix(a)), solver, b)
 
 
 def _solve_member(
@@ -63,16 +60,17 @@ def _solve_member(
     with_status: bool,
 ) -> Solution:
     constant = lax.stop_gradient(a)
+    solve = functools.partial(differentiable_solve, method.operator, a)
     if rcond is None and not refine:
-        return solve_differentiably(method, _fastest_solver(method, constant, b, with_status), a, b)
+        return solve(_fastest_solver(method, constant, b, with_status), b)
 
     factors = Equilibrated.factor(method, constant) if refine else method.factor(constant)
     solver = factors.refining() if isinstance(factors, Equilibrated) else factors
     if rcond is None:
-        return solve_differentiably(method, solver, a, b)
-    estimate = reciprocal_condition(constant, method.matrix, factors.solve, factors.solve)
+        return solve(solver, b)
+    estimate = reciprocal_condition(constant, method.operator.matrix, factors.solve, factors.solve)
     verdict = first_failure(factors.status, status_if(estimate < rcond, Status.SINGULAR))
-    x, status = solve_differentiably(method, solver, a, nan_if_failed(verdict, b))
+    x, status = solve(solver, nan_if_failed(verdict, b))
     return x, first_failure(verdict, status)
 
 

@@ -1,4 +1,4 @@
-"""What the linear solvers share: reading `b`, reporting failure, and differentiation."""
+"""What the linear solvers share: reading `b`, and reporting failure."""
 
 import abc
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand, Shape
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed, unpack_status
 from jaxsolve._primitive import Result
 from jaxsolve.dense._members import map_members, narrow
+from jaxsolve.dense._square_operator import SquareOperator
 
 # A solution, and its packed status.
 Solution = tuple[Array, Array]
@@ -43,11 +44,11 @@ class Factors(abc.ABC):
 class SquareMethod(Protocol):
     """A factorisation, with its way of reading `a`."""
 
-    def matrix(self, a: Array) -> Array:
-        """Return the matrix that `a` stands for, as a linear function of it."""
+    @property
+    def operator(self) -> SquareOperator: ...
 
     def exact_terms(self, a: Array) -> list[Array]:
-        """Return matrices whose sum is that one, without rounding."""
+        """Return matrices whose sum is the operator's, without rounding."""
 
     def equilibration(self, a: Array) -> tuple[Array, Array]:
         """Return the exponents of two that bring its rows and columns to unit size."""
@@ -136,16 +137,3 @@ def slogdet_of_diagonal(diagonal: Array, scales: Array | None = None) -> tuple[A
 def hermitian_solve(solve: Callable[[Array], Array], b: Array, transpose: bool) -> Array:
     """Solve with a Hermitian matrix, or with its plain transpose, which is its conjugate."""
     return solve(b.conj()).conj() if transpose else solve(b)
-
-
-def differentiable_solve(multiply: Callable[[Array], Array], solver: Solver, b: Array) -> Solution:
-    """Solve, differentiably to any order through dx = A^-1 (db - dA x).
-
-    Derivatives flow through `multiply(x)`, which is A x, and not through the solver.
-    """
-    x = lax.custom_linear_solve(
-        multiply, b, lambda _, r: solver.solve(r), lambda _, r: solver.solve(r, True)
-    )
-    # As an auxiliary output of that call, the status would be mapped by any `vmap`, even that
-    # inside `jacfwd`.
-    return x, solver.judge(lax.stop_gradient(b), lax.stop_gradient(x))

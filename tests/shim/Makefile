@@ -14,7 +14,8 @@ $(PROGRAMS): %: $(OUT)/%
 
 $(OUT)/small: $(addprefix $(OUT)/,small_posv.o small_gesv.o small_eigh.o small_main.o)
 $(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o preparation.o lu_steps.o \
-	qr_steps.o small_gels.o rank.o streamed.o cholesky.o lu.o qr.o substitution.o products.o dense_main.o)
+	qr_steps.o small_gels.o rank.o streamed.o gradients.o cholesky.o \
+	lu.o qr.o substitution.o products.o dense_main.o)
 $(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)
 $(OUT)/eigh: $(addprefix $(OUT)/,tridiagonalize.o bisection.o divide_and_conquer.o \
 	product.o transform_back.o large_eigh.o plan.o eigh_main.o)

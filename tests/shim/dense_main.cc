@@ -54,8 +54,15 @@ class Call {
       const Stack<T> r = matrices(kIn, m_, n_);
       judge_rank<T>(nullptr, a, scales, r, 16 * Limits<T>::epsilon(), array<Status>(kOut, 1));
     } else if (routine == "small_gels") {
-      small_gels<T>(nullptr, a, Fit(option(0)), 16 * Limits<T>::epsilon(),
-                    sides(option(1), option(2)));
+      const Sides<T> fitted = sides(option(1), option(2));
+      small_gels<T>(nullptr, a, Fit(option(0)), 16 * Limits<T>::epsilon(), fitted,
+                    array<Real<T>>(kOut, n_));
+    } else if (routine == "settle_failures") {
+      const bool* failed = array<bool>(kIn, 1);
+      settle_failures<T>(nullptr, failed, a, matrices(kBoth, m_, n_));
+    } else if (routine == "matrix_gradient") {
+      const Stack<T> y = matrices(kIn, m_, n_);
+      matrix_gradient<T>(nullptr, a, y, option(0) != 0, matrices(kOut, m_, m_));
     } else {
       throw std::invalid_argument("there is no routine " + routine);
     }

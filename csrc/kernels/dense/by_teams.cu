@@ -1,8 +1,8 @@
 // Stored factors of matrices so small that a block for each would mostly idle.
 #include "kernels/dense/failures.h"
 #include "kernels/dense/lane_group.h"
-#include "kernels/dense/scaling.h"
 #include "kernels/dense/tile.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 namespace {
@@ -75,7 +75,7 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, int lane_bits)
   const int n = matrix.n, lane = matrix.lane;
   Bits<T> size = 0;
   for (int i = 0; i < n; ++i) size = std::max(size, size_bits(tile.at(i, lane)));
-  const Real<T> scale = size == 0 ? 1 : Scale<Real<T>>::to_safety(from_bits(size)).factor;
+  const Real<T> scale = safe_scale(size);
   for (int i = 0; i < n && scale != 1; ++i) tile.at(i, lane) = tile.at(i, lane) * scale;
   Status status = team.ballot(size > magnitude_bits(Limits<T>::max())) ? kNotFinite : kOk;
   int origin = lane;
@@ -123,8 +123,9 @@ __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits
 
   T value = sides.b.row(member, kForm == Form::kLu ? place : i)[column];
   const Divisor<T> diagonal(stored[i * n + i]);
-  const auto scale = Scale<R>::to_safety(team.reduce(largest_part(value), Larger()));
-  value = value * scale.factor * (kForm == Form::kTransposedLu ? own_scale : 1);
+  const R weight_in = kForm == Form::kTransposedLu ? own_scale : 1;
+  const SideScale<T> scale(team.reduce(float(SideScale<T>::level(value, weight_in)), Larger()));
+  value = scale.in(value, weight_in);
   const auto substitute = [&](bool backward, bool across, bool unit_diagonal) {
 #pragma unroll 4
     for (int step = 0; step < n - 1; ++step) {
@@ -138,7 +139,7 @@ __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits
   };
   substitute(false, kForm != Form::kLu, kForm == Form::kLu);
   substitute(true, kForm == Form::kTransposedLu, kForm == Form::kTransposedLu);
-  value = value * (scale.inverse * (kForm == Form::kLu ? own_scale : 1));
+  value = scale.out(value, kForm == Form::kLu ? own_scale : 1);
 
   FinitenessProbe<T> probe;
   probe.see(value);

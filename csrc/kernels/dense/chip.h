@@ -38,17 +38,19 @@ class ChipSolver {
 
   // Each of these tells whether what the thread wrote is finite.
   JAXSOLVE_INLINE bool solve_by_thread(Column<const T> b, Column<T> x) const {
-    R size = 0;
+    int level = 0;
 #pragma unroll 1
     for (const int first : Steps<>{0, chip_.n}) {
       T values[kStep];
       load_step(values, b, first);
 #pragma unroll
-      for (const T& value : values) size = std::fmax(size, largest_part(value));
+      for (int r = 0; r < kStep; ++r) {
+        level = std::max(level, Scale::level(values[r], weight_in(first + r)));
+      }
     }
-    const auto scale = Scale<R>::to_safety(size);
+    const Scale scale(level);
     const Target target = {*this, x};
-    substitute_column<false>(lower(), chip_.n, Source{*this, b, scale.factor}, target);
+    substitute_column<false>(lower(), chip_.n, Source{*this, b, scale}, target);
     substitute_column<true>(upper(), chip_.n, target, target);
     FinitenessProbe<T> probe;
 #pragma unroll 1
@@ -57,8 +59,10 @@ class ChipSolver {
       load_step(values, target, first);
 #pragma unroll
       for (int r = 0; r < kStep; ++r) {
-        const R factor = factor_after(first + r, scale.inverse);
-        if (factor != 1) target.set(first + r, values[r] = values[r] * factor);
+        const R weight = weight_out(first + r);
+        if (weight != 1 || !scale.is_one()) {
+          target.set(first + r, values[r] = scale.out(values[r], weight));
+        }
         probe.see(values[r]);
       }
     }
@@ -68,20 +72,19 @@ class ChipSolver {
   JAXSOLVE_INLINE bool solve_by_warp(Column<const T> b, Column<T> x) const {
     const int end = padded(chip_.n);
     T* vector = chip_.vectors + warp_in_block() * end;
-    R size = 0;
+    int level = 0;
     for (int i = warp_lane(); i < end; i += kWarpSize) {
       vector[i] = b.get(source_row(i));
-      size = std::fmax(size, largest_part(vector[i]));
+      level = std::max(level, Scale::level(vector[i], weight_in(i)));
     }
-    const auto scale = Scale<R>::to_safety(Team<kWarpSize>::max(size));
-    for (int i = warp_lane(); i < end; i += kWarpSize) {
-      vector[i] = scaled_before(i, vector[i], scale.factor);
-    }
+    const Scale scale(Team<kWarpSize>::max(float(level)));
+    for (int i = warp_lane(); i < end; i += kWarpSize)
+      vector[i] = scale.in(vector[i], weight_in(i));
     substitute_vector<false>(lower(), chip_.n, vector);
     substitute_vector<true>(upper(), chip_.n, vector);
     FinitenessProbe<T> probe;
     for (int i = warp_lane(); i < chip_.n; i += kWarpSize) {
-      const T value = vector[i] * factor_after(i, scale.inverse);
+      const T value = scale.out(vector[i], weight_out(i));
       x.set(target_row(i), value);
       probe.see(value);
     }
@@ -90,14 +93,15 @@ class ChipSolver {
 
  private:
   using R = Real<T>;
+  using Scale = SideScale<T>;
 
   struct Source {
     const ChipSolver& solver;
     Column<const T> b;
-    R factor;
+    Scale scale;
 
     JAXSOLVE_INLINE T get(int i) const {
-      return solver.scaled_before(i, b.get(solver.source_row(i)), factor);
+      return scale.in(b.get(solver.source_row(i)), solver.weight_in(i));
     }
   };
 
@@ -121,12 +125,10 @@ class ChipSolver {
     return kForm == Form::kTransposedLu ? chip_.order[i] : i;
   }
 
-  JAXSOLVE_INLINE T scaled_before(int i, T value, R factor) const {
-    return kForm == Form::kTransposedLu ? value * factor * chip_.scales[i] : value * factor;
+  JAXSOLVE_INLINE R weight_in(int i) const {
+    return kForm == Form::kTransposedLu ? chip_.scales[i] : 1;
   }
-  JAXSOLVE_INLINE R factor_after(int i, R factor) const {
-    return kForm == Form::kLu ? chip_.scales[i] * factor : factor;
-  }
+  JAXSOLVE_INLINE R weight_out(int i) const { return kForm == Form::kLu ? chip_.scales[i] : 1; }
 
   const Chip<T>& chip_;
 };

@@ -45,7 +45,7 @@ class ChipLu {
 #pragma unroll
       for (int r = 0; r < kStep; ++r) size = std::max(size, size_bits(tile_.at(first + r, j)));
     }
-    const Real<T> factor = size == 0 ? 1 : Scale<Real<T>>::to_safety(from_bits(size)).factor;
+    const Real<T> factor = safe_scale(size);
     if (factor != 1) {
 #pragma unroll 1
       for (int i = 0; i < chip_.n; ++i) tile_.at(i, j) = tile_.at(i, j) * factor;

@@ -198,8 +198,22 @@ enum class Fit : int32_t {
 };
 
 // For one panel in one block, and one problem a matrix. A negative tolerance skips the rank test.
+// The augmented fit also writes the scales of the columns.
 template <typename T>
 void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tolerance,
-                Sides<T> sides);
+                Sides<T> sides, Real<T>* scales);
+
+// gradients.cu
+
+// Sets each column of a failed member's x to zero if that of b is zero, and otherwise to NaN.
+template <typename T>
+void settle_failures(simt::Stream stream, const bool* failed, Stack<const T> b, Stack<T> x);
+
+inline constexpr int kMaxGradientOrder = 32, kMaxGradientColumns = 64;
+
+// Writes -y x^T, or its Hermitian part. An x that starts with NaN counts as zero.
+template <typename T>
+void matrix_gradient(simt::Stream stream, Stack<const T> x, Stack<const T> y, bool is_hermitian,
+                     Stack<T> gradient);
 
 }  // namespace jaxsolve

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "kernels/dense/peers.h"
-#include "kernels/dense/scaling.h"
 #include "kernels/dense/shared_layout.h"
 #include "kernels/dense/substitution.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 

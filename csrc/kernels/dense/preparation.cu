@@ -1,7 +1,7 @@
 #include "kernels/dense/dense.h"
-#include "kernels/dense/scaling.h"
 #include "kernels/dense/substitution.h"
 #include "kernels/flat_grid.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 namespace {
@@ -82,7 +82,7 @@ __global__ void scale_kernel(LuFactors<T> factors) {
   const int n = factors.triangles.rows;
   const int64_t item = thread_in_grid(), member = item / n;
   if (member >= factors.triangles.count) return;
-  const Real<T> size = factors.scales[item], factor = Scale<Real<T>>::to_safety(size).factor;
+  const Real<T> size = factors.scales[item], factor = safe_scale(magnitude_bits(size));
   factors.scales[item] = factor;
   factors.order[item] = item % n;
   if (!(size <= Limits<T>::max())) factors.status[member] = kNotFinite;

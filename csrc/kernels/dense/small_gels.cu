@@ -1,6 +1,6 @@
 #include "kernels/dense/panel_top.h"
-#include "kernels/dense/scaling.h"
 #include "kernels/dense/substitution.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 namespace {
@@ -28,11 +28,17 @@ class SmallFit {
     R size = 0;
 #pragma unroll
     for (const T& entry : panel_.entries) size = std::fmax(size, largest_part(entry));
-    column_scale_ = Scale<R>::to_unit(largest_of_teams(size)).factor;
+    column_scale_ = unit_scale(largest_of_teams(size));
 #pragma unroll
     for (T& entry : panel_.entries) entry = entry * column_scale_;
     panel_.reduce();
     return warp_in_block() == 0 && tolerance >= 0 ? top().judge_rank(tolerance) : kOk;
+  }
+
+  JAXSOLVE_INLINE void store_scales(R* scales) const {
+    if (exists_ && warp_in_block() == 0 && panel_.is_on_top() && panel_.column() < n_) {
+      scales[member_ * n_ + panel_.column()] = column_scale_;
+    }
   }
 
   JAXSOLVE_INLINE void solve(const Sides<T>& sides, int column) {
@@ -44,16 +50,17 @@ class SmallFit {
     const auto x = column_of(sides.x, kHasG ? m_ : 0, column, kHasF ? n_ : 0);
 
     T* vector = panel_.vector().entries;
-    R size = largest_part(g);
+    const R weight_of_g = kHasF ? 1 : column_scale_;
+    int level = SideScale<T>::level(g, weight_of_g);
     simt::sync_warp();
 #pragma unroll 4
     for (int i = j; i < kRows; i += team.lanes) {
       vector[i] = f.get(panel_.row_of(i));
-      size = std::fmax(size, largest_part(vector[i]));
+      level = std::max(level, SideScale<T>::level(vector[i]));
     }
-    const auto scale = Scale<R>::to_safety(team.reduce(largest_of_teams(size), Larger()));
-    if (scale.factor != 1) {
-      for (int i = j; i < kRows; i += team.lanes) vector[i] = vector[i] * scale.factor;
+    const SideScale<T> scale(team.reduce(largest_of_teams(level), Larger()));
+    if (!scale.is_one()) {
+      for (int i = j; i < kRows; i += team.lanes) vector[i] = scale.in(vector[i]);
     }
     simt::sync_warp();
     T below = T(0), weight = T(0);
@@ -64,26 +71,25 @@ class SmallFit {
 
     if (warp_in_block() == 0) {
       const PanelTop<T> head = top();
-      const T f_top = j < n_ ? f.get(j) * scale.factor : T(0);
+      const T f_top = j < n_ ? scale.in(f.get(j)) : T(0);
       T gap = T(0);
       if constexpr (kHasF) {
         const T y = below + head.template multiply<true>(f_top);
         gap = f_top - head.template multiply<false>(weight_of(y, true));
       }
       if constexpr (kHasG) {
-        gap = gap - head.template solve<true>(g * scale.factor * (kHasF ? 1 : column_scale_));
+        gap = gap - head.template solve<true>(scale.in(g, weight_of_g));
         weight = weight_of(head.template multiply<true>(gap), false);
         const T value = f_top - gap + head.template multiply<false>(weight);
-        if (j < n_) write_from_top(r, value * scale.inverse);
+        if (j < n_) write_from_top(r, scale.out(value));
       }
       if constexpr (kHasF) {
-        const R factor = scale.inverse * (kHasG ? 1 : column_scale_);
-        const T value = head.template solve<false>(gap) * factor;
-        if (j < n_) write_from_top(x, value);
+        const T value = head.template solve<false>(gap);
+        if (j < n_) write_from_top(x, scale.out(value, kHasG ? 1 : column_scale_));
       }
     }
     if constexpr (kHasG) {
-      finish_residual(r, panel_.across_teams({T(0), weight}, Add()).of_top, scale.inverse);
+      finish_residual(r, panel_.across_teams({T(0), weight}, Add()).of_top, scale);
     }
   }
 
@@ -124,7 +130,7 @@ class SmallFit {
   }
 
   // r = f + V w below the first rows, with f in the team's vector.
-  JAXSOLVE_INLINE void finish_residual(const Column<T>& r, T weight, R factor) {
+  JAXSOLVE_INLINE void finish_residual(const Column<T>& r, T weight, SideScale<T> scale) {
     constexpr int kAtOnce = 8;
     const LaneGroup team = panel_.team();
     T* vector = panel_.vector().entries;
@@ -141,7 +147,7 @@ class SmallFit {
 #pragma unroll 4
     for (int i = team.lane(); i < kRows; i += team.lanes) {
       if (panel_.row_of(i) < n_) continue;
-      const T value = vector[i] * factor;
+      const T value = scale.out(vector[i]);
       probe_.see(value);
       r.set(panel_.row_of(i), value);
     }
@@ -157,9 +163,11 @@ class SmallFit {
 
 template <typename T, Fit kFit>
 __global__ void __launch_bounds__(kPanelRows<T>, 1)
-    small_gels_kernel(Stack<const T> a, Real<T> tolerance, Sides<T> sides, TeamGrid grid) {
+    small_gels_kernel(Stack<const T> a, Real<T> tolerance, Sides<T> sides, Real<T>* scales,
+                      TeamGrid grid) {
   SmallFit<T, kFit> fit(a, grid);
   const Status status = fit.factor(a, tolerance);
+  if constexpr (kFit == Fit::kAugmented) fit.store_scales(scales);
 #pragma unroll 1
   for (int column = 0; column < sides.x.columns; ++column) fit.solve(sides, column);
   fit.report(sides, status);
@@ -176,7 +184,7 @@ auto kernel_for(Fit fit) {
 
 template <typename T>
 void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tolerance,
-                Sides<T> sides) {
+                Sides<T> sides, Real<T>* scales) {
   if (a.columns > std::min(a.rows, kPanelWidth<T>) || a.rows > kPanelRows<T> ||
       sides.problems > 1) {
     throw std::invalid_argument("the fused kernel of gels does not take this shape");
@@ -184,11 +192,11 @@ void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tole
   const auto grid = TeamGrid::covering<T>(a.rows, a.columns);
   const int bytes = SharedLayout::bytes<typename HouseholderPanel<T>::Storage>(grid, 1);
   simt::launch(kernel_for<T>(fit), {ceil_div(a.count, grid.members()), grid.threads(), bytes},
-               stream, a, Real<T>(rank_tolerance), sides, grid);
+               stream, a, Real<T>(rank_tolerance), sides, scales, grid);
 }
 
 #define INSTANTIATE(T) \
-  template void small_gels(simt::Stream, Stack<const T>, Fit, double, Sides<T>);
+  template void small_gels(simt::Stream, Stack<const T>, Fit, double, Sides<T>, Real<T>*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -2,8 +2,8 @@
 // at a time. For few matrices of middling order, launches would cost more than the work.
 #include "kernels/dense/bands.h"
 #include "kernels/dense/failures.h"
-#include "kernels/dense/scaling.h"
 #include "kernels/dense/shared_layout.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 namespace {
@@ -77,14 +77,15 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
     return form == scaled ? factors.scales[member * n + i] : R(1);
   };
 
-  R size = 0;
+  int level = 0;
   for (int i = warp_lane(); has_column && i < padded(n); i += kWarpSize) {
     vector[i] = i < n ? sides.b.row(member, row_for(Form::kLu, i))[column] : T(0);
-    size = std::fmax(size, largest_part(vector[i]));
+    if (i >= n) continue;
+    level = std::max(level, SideScale<T>::level(vector[i], scale_for(Form::kTransposedLu, i)));
   }
-  const auto scale = Scale<R>::to_safety(Team<kWarpSize>::max(size));
+  const SideScale<T> scale(Team<kWarpSize>::max(float(level)));
   for (int i = warp_lane(); has_column && i < n; i += kWarpSize) {
-    vector[i] = vector[i] * scale.factor * scale_for(Form::kTransposedLu, i);
+    vector[i] = scale.in(vector[i], scale_for(Form::kTransposedLu, i));
   }
 
   const bool is_lu = form == Form::kLu, is_transposed = form == Form::kTransposedLu;
@@ -99,7 +100,7 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
 
   FinitenessProbe<T> probe;
   for (int i = warp_lane(); i < n; i += kWarpSize) {
-    probe.see(vector[i] = vector[i] * (scale.inverse * scale_for(Form::kLu, i)));
+    probe.see(vector[i] = scale.out(vector[i], scale_for(Form::kLu, i)));
   }
   Status status = factors.status[member];
   if (Team<kWarpSize>::any(probe.tripped()) && status == kOk) status = kNotFinite;

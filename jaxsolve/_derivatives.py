@@ -1,0 +1,116 @@
+"""Parts for derivative rules that must hold in both modes and at every order.
+
+JAX drops a custom rule when it transposes a tangent. `lax.custom_linear_solve` is the one public
+operation that keeps a transpose and a derivative of our choosing, so both tricks here rest on it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxsolve import _sharding
+
+Tree = TypeVar("Tree")
+
+
+def spoil(tangent: Array) -> Array:
+    """Return NaN. Backwards, a cotangent of zero stays zero: what is not used does no harm."""
+    return lax.custom_linear_solve(  # type: ignore[no-any-return]
+        lambda x: x, tangent, lambda _, t: t * np.nan, lambda _, t: jnp.where(t == 0, t, t * np.nan)
+    )
+
+
+def with_vanishing_term(term: Callable[[Any], Array], operands: Any, total: Array) -> Array:
+    """Return `total + term(operands)`, for a linear term that is zero here but not nearby.
+
+    Only a further derivative computes it.
+    """
+    # As one array, since JAX cannot transpose a solve if only some of its leaves vary.
+    joined, split = ravel_pytree(_sharding.vary_together(operands, total))
+
+    def multiply(x: Array) -> Array:
+        operands, total = split(x)
+        return ravel_pytree([operands, total - term(operands)])[0]
+
+    return split(lax.custom_linear_solve(multiply, joined, lambda _, x: x, lambda _, x: x))[1]  # type: ignore[no-any-return]
+
+
+def mapped_with(other: Array, x: Array) -> Array:
+    """Return `x`, mapped by any `vmap` that maps `other`.
+
+    JAX requires that of a function's result, if its custom rule's tangent depends on `other`.
+    """
+    return jnp.where(other == 0, x, x)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(reason: str, x: Tree) -> Tree:
+    return x
+
+
+@without_derivative.defjvp
+def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(reason)
+
+
+@jax.custom_jvp
+def held_where(flag: Array, x: Array) -> Array:
+    """Return `x`, as a constant where the flag is set."""
+    return mapped_with(flag, x)
+
+
+@held_where.defjvp
+def _held_where_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
+    return held_where(*primals), jnp.where(primals[0], 0, tangents[1])
+
+
+@jax.custom_jvp
+def motion(operands: list[Array]) -> Array:
+    """Return a zero that depends on every entry of the operands."""
+    return sum((mapped_with(x, jnp.float32(0)).sum() for x in operands), jnp.float32(0))
+
+
+@motion.defjvp
+def _motion_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> Any:
+    parts = [part(t).sum() for t in tangents[0] for part in (jnp.real, jnp.imag)]
+    return motion(*primals), sum(part.astype(np.float32) for part in parts)
+
+
+@jax.custom_jvp
+def _spoiled_where(flag: Array, source: Array, x: Array) -> Array:
+    return mapped_with(flag, mapped_with(source, x))
+
+
+@_spoiled_where.defjvp
+def _spoiled_where_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    _, source, tangent = tangents
+    spread = jnp.zeros_like(primals[2]) + source.astype(tangent.dtype)
+    if jnp.iscomplexobj(spread):
+        spread *= 1 + 1j
+    return _spoiled_where(*primals), jnp.where(primals[0], spoil(spread), tangent)
+
+
+def undifferentiable_where(flag: Array, function: Callable[..., Tree], *operands: Any) -> Tree:
+    """Call `function`. If the flag is set, its derivatives are NaN, unless its results go unused.
+
+    The derivatives of the function itself are then dropped, so they may be anything.
+    """
+    flag, operands = _sharding.vary_together(flag, operands)
+    # The exponential, so that there is a dependence at every order.
+    source = jnp.exp(motion(list(filter(_is_inexact, jax.tree.leaves(operands)))))
+    held = jax.tree.map(lambda x: held_where(flag, x) if _is_inexact(x) else x, operands)
+
+    def finish(x: Array) -> Array:
+        return _spoiled_where(*_sharding.vary_together(flag, source, x)) if _is_inexact(x) else x
+
+    return jax.tree.map(finish, function(*held))  # type: ignore[no-any-return]
+
+
+def _is_inexact(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.inexact)

@@ -1,0 +1,84 @@
+"""The derivatives of x = A^-1 b, through dx = A^-1 (db - dA x), and those of a failed solve."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxsolve import _sharding
+from jaxsolve._primitive import Routine
+from jaxsolve.dense._systems import Solution, Solver, solution_results
+
+
+class Operator(Protocol):
+    """The matrix A that an array `a` stands for."""
+
+    def multiply(self, a: Array, x: Array) -> Array: ...
+
+    def shortfall(self, da: Array, x: Array) -> Array:
+        """Return -dA x for a step in `a`, where a failed x counts as zero."""
+
+
+def differentiable_solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
+    """Solve with a pytree of constants. Derivatives of every order flow through `a` and `b`."""
+    a, solver, b = _sharding.vary_together(a, solver, b)
+    x = _solve(operator, a, solver, b)
+    # As a result of that call, the status would be mapped by any `vmap`, even that in `jacfwd`.
+    return x, solver.judge(lax.stop_gradient(b), lax.stop_gradient(x))
+
+
+def _linear_solve(
+    multiply: Callable[[Array], Array], solve: Callable[[Array, bool], Array], b: Array
+) -> Array:
+    return lax.custom_linear_solve(  # type: ignore[no-any-return]
+        multiply, b, lambda _, r: solve(r, False), lambda _, r: solve(r, True)
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Array:
+    # Not `solver.solve` alone, so that the call can be transposed in b.
+    return _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
+
+
+def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    (a, solver, _), (da, _, db) = primals, tangents
+    x = _solve(operator, *primals)
+    failed = jnp.isnan(x[:1, :1]).any()
+    terms = [] if isinstance(db, SymbolicZero) else [db]
+    if not isinstance(da, SymbolicZero):
+        terms.append(operator.shortfall(da, x))
+
+    def multiply(y: Array) -> Array:
+        return jnp.where(failed, 0, operator.multiply(a, jnp.where(failed, 0, y)))
+
+    def solve(r: Array, transpose: bool) -> Array:
+        y = solver.solve(r, transpose)
+        return _settle_failures(failed, r, y)[0] if transpose else jnp.where(failed, y * np.nan, y)
+
+    sides = functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(x)
+    return x, _linear_solve(multiply, solve, sides)
+
+
+_solve.defjvp(_solve_jvp, symbolic_zeros=True)
+
+
+def _settle_twin(failed: Array, cotangent: Array, y: Array) -> list[Array]:
+    """For a failed member, a column is NaN, or zero if the caller made no use of it."""
+    is_used = (cotangent != 0).any(axis=0, keepdims=True)
+    return [jnp.where(failed, jnp.where(is_used, y * np.nan, 0), y)]
+
+
+_settle_failures = Routine(
+    "settle_failures",
+    [0, 2, 2],
+    solution_results,
+    _settle_twin,
+    in_place=True,
+    takes=lambda call: call.problems == 1,
+)

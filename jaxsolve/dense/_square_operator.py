@@ -1,0 +1,68 @@
+"""The `Operator` of a square system, and the kernel for the gradient in its matrix."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+from jax import Array
+
+from jaxsolve._checks import is_known
+from jaxsolve._primitive import Routine, with_own_transpose
+from jaxsolve.dense._hermitian import TRIANGLES, hermitian_view
+from jaxsolve.dense._members import matmul, zero_if_failed
+
+# The upper ends are those of gradients.cu. Below the lower ones, XLA's own kernel is faster.
+_KERNEL_ORDERS, _KERNEL_COLUMNS = range(9, 33), range(2, 65)
+
+
+@dataclasses.dataclass(frozen=True)
+class SquareOperator:
+    triangle: int | None  # None for a matrix that is not Hermitian
+
+    def matrix(self, a: Array) -> Array:
+        return a if self.triangle is None else hermitian_view(a, self.triangle)
+
+    def multiply(self, a: Array, x: Array) -> Array:
+        return matmul(self.matrix(a), x)
+
+    def shortfall(self, da: Array, x: Array) -> Array:
+        n, columns = x.shape
+        hermitian = self.triangle == TRIANGLES[None]
+        small = is_known(x.shape) and n in _KERNEL_ORDERS and columns in _KERNEL_COLUMNS
+        shortfall = _small_shortfall if small else _shortfall
+        return shortfall(da if hermitian else self.matrix(da), x, hermitian=hermitian)
+
+
+def _hermitian_part_if(hermitian: bool, a: Array) -> Array:
+    return hermitian_view(a, TRIANGLES[None]) if hermitian else a
+
+
+def _shortfall(a: Array, x: Array, *, hermitian: bool) -> Array:
+    return matmul(_hermitian_part_if(hermitian, a), -zero_if_failed(x))
+
+
+def _gradient_twin(x: Array, y: Array, *, hermitian: bool) -> list[Array]:
+    return [_hermitian_part_if(hermitian, matmul(y, -zero_if_failed(x).mT))]
+
+
+_matrix_gradient = Routine(
+    "matrix_gradient",
+    [2, 2],
+    lambda shape, dtype, **_: [((shape[0], shape[0]), dtype)],
+    _gradient_twin,
+    takes=lambda call: call.problems == 1,
+)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _gradient(y: Array, x: Array, hermitian: bool) -> Array:
+    return _matrix_gradient(x, y, hermitian=hermitian)[0]
+
+
+@_gradient.defjvp
+def _gradient_jvp(hermitian: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    return jax.jvp(lambda y, x: _gradient_twin(x, y, hermitian=hermitian)[0], primals, tangents)
+
+
+_small_shortfall = with_own_transpose("shortfall", _shortfall, _gradient)
