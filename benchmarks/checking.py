@@ -62,7 +62,7 @@ def _norm(x: Any) -> Any:
 def eigh_errors(xp: Any, a: Any, w: Any, v: Any) -> tuple[Any, Any]:
     """Return each member's relative residual, and its departure from orthogonality."""
     residual = _norm(a @ v - v * w[:, None, :]) / _norm(a)
-    return residual, _norm(_adjoint(v) @ v - xp.eye(a.shape[-1]))
+    return residual, _norm(_adjoint(v) @ v - xp.eye(v.shape[-1]))
 
 
 def _errors(xp: Any, operation: str, operands: Any, answer: Any) -> Any:

@@ -1,6 +1,6 @@
 """Measure eigh above the order of the fused kernel, and print Markdown tables.
 
-python benchmarks/eigh.py [memory] [peers] [sweep] [shortcuts]
+python benchmarks/eigh.py [memory] [peers] [sweep] [shortcuts] [options]
 """
 
 import argparse
@@ -114,12 +114,55 @@ def show_shortcuts() -> None:
             print_row([label, *map(format_milliseconds, (full, short)), f"{full / short:.2f}"])
 
 
+def show_options() -> None:
+    """Time the top 16 pairs, a pencil and an inverse root, beside the plain decomposition."""
+    header = ["case", "`eigh`, ms", "top 16, ms", "its gain", "pencil, ms", "in JAX, ms"]
+    print_header([*header, "inverse root, ms", "in JAX, ms", "with gradient, ms"])
+    for shape in (2000, 64), (640, 512), (60, 1024), (1, 4096):
+        [a], n = checking.make_operands(Case("eigh", shape)), shape[1]
+        b, _ = checking.make_operands(Case("posv", shape))
+        top = functools.partial(jaxsolve.eigh, subset_by_index=(n - 16, n - 1))
+        root = functools.partial(jaxsolve.hermitian_power, p=-0.5)
+        label = "x".join(map(str, shape))
+        checked_errors(label, a, top(a))
+        calls = [
+            (jaxsolve.eigh, [a]),
+            (top, [a]),
+            (jaxsolve.eigh, [a, b]),
+            (stock_pencil, [a, b]),
+            (root, [b]),
+            (stock_inverse_root, [b]),
+            (jax.value_and_grad(lambda b, root=root: (root(b) ** 2).sum()), [b]),
+        ]
+        for (ours, operands), (stock, _) in calls[2:4], calls[4:6]:
+            found, wanted = (jax.tree.leaves(f(*operands))[0] for f in (ours, stock))
+            if not jnp.abs(found - wanted).max() <= 100 * unit_of(a) * jnp.abs(wanted).max():
+                sys.exit(f"{label}: our answer is not that of {stock.__name__}")
+        times = [our_milliseconds(jax.jit(f), operands) for f, operands in calls]
+        cells = list(map(format_milliseconds, times))
+        print_row([label, *cells[:2], f"**{times[0] / times[1]:.2f}**", *cells[2:]])
+
+
+@jax.jit
+def stock_pencil(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    solve = functools.partial(jax.scipy.linalg.solve_triangular, jnp.linalg.cholesky(b), lower=True)
+    w, y = jnp.linalg.eigh(solve(solve(a).mT))
+    return w, solve(y, trans="T")
+
+
+@jax.jit
+def stock_inverse_root(a: jax.Array) -> jax.Array:
+    w, v = jnp.linalg.eigh(a)
+    return jnp.matmul(v * w[..., None, :] ** -0.5, v.mT, precision="highest")
+
+
 def main() -> None:
     parts = {
         "memory": show_memory,
         "peers": show_peers,
         "sweep": show_sweep,
         "shortcuts": show_shortcuts,
+        "options": show_options,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="which to run; all by default")

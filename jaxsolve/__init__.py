@@ -11,8 +11,11 @@ from jaxsolve.dense import (
     factorize,
     gels,
     gesv,
+    hermitian_function,
+    hermitian_power,
     posv,
     solve,
+    spectral_projector,
 )
 from jaxsolve.exact import (
     RationalArray,
@@ -45,8 +48,11 @@ __all__ = [
     "factorize",
     "gels",
     "gesv",
+    "hermitian_function",
+    "hermitian_power",
     "load_extension",
     "posv",
     "show_config",
     "solve",
+    "spectral_projector",
 ]

@@ -64,7 +64,7 @@ def eigh_errors(a, w, v):
     """Return the norms of each member's residual and departure from orthogonality."""
     a, w, v = widen(a), widen(w), widen(v)
     residual = _subtract_product(v * w[..., None, :], a, v)
-    return norm(residual), norm(_subtract_product(np.eye(a.shape[-1]), adjoint(v), v))
+    return norm(residual), norm(_subtract_product(np.eye(v.shape[-1]), adjoint(v), v))
 
 
 def assert_diagonalizes(a, w, v):

@@ -14,6 +14,7 @@ import jaxsolve
 
 # In float64, orders for a team of lanes, for a block, and for the blocked solvers.
 SMALL, LARGE, BLOCKED = 5, 35, 230
+OWN_GRADIENT = 12  # with several right-hand sides, the gradient in the matrix has a kernel
 ON_GPU = jax.default_backend() == "gpu"
 
 
@@ -38,6 +39,48 @@ def _through_eigh(eigh):
     return apply
 
 
+def _top_of_pencil(eigh):
+    def apply(a, b):
+        w, v = eigh(
+            a, a @ adjoint(a) / a.shape[-1] + jnp.exp(-(jnp.abs(a) ** 2)) * _identity_like(a)
+        )
+        return jnp.matmul(v * w[..., None, :], _matmul(adjoint(v), b))
+
+    return apply
+
+
+def _reference_top_of_pencil(a, b):
+    root = _function_of(b, lambda w: w**-0.5)
+    w, v = jnp.linalg.eigh(root @ hermitian_part(a) @ root)
+    return w[..., -2:], root @ v[..., -2:]
+
+
+def _function_of(a, fn):
+    w, v = jnp.linalg.eigh(a)
+    return (v * fn(w)[..., None, :]) @ adjoint(v)
+
+
+def _identity_like(a):
+    return jnp.eye(a.shape[-1]).reshape(*[1] * (a.ndim - 2), *a.shape[-1:] * 2)
+
+
+def _for_each_member(function):
+    def apply(a, b):
+        return function(a, b) if a.ndim == 2 else jax.vmap(apply)(a, b)
+
+    return apply
+
+
+def _spectral(function, projector):
+    """The function closes over a traced number."""
+
+    def apply(a, b):
+        shift = (b[0, 0] * a[0, 0]).real
+        return (function(a, lambda w: jnp.sin(w + shift)) + projector(a)) @ b
+
+    return _for_each_member(apply)
+
+
 def _matmul(a, b):
     return jnp.einsum("...ij,...jk->...ik", a, b)
 
@@ -53,9 +96,7 @@ def _well_conditioned(rng, batch, n, dtype):
 
 
 def _damped(a, b, damp):
-    gram = adjoint(a) @ a + damp**2 * jnp.eye(a.shape[-1]).reshape(
-        *[1] * (a.ndim - 2), *a.shape[-1:] * 2
-    )
+    gram = adjoint(a) @ a + damp**2 * _identity_like(adjoint(a) @ a)
     return jnp.linalg.solve(gram, _matmul(adjoint(a), b))
 
 
@@ -119,11 +160,24 @@ OPERATIONS = {
     "eigh": Operation(
         _through_eigh(jaxsolve.eigh), _through_eigh(jnp.linalg.eigh), matrices.hermitian
     ),
+    "pencil": Operation(
+        _top_of_pencil(
+            lambda a, b: jaxsolve.eigh(a, b, subset_by_index=(a.shape[-1] - 2, a.shape[-1] - 1))
+        ),
+        _top_of_pencil(_reference_top_of_pencil),
+        matrices.hermitian,
+    ),
+    "spectral": Operation(
+        _spectral(jaxsolve.hermitian_function, lambda a: jaxsolve.spectral_projector(a, (0, 1))),
+        _spectral(_function_of, lambda a: _function_of(a, lambda w: jnp.arange(w.size) < 2)),
+        matrices.hermitian,
+    ),
 }
 
 _ROUTES = [(name, SMALL) for name in OPERATIONS] + [(n, LARGE) for n in ("posv", "gesv", "eigh")]
+_ROUTES.append(("posv", OWN_GRADIENT))
 if ON_GPU:  # elsewhere these are the same LAPACK calls
-    _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE)]
+    _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE), ("pencil", LARGE)]
 every_route = pytest.mark.parametrize(
     ("operation", "n"), [pytest.param(OPERATIONS[name], n, id=f"{name}-{n}") for name, n in _ROUTES]
 )

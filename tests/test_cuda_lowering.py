@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from operations import BLOCKED, LARGE, OPERATIONS, SMALL, every_route
+from operations import BLOCKED, LARGE, OPERATIONS, OWN_GRADIENT, every_route
 
 import jaxsolve
 
@@ -45,7 +45,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
 
     used = set()
     for operation in OPERATIONS.values():
-        for n in SMALL, LARGE, BLOCKED:
+        for n in OWN_GRADIENT, LARGE, BLOCKED:
             operands = operation.operands(rng, (3,), n)
             used.update(targets(lower(operation.ours, *operands)))
             used.update(targets(lower(gradient(operation.ours), *operands)))
@@ -59,7 +59,8 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
 def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
     function, operands = OPERATIONS[name].ours, OPERATIONS[name].operands(rng, (3,), 32)
     assert targets(lower(function, *operands)) == [f"jaxsolve_small_{name}"]
-    assert targets(lower(gradient(function), *operands)) == [f"jaxsolve_small_{name}"] * 2
+    backward = [f"jaxsolve_small_{name}", "jaxsolve_settle_failures", "jaxsolve_matrix_gradient"]
+    assert targets(lower(gradient(function), *operands)) == [backward[0], *backward]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_the_route_of_eigh(n, dtype, method, target):
 @pytest.mark.parametrize(("kilobytes", "target"), [(99, "syevd"), (227, "large_eigh")])
 def test_the_route_of_eigh_depends_on_the_device(monkeypatch, kilobytes, target):
     monkeypatch.setattr(jaxsolve._extension, "shared_memory_kb", lambda: kilobytes)
-    a = jax.ShapeDtypeStruct((kilobytes, 3000, 3000), np.float32)
+    a = jax.ShapeDtypeStruct((3000 + kilobytes,) * 2, np.float32)
     assert targets(lower(jaxsolve.eigh, a)) == [f"jaxsolve_{target}"]
 
 

@@ -69,12 +69,21 @@ def test_tangents_do_not_depend_on_the_scale(rng, name):
         assert_close(tangent(scale), tangent(np.float32(1)), 1e-5)
 
 
-@pytest.mark.parametrize("n", [40, 230])
+@pytest.mark.parametrize("n", [SMALL, 40, 180, 230])
 def test_gradient_of_gesv_with_columns_of_any_scale(rng, n):
     a, b = OPERATIONS["gesv"].operands(rng, (), n, np.float32, columns=1)
-    scales = np.float32(2.0) ** rng.integers(-80, 80, (n, 1)).astype(np.float32)
+    scales = np.float32(2.0) ** rng.permutation(np.linspace(-100, 100, n)).round()[:, None].astype(
+        "f4"
+    )
     gradient = jax.grad(lambda b: (jaxsolve.gesv(a * scales.T, b) * scales).sum())(b)
     assert_close(gradient, np.linalg.solve(a.T.astype(float), np.ones((n, 1))), 1e-5)
+
+
+@REAL_AND_COMPLEX
+@pytest.mark.parametrize(("name", "n", "columns"), [("posv", 32, 32), ("gesv", 17, 64)])
+def test_gradient_with_many_right_hand_sides(rng, name, n, columns, dtype):
+    operands = OPERATIONS[name].operands(rng, (3,), n, dtype, columns)
+    assert_same(lambda f: jax.grad(loss_of(f), (0, 1)), OPERATIONS[name], *operands)
 
 
 @every_route
@@ -156,7 +165,13 @@ def test_eigh_info_rides_along_with_a_gradient():
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 @pytest.mark.parametrize(
     "function",
-    [jaxsolve.posv, jaxsolve.gesv, jaxsolve.gels, lambda a, _: jaxsolve.eigh(a).eigenvectors],
+    [
+        jaxsolve.posv,
+        jaxsolve.gesv,
+        jaxsolve.gels,
+        lambda a, _: jaxsolve.eigh(a, a).eigenvectors,
+        lambda a, _: jaxsolve.hermitian_power(a, 0.5) + jaxsolve.spectral_projector(a, (0, 1)),
+    ],
 )
 def test_every_product_asks_for_full_precision(function, n):
     gradient = jax.grad(lambda a, b: function(a, b).sum())

@@ -56,6 +56,13 @@ def test_curve_fitting():
         assert error < 0.02
 
 
+def test_whitening():
+    output = run(ROOT / "examples/whitening.py")
+    assert "jnp.linalg.eigh is finite: False" in output
+    first, last = numbers(r"error (\S+) at first, (\S+) after", output)
+    assert last < first / 10
+
+
 def test_readme():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"

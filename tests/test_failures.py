@@ -120,14 +120,6 @@ def test_right_hand_sides_that_share_a_matrix_fail_separately(rng, solver, colum
     assert_solves(a, b[::2], x[::2])
 
 
-@ORDERS
-def test_gradient_of_a_failed_member_is_nan_and_of_its_neighbour_is_not(n):
-    a = np.stack([np.eye(n), -np.eye(n)])
-    gradient = jax.grad(lambda a: jaxsolve.posv(a, jnp.ones(n)).sum())(a)
-    np.testing.assert_allclose(gradient[0], -1)
-    assert np.isnan(gradient[1]).all()
-
-
 def one_indefinite(batch, member):
     a = np.tile(np.eye(2), (*batch, 1, 1))
     a[member] = [[1, 2], [2, 1]]

@@ -23,10 +23,12 @@ class Plan(NamedTuple):
     bisection_lanes: int = 1
 
 
-def eigh(a, plan=(), uplo=None, vectors=True, free_bytes=2**31 - 1):
+def eigh(a, plan=(), uplo=None, vectors=True, free_bytes=2**31 - 1, subset=None):
     batch, n, _ = a.shape
-    outputs = [((batch, n), a.dtype), (a.shape if vectors else 0, a.dtype), (batch, np.int32)]
-    numbers = TRIANGLES[uplo], batch, n, vectors, free_bytes, *plan
+    subset = subset or range(n)
+    shapes = (batch, len(subset)), (batch, n, len(subset)) if vectors else 0
+    outputs = [*((shape, a.dtype) for shape in shapes), (batch, np.int32)]
+    numbers = TRIANGLES[uplo], batch, n, vectors, free_bytes, subset.start, len(subset), *plan
     return host_shim.run("eigh", [a.dtype.name], numbers, [a], outputs)
 
 
@@ -54,6 +56,29 @@ def test_hard_matrices(rng, dtype):
 def test_every_plan_is_correct(rng, n, dtype, plan):
     a = matrices.hermitian(rng, (1,), n, dtype)
     assert_diagonalizes(a, *eigh(a, plan)[:2])
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "subset", "reflector_block"),
+    [
+        (33, np.float64, range(32, 33), 1),
+        (70, np.float32, range(3, 10), 1),
+        (70, np.float32, range(20, 57), 32),
+        (133, np.float64, range(5), 1),
+    ],
+)
+def test_a_subset_is_part_of_the_whole(rng, n, dtype, subset, reflector_block):
+    a = matrices.hermitian(rng, (2,), n, dtype)
+    a[0, 1, 0] = np.nan
+    whole_w, whole_v, _ = eigh(a[1:], Plan())
+    w, v, status = eigh(a, Plan(reflector_block=reflector_block), subset=subset)
+    assert status.tolist() == [Status.NOT_FINITE, Status.OK]
+    assert np.isnan(w[0]).all()
+    assert np.isnan(v[0]).all()
+    np.testing.assert_array_equal(w[1:], whole_w[:, subset])
+    np.testing.assert_allclose(v[1:], whole_v[..., subset], atol=16 * np.finfo(dtype).eps, rtol=0)
+    values = eigh(a[1:], Plan(bisection_lanes=4), vectors=False, subset=subset)[0]
+    assert_same_spectrum(a[1:], values, w[1:])
 
 
 @pytest.mark.parametrize(("batch", "n", "block_bits"), [(3, 34, 1), (1, 66, 2)])

@@ -1,6 +1,7 @@
 """Batches sharded over four CPU devices."""
 
 import jax
+import matrices
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
@@ -89,6 +90,26 @@ def test_shard_map_and_its_gradient(rng, operation, n, shared):
     expected = jax.jit(with_gradient(jax.vmap(operation.reference, axes)))(a, b)
     for result, wanted in zip(jax.jit(with_gradient(mapped))(a, b), expected, strict=True):
         assert_close(result, wanted)
+
+
+def test_replicated_parameters_of_matrix_functions(rng):
+    a = matrices.positive_definite(rng, (8,), SMALL, np.float64)
+
+    def sharded(function):
+        mesh, specs = make_mesh(AxisType.Auto), (P("members"), P())
+        mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=P("members"))
+        return jax.jit(lambda p: mapped(a, p).sum())
+
+    def closing(a, p):
+        return jaxsolve.hermitian_function(a, lambda w: w**p)
+
+    expected = jax.jit(jax.value_and_grad(lambda p: jaxsolve.hermitian_power(a, p).sum()))(0.5)
+    assert_close(jax.value_and_grad(sharded(jaxsolve.hermitian_power))(0.5), expected)
+    assert_close(sharded(closing)(0.5), expected[0])
+    with pytest.raises(NotImplementedError, match="pcast"):
+        jax.grad(sharded(closing))(0.5)
+    as_advised = sharded(lambda a, p: closing(a, jax.lax.pcast(p, "members", to="varying")))
+    assert_close(jax.value_and_grad(as_advised)(0.5), expected)
 
 
 def test_a_sharded_matrix_is_refused():

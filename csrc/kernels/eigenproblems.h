@@ -12,15 +12,21 @@ namespace jaxsolve {
 // Which entries define a Hermitian matrix. jaxsolve/dense/_hermitian.py holds the same numbers.
 enum class Triangle : int32_t { kBoth = 0, kLower = 1, kUpper = 2 };
 
+// The eigenvalues that are wanted, by their places in ascending order.
+struct Subset {
+  int first, count;
+};
+
 // A member that fails gets NaN outputs.
 template <typename T>
 struct Eigenproblems {
   const T* a;       // (batch, n, n)
-  Real<T>* values;  // (batch, n)
-  T* vectors;       // (batch, n, n), or null
+  Real<T>* values;  // (batch, subset.count)
+  T* vectors;       // (batch, n, subset.count), or null
   Status* status;   // (batch), or null
   int64_t batch;
   int n;
+  Subset subset = {0, n};  // only `large_eigh` takes another
 };
 
 }  // namespace jaxsolve

@@ -4,19 +4,20 @@ import functools
 from typing import Any, Literal, NamedTuple, overload
 
 import jax
-import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxsolve import _checks
+from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
-from jaxsolve._info import Info, finiteness_status, unpack_status
-from jaxsolve.dense._eigh_routes import Decomposition, decompose_by_vendor, decompose_fully
-from jaxsolve.dense._eigh_shortcuts import SHORTCUTS, decompose_by_shortcut, shortcuts_for
-from jaxsolve.dense._hermitian import TRIANGLES, Uplo, adjoint, hermitian_view
-from jaxsolve.dense._members import map_members, matmul, narrow
+from jaxsolve._derivatives import undifferentiable_where
+from jaxsolve._info import Info, unpack_status
+from jaxsolve.dense._eigenpairs import Spectrum, eigenpairs, ties_with_next
+from jaxsolve.dense._eigh_routes import Decomposition
+from jaxsolve.dense._eigh_shortcuts import SHORTCUTS
+from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
+from jaxsolve.dense._members import map_members, narrow
+from jaxsolve.dense._spectrum import FullMethod, Method, Request, decompose, decompose_whole
 
-FullMethod = Literal["auto", "cusolver"]
-Method = FullMethod | Literal["lowrank", "involution"]
+Subset = tuple[int, int] | None
 
 
 class EighResult(NamedTuple):
@@ -26,70 +27,95 @@ class EighResult(NamedTuple):
     eigenvectors: Array
 
 
-class _Request(NamedTuple):
-    triangle: int
-    method: Method
-    rtol: float | None
-    vectors: bool
-    with_status: bool
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _decompose(request: _Request, a: Array) -> Decomposition:
-    triangle, method, rtol, vectors, with_status = request
-    if a.size == 0:
-        return [a.real.sum(axis=0), a][: 1 + vectors], finiteness_status(a)
-    if method == "cusolver":
-        return decompose_by_vendor(a, triangle, vectors)
-    if rtol and (shortcuts := shortcuts_for(method, a)):
-        return decompose_by_shortcut(a, triangle, shortcuts, rtol, probe=method == "auto")
-    return decompose_fully(a, triangle, vectors, with_status)
+def _decompose(request: Request, *matrices: Array) -> Decomposition:
+    return decompose(request, *matrices)  # type: ignore[no-any-return]
 
 
 @_decompose.defjvp
-def _decompose_jvp(request: _Request, primals: tuple[Array], tangents: tuple[Array]) -> Any:
-    # With P = V^H dA V: dw = diag(P), and dV = V C, where C_ij = P_ij / (w_j - w_i) and C_ii = 0.
-    (w, v), status = _decompose(request._replace(vectors=True), *primals)
+def _decompose_jvp(
+    request: Request, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> Any:
+    w, v, status = decompose_whole(request, *primals)
+    constants = (hermitian_matrix(x, request.triangle) for x in lax.stop_gradient(primals))
+    spectrum = Spectrum(w, v, ties_with_next(w, v, *constants), request.subset)
+
+    def pairs(*matrices: Array) -> list[Array]:
+        views = (hermitian_view(x, request.triangle) for x in matrices)
+        wanted = functools.partial(eigenpairs, request.vectors, spectrum)
+        return undifferentiable_where(status != 0, lambda a, b=None: wanted(a, b), *views)
+
+    outputs, moves = jax.jvp(pairs, primals, tangents)
     no_tangent = jax.custom_derivatives.zero_from_primal(status)
-    moved = matmul(hermitian_view(tangents[0], request.triangle), v)
-    dw = (v.conj() * moved).sum(axis=0).real
-    if not request.vectors:
-        return ([w], status), ([dw], no_tangent)
-    diagonal = jnp.eye(w.size, dtype=bool)
-    inverse_gaps = jnp.where(diagonal, 0, 1 / jnp.where(diagonal, 1, w[None, :] - w[:, None]))
-    dv = matmul(v, inverse_gaps.astype(v.dtype) * matmul(adjoint(v), moved))
-    return ([w, v], status), ([dw, dv], no_tangent)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _eigh(a: Array, request: _Request) -> Any:
-    _checks.check_matrices(a, square=True)
-    dtype, working_dtype = _checks.floating_dtypes(a)
-    outputs, status = map_members(
-        lambda member: narrow(*_decompose(request, member), dtype), a.astype(working_dtype)
+    return (
+        ((outputs, status), (moves, no_tangent))
+        if request.with_status
+        else ((outputs, None), (moves, None))
     )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _eigh(request: Request, *matrices: Array) -> Any:
+    dtype, working_dtype = _checks.floating_dtypes(*matrices)
+
+    def member(*matrices: Array) -> Decomposition:
+        solve = decompose if matrices[0].size == 0 else _decompose
+        outputs, status = solve(request, *_sharding.vary_together(*matrices))
+        return narrow(outputs, status, dtype)
+
+    outputs, status = map_members(member, *(x.astype(working_dtype) for x in matrices))
     result = EighResult(*outputs) if request.vectors else outputs[0]
     return (result, unpack_status(status)) if request.with_status else result
 
 
+def _checked_matrices(a: Operand, b: Operand | None) -> list[Any]:
+    first = _checks.as_operand("a", a)
+    _checks.check_matrices(first, square=True)
+    if b is None:
+        return [first]
+    if isinstance(b, str):
+        raise TypeError(f"the second argument is the matrix `b`; for a triangle pass `uplo={b!r}`")
+    second = _checks.as_operand("b", b)
+    if second.shape[-2:] != first.shape[-2:] or not _checks.broadcasts(first.shape, second.shape):
+        raise ValueError(
+            f"`b` of shape {second.shape} does not fit `a` of shape {first.shape}: it must hold "
+            "matrices of the same order, with leading axes that broadcast"
+        )
+    return [first, second]
+
+
 def _checked_call(
-    a: Operand, uplo: Uplo, method: Method, rtol: float | None, vectors: bool, return_info: bool
+    a: Operand,
+    b: Operand | None,
+    uplo: Uplo,
+    subset_by_index: Subset,
+    method: Method,
+    rtol: float | None,
+    vectors: bool,
+    return_info: bool,
 ) -> Any:
     _checks.check_option("uplo", uplo, TRIANGLES)
     _checks.check_option("method", method, ["auto", "cusolver", *(SHORTCUTS if vectors else ())])
     _checks.check_flag("return_info", return_info)
     rtol = _checks.as_tolerance("rtol", rtol)
+    if method in SHORTCUTS and b is not None:
+        raise ValueError(f"method={method!r} does not take `b`; leave `method` out")
     if method in SHORTCUTS and rtol is None:
         raise ValueError(f"method={method!r} needs `rtol`, the relative residual that you accept")
-    request = _Request(TRIANGLES[uplo], method, rtol, vectors, bool(return_info))
-    return _eigh(_checks.as_operand("a", a), request)
+    matrices = _checked_matrices(a, b)
+    order = matrices[0].shape[-1]
+    subset = None if subset_by_index is None else _checks.as_subset(subset_by_index, order)
+    request = Request(TRIANGLES[uplo], subset, method, rtol, vectors, bool(return_info))
+    return _eigh(request, *matrices)
 
 
 @overload
 def eigh(
     a: Operand,
+    b: Operand | None = ...,
     *,
     uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
     method: Method = ...,
     rtol: float | None = ...,
     return_info: Literal[False] = ...,
@@ -97,8 +123,10 @@ def eigh(
 @overload
 def eigh(
     a: Operand,
+    b: Operand | None = ...,
     *,
     uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
     method: Method = ...,
     rtol: float | None = ...,
     return_info: Literal[True],
@@ -106,25 +134,34 @@ def eigh(
 @overload
 def eigh(
     a: Operand,
+    b: Operand | None = ...,
     *,
     uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
     method: Method = ...,
     rtol: float | None = ...,
     return_info: bool,
 ) -> EighResult | tuple[EighResult, Info]: ...
 def eigh(
     a: Operand,
+    b: Operand | None = None,
     *,
     uplo: Uplo = None,
+    subset_by_index: Subset = None,
     method: Method = "auto",
     rtol: float | None = None,
     return_info: bool = False,
 ) -> Any:
-    """Compute the eigenvalues and eigenvectors of Hermitian matrices.
+    """Solve `a @ v = v * w` for Hermitian `a`, or `a @ v = b @ v * w` for positive definite `b`.
+
+    The derivative of an eigenvector whose eigenvalue repeats is NaN. `hermitian_function`,
+    `hermitian_power` and `spectral_projector` have derivatives there.
 
     Args:
         a: Matrices of shape `(..., n, n)`.
-        uplo: None uses the Hermitian part of `a`; "L" or "U" reads that triangle alone.
+        b: Likewise; the leading axes broadcast. The eigenvectors then have `v^H b v = I`.
+        uplo: None uses the Hermitian parts; "L" or "U" reads that triangle alone.
+        subset_by_index: `(lo, hi)` keeps the pairs at those places and between them, from 0.
         method: "cusolver" forces the vendor's routine on a GPU. "lowrank" and "involution" are
             shortcuts, for a numerical rank below n / 4 and for `a @ a` near the identity.
         rtol: Accepts `|a v - v w| <= rtol |a|`, in the 1-norm, in return for time. A shortcut needs
@@ -133,25 +170,49 @@ def eigh(
 
     Returns:
         `(eigenvalues, eigenvectors)`: ascending, with the vectors in columns. Both are NaN for a
-        member that is `NOT_FINITE` or `NOT_CONVERGED`.
+        member that fails, as one whose `b` is `NOT_POSITIVE_DEFINITE` does.
     """
-    return _checked_call(a, uplo, method, rtol, True, return_info)
+    return _checked_call(a, b, uplo, subset_by_index, method, rtol, True, return_info)
 
 
 @overload
 def eigvalsh(
-    a: Operand, *, uplo: Uplo = ..., method: FullMethod = ..., return_info: Literal[False] = ...
+    a: Operand,
+    b: Operand | None = ...,
+    *,
+    uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
+    method: FullMethod = ...,
+    return_info: Literal[False] = ...,
 ) -> Array: ...
 @overload
 def eigvalsh(
-    a: Operand, *, uplo: Uplo = ..., method: FullMethod = ..., return_info: Literal[True]
+    a: Operand,
+    b: Operand | None = ...,
+    *,
+    uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
+    method: FullMethod = ...,
+    return_info: Literal[True],
 ) -> tuple[Array, Info]: ...
 @overload
 def eigvalsh(
-    a: Operand, *, uplo: Uplo = ..., method: FullMethod = ..., return_info: bool
+    a: Operand,
+    b: Operand | None = ...,
+    *,
+    uplo: Uplo = ...,
+    subset_by_index: Subset = ...,
+    method: FullMethod = ...,
+    return_info: bool,
 ) -> Array | tuple[Array, Info]: ...
 def eigvalsh(
-    a: Operand, *, uplo: Uplo = None, method: FullMethod = "auto", return_info: bool = False
+    a: Operand,
+    b: Operand | None = None,
+    *,
+    uplo: Uplo = None,
+    subset_by_index: Subset = None,
+    method: FullMethod = "auto",
+    return_info: bool = False,
 ) -> Any:
     """Compute the eigenvalues of Hermitian matrices, ascending. See `eigh` for the arguments."""
-    return _checked_call(a, uplo, method, None, False, return_info)
+    return _checked_call(a, b, uplo, subset_by_index, method, None, False, return_info)

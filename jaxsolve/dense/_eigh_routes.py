@@ -1,8 +1,7 @@
 """The full eigensolvers, for one matrix, and the table that chooses among them."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,26 +67,35 @@ def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Ar
     return [nan_if_failed(status, x) for x in ([w, v] if vectors else [w])], status
 
 
+def pick(subset: range | None, whole: Decomposition) -> Decomposition:
+    if subset is None:
+        return whole
+    return [x[..., subset.start : subset.stop] for x in whole[0]], whole[1]
+
+
 def _twin(a: Array, *, triangle: int, vectors: bool, with_status: bool) -> list[Array]:
     outputs, status = decompose_by_vendor(a, triangle, vectors)
     return [*outputs, status] if with_status else outputs
 
 
+def _subset_twin(a: Array, *, first: int, count: int, **options: Any) -> list[Array]:
+    return [x[..., first : first + count] if x.ndim else x for x in _twin(a, **options)]
+
+
 def _results(
-    shape: Shape, dtype: np.dtype, *, triangle: int, vectors: bool, with_status: bool
+    shape: Shape, dtype: np.dtype, vectors: bool, with_status: bool, **options: Any
 ) -> list[Result]:
-    results: list[Result] = [(shape[:1], np.finfo(dtype).dtype)]
+    count = options.get("count", shape[0])
+    results: list[Result] = [((count,), np.finfo(dtype).dtype)]
     if vectors:
-        results.append((shape, dtype))
+        results.append(((shape[0], count), dtype))
     if with_status:
         results.append(((), np.int32))
     return results
 
 
-_own_routine = functools.partial(
-    Routine, ranks=[2], results=_results, twin=_twin, python_options=["with_status"]
-)
-_small_eigh, _large_eigh = _own_routine("small_eigh"), _own_routine("large_eigh")
+_small_eigh = Routine("small_eigh", [2], _results, _twin, python_options=["with_status"])
+_large_eigh = Routine("large_eigh", [2], _results, _subset_twin, python_options=["with_status"])
 
 
 class _Route(NamedTuple):
@@ -119,9 +127,15 @@ def _fits(route: _Route, a: Array) -> bool:
     )
 
 
-def decompose_fully(a: Array, triangle: int, vectors: bool, with_status: bool) -> Decomposition:
+def decompose_fully(
+    a: Array, triangle: int, vectors: bool, with_status: bool, subset: range | None = None
+) -> Decomposition:
     route = next((route for route in _ROUTES if _fits(route, a)), None)
     if route is None:
-        return decompose_by_vendor(a, triangle, vectors)
-    results = route.routine(a, triangle=triangle, vectors=vectors, with_status=with_status)
-    return (results[:-1], results[-1]) if with_status else (results, None)
+        return pick(subset, decompose_by_vendor(a, triangle, vectors))
+    options = {"triangle": triangle, "vectors": vectors, "with_status": with_status}
+    if route.routine is _large_eigh:  # which alone saves work on a subset
+        wanted, subset = subset or range(len(a)), None
+        options |= {"first": wanted.start, "count": len(wanted)}
+    results = route.routine(a, **options)
+    return pick(subset, (results[:-1], results[-1]) if with_status else (results, None))

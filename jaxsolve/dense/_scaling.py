@@ -88,3 +88,10 @@ def solve_scaled_rows(solve: Callable[[Array], Array], b: Array, scales: Array) 
     shifts = exponents(scales)[:, None]
     excess = _excess((exponents(b) + shifts).max(axis=0, keepdims=True), b.dtype)
     return times_power_of_two(solve(times_power_of_two(b, shifts - excess)), excess)
+
+
+def divide_by_real(x: Array, divisors: Array) -> Array:
+    """Divide each part, since a complex division squares the divisor, which may overflow."""
+    if jnp.iscomplexobj(x):
+        return lax.complex(x.real / divisors, x.imag / divisors)
+    return x / divisors

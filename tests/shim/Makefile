@@ -18,7 +18,7 @@ $(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o preparation.
 	lu.o qr.o substitution.o products.o dense_main.o)
 $(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)
 $(OUT)/eigh: $(addprefix $(OUT)/,tridiagonalize.o bisection.o divide_and_conquer.o \
-	product.o transform_back.o large_eigh.o plan.o eigh_main.o)
+	product.o transform_back.o reflect_few.o large_eigh.o plan.o eigh_main.o)
 $(addprefix $(OUT)/,$(PROGRAMS)): $(OUT)/fibers.o
 	$(CXX) $(FLAGS) $^ -o $@
 

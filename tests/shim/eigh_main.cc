@@ -1,6 +1,7 @@
 // Runs the large eigensolver on the host, from raw arrays on standard input to standard output.
 //
-//   eigh DTYPE REVERSE TRIANGLE BATCH N VECTORS FREE_BYTES PLAN...    a -> values, vectors, status
+//   eigh DTYPE REVERSE TRIANGLE BATCH N VECTORS FREE_BYTES FIRST COUNT PLAN...
+//   a -> values, vectors, status
 //
 // PLAN is the bits of blocks and of warps, the panel, the tiles on chip, the reflector block and
 // the lanes for bisection. Without it, the library chooses.
@@ -23,19 +24,21 @@ void run(const std::vector<int>& numbers) {
     if (bytes > size_t(numbers.at(5))) throw OutOfMemory("out of memory");
     return blocks.emplace_back(bytes, char(0xff)).data();  // NaNs
   });
-  EighPlan plan = plan_eigh<T>(batch, n, simt::current_device());
-  if (numbers.size() > 6) {
-    plan = {numbers.at(6), numbers.at(7),  2 << numbers.at(6), numbers.at(8),
-            numbers.at(9), numbers.at(10), numbers.at(11),     kMaxInt};
+  const Subset subset = {numbers.at(6), numbers.at(7)};
+  EighPlan plan = plan_eigh<T>(batch, n, subset.count, simt::current_device());
+  if (numbers.size() > 8) {
+    plan = {numbers.at(8),  numbers.at(9),  2 << numbers.at(8), numbers.at(10),
+            numbers.at(11), numbers.at(12), numbers.at(13),     kMaxInt};
   }
 
   const auto a = receive<T>(batch * n * n);
-  auto values = allocate<T>(batch * n), vectors = allocate<T>(with_vectors ? a.size() : 0);
+  auto values = allocate<T>(batch * subset.count);
+  auto vectors = allocate<T>(with_vectors ? n * values.size() : 0);
   auto status = allocate<Status>(batch);
-  large_eigh<T>(
-      nullptr, workspace,
-      {a.data(), values.data(), with_vectors ? vectors.data() : nullptr, status.data(), batch, n},
-      Triangle(numbers.at(1)), plan);
+  large_eigh<T>(nullptr, workspace,
+                {a.data(), values.data(), with_vectors ? vectors.data() : nullptr, status.data(),
+                 batch, n, subset},
+                Triangle(numbers.at(1)), plan);
   send(values);
   send(vectors);
   send(status);

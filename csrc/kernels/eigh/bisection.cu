@@ -65,13 +65,14 @@ JAXSOLVE_INLINE int count_below(const TridiagonalRow<T>* rows, int n, T x) {
 // An eigenvalue has `lanes` neighbouring lanes. All lanes of a warp that are in one interval, for
 // one eigenvalue or several, cut it together.
 template <typename T>
-__global__ void bisect_kernel(Tridiagonals<T> matrices, int lanes, T* values) {
+__global__ void bisect_kernel(Tridiagonals<T> matrices, Subset subset, int lanes, T* values) {
   using Key = typename Ordinal<T>::Type;
   const int n = matrices.n, lane = warp_lane(),
-            threads = ceil_div(n * lanes, kWarpSize) * kWarpSize;
+            threads = ceil_div(subset.count * lanes, kWarpSize) * kWarpSize;
   const int64_t member = thread_in_grid() / threads;
   if (member >= matrices.batch) return;
-  const int wanted = thread_in_grid() % threads / lanes, index = std::min(wanted, n - 1);
+  const int wanted = thread_in_grid() % threads / lanes;
+  const int index = subset.first + std::min(wanted, subset.count - 1);
   const T bound = std::ldexp(T(1), Limits<T>::max_exponent / 2);
 
   Key below = Ordinal<T>::of(-bound), above = Ordinal<T>::of(bound);
@@ -96,8 +97,8 @@ __global__ void bisect_kernel(Tridiagonals<T> matrices, int lanes, T* values) {
     above = new_above;
   }
   // The sum turns -0 into 0.
-  if (lane % lanes == 0 && wanted == index)
-    values[member * n + index] = Ordinal<T>::value(below) + T(0);
+  if (lane % lanes == 0 && wanted < subset.count)
+    values[member * subset.count + wanted] = Ordinal<T>::value(below) + T(0);
 }
 
 // A rounded count may fall as its point rises, and so two warps may disagree on the order of equal
@@ -122,14 +123,15 @@ __global__ void enforce_order_kernel(int64_t batch, int n, T* values) {
 }  // namespace
 
 template <typename T>
-void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, int lanes, T* values) {
-  const int64_t warps = matrices.batch * ceil_div(matrices.n * lanes, kWarpSize);
-  launch_threads(bisect_kernel<T>, warps * kWarpSize, stream, matrices, lanes, values);
+void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, Subset subset, int lanes,
+            T* values) {
+  const int64_t warps = matrices.batch * ceil_div(subset.count * lanes, kWarpSize);
+  launch_threads(bisect_kernel<T>, warps * kWarpSize, stream, matrices, subset, lanes, values);
   launch_threads(enforce_order_kernel<T>, matrices.batch * kWarpSize, stream, matrices.batch,
-                 matrices.n, values);
+                 subset.count, values);
 }
 
-#define INSTANTIATE(T) template void bisect(simt::Stream, const Tridiagonals<T>&, int, T*);
+#define INSTANTIATE(T) template void bisect(simt::Stream, const Tridiagonals<T>&, Subset, int, T*);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -75,17 +75,17 @@ void solve_leaves(simt::Stream stream, const Merges<T>& level, T* vectors) {
 }
 
 template <typename T>
-__global__ void drop_padding_kernel(Merges<T> level, T* values) {
-  const int64_t place = thread_in_grid(), n = level.matrices.n;
-  if (place < level.matrices.batch * n)
-    values[place] = level.values[place / n * level.padded + place % n];
+__global__ void pick_values_kernel(Merges<T> level, Subset subset, T* values) {
+  const int64_t place = thread_in_grid(), member = place / subset.count;
+  if (member >= level.matrices.batch) return;
+  values[place] = level.values[member * level.padded + subset.first + place % subset.count];
 }
 
 }  // namespace
 
 template <typename T>
 void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>& matrices,
-                        T* values, T* vectors) {
+                        Subset subset, T* values, T* vectors) {
   const int n = matrices.n;
   int leaves = 2;
   while (leaves * kMaxLeaf < n) leaves *= 2;
@@ -102,16 +102,18 @@ void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>&
                      arena.take<Root<T>>(rows),
                      arena.take<T>(rows),
                      arena.take<int>(rows)};
-  T* factors = arena.take<T>(rows * padded);
-  // The levels' eigenvectors alternate between this and the result, which can hold a quarter's.
-  T *halves = arena.take<T>(rows * padded / 2), *merged = vectors;
+  // With its padding, the last factor has rows that the product can read in whole chunks.
+  const Subset last = {subset.first, subset.count == n ? padded : subset.count};
+  T* factors = arena.take<T>(rows * std::max(last.count, padded / 2));
+  // The levels' eigenvectors alternate between two arrays. A whole result can be the smaller one.
+  T* halves = arena.take<T>(rows * padded / 2);
+  T* merged = subset.count == n ? vectors : arena.take<T>(rows * padded / 4);
   if (arena.only_measures()) return;
 
   for (int size = padded / 2; size > leaf; size /= 2) std::swap(halves, merged);
   solve_leaves(stream, level, halves);
-  for (level.size = 2 * leaf;; level.size *= 2) {
-    solve_merges(stream, level, halves, factors);
-    if (level.size == padded) break;
+  for (level.size = 2 * leaf; level.size < padded; level.size *= 2) {
+    solve_merges(stream, level, halves, {0, level.size}, factors);
     const int size = level.size, half = size / 2;
     multiply<Form::kPlain, T>(stream, {{halves, half, half * half},
                                        {factors, size, half * size},
@@ -122,22 +124,24 @@ void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>&
                                        half});
     std::swap(halves, merged);
   }
-  const int half = padded / 2;
+  solve_merges(stream, level, halves, last, factors);
+  const int half = padded / 2, count = subset.count;
   for (const int side : {0, 1}) {
     const int live = std::min(half, n - side * half);
-    multiply<Form::kPlain, T>(stream, {{halves + side * half * half, half, 2 * half * half},
-                                       {factors + side * half * padded, padded, 2 * half * padded},
-                                       {vectors + side * half * n, n, int64_t{n} * n},
-                                       batch,
-                                       live,
-                                       n,
-                                       half});
+    multiply<Form::kPlain, T>(
+        stream, {{halves + side * half * half, half, 2 * half * half},
+                 {factors + side * half * last.count, last.count, padded * last.count},
+                 {vectors + side * half * count, count, int64_t{n} * count},
+                 batch,
+                 live,
+                 count,
+                 half});
   }
-  launch_threads(drop_padding_kernel<T>, batch * n, stream, level, values);
+  launch_threads(pick_values_kernel<T>, batch * count, stream, level, subset, values);
 }
 
 #define INSTANTIATE(T) \
-  template void divide_and_conquer(simt::Stream, Arena, const Tridiagonals<T>&, T*, T*);
+  template void divide_and_conquer(simt::Stream, Arena, const Tridiagonals<T>&, Subset, T*, T*);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -13,13 +13,14 @@ struct EighPlan {
   int resident_blocks;  // how many the device can run at once, at least
   int panel;            // reflectors between two updates of the matrix
   int tiles_on_chip;    // how many of its tiles a block keeps in shared memory
-  int reflector_block;  // the most that one pair of products applies: a multiple of 16
+  int reflector_block;  // the most that one pair of products applies: a multiple of 16, or 1 for no
+                        // products
   int bisection_lanes;  // for an eigenvalue: a power of two
   int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
 };
 
 template <typename T>
-EighPlan plan_eigh(int64_t batch, int n, simt::Device device);
+EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device);
 
 template <typename T>
 void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,

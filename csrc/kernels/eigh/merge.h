@@ -185,14 +185,16 @@ __global__ void weights_kernel(Merges<T> level) {
   level.exact_poles[place] = {pole.position, std::copysign(weight, pole.weight)};
 }
 
-// Writes size x size matrices. A column undoes the rotations from the last one back.
+// Writes some columns of size x size matrices. A column undoes the rotations from the last one
+// back.
 template <typename T>
-__global__ void vectors_kernel(Merges<T> level, T* vectors) {
-  const int64_t place = thread_in_grid();
-  if (place >= level.rows()) return;
-  const Node<T> node(level, place / level.size);
-  const int count = level.equations[node.index].poles, column = place - node.start;
-  const int slot = column < node.live ? level.sorted_slots[place] : level.size;
+__global__ void vectors_kernel(Merges<T> level, Subset columns, T* vectors) {
+  const int64_t index = thread_in_grid() / columns.count;
+  if (index * level.size >= level.rows()) return;
+  const Node<T> node(level, index);
+  const int count = level.equations[node.index].poles;
+  const int place = thread_in_grid() - index * columns.count, column = columns.first + place;
+  const int slot = column < node.live ? level.sorted_slots[node.start + column] : level.size;
   const Pole<T>* poles = level.exact_poles + node.start;
 
   Root<T> root = {4, 0};  // away from every pole, for a column that is no root's
@@ -218,7 +220,7 @@ __global__ void vectors_kernel(Merges<T> level, T* vectors) {
     return pole.weight * simt::normal_reciprocal(root.distance_to(pole.position)) * inverse_norm;
   };
 
-  T* output = vectors + node.start * level.size + column;
+  T* output = vectors + node.start * columns.count + place;
   T chain = count > 0 ? component(count - 1) : 0;
   constexpr int kAtOnce = 4;  // loads go before stores, since the compiler may not move them there
   for (int last = node.live - 1; last >= 0; last -= kAtOnce) {
@@ -234,24 +236,26 @@ __global__ void vectors_kernel(Merges<T> level, T* vectors) {
       const Fate<T> fate = fates[i];
       const T freed = fate.slot == slot ? 1 : 0;
       if (i <= last)
-        output[fate.row * level.size] = std::fma(fate.sine, freed, fate.cosine * chain);
+        output[fate.row * columns.count] = std::fma(fate.sine, freed, fate.cosine * chain);
       const T rotated = fate.cosine == 0 ? chain : std::fma(fate.cosine, freed, -fate.sine * chain);
       chain = fate.slot < 0 ? earlier_chains[i] : rotated;
     }
   }
-  for (int row = node.live; row < level.size; ++row) output[row * level.size] = 0;
+  for (int row = node.live; row < level.size; ++row) output[row * columns.count] = 0;
 }
 
 // Updates `level.values`, and writes what the halves' eigenvectors must be multiplied by.
 template <typename T>
-void solve_merges(simt::Stream stream, const Merges<T>& level, const T* halves, T* vectors) {
+void solve_merges(simt::Stream stream, const Merges<T>& level, const T* halves, Subset columns,
+                  T* vectors) {
   const int threads = std::clamp(level.size / 128 * kWarpSize, kWarpSize, 512);
   const simt::Shape shape = {level.rows() / level.size, threads,
                              deflation_shared_bytes<T>(level.size)};
   simt::launch(deflate_kernel<T>, shape, stream, level, halves, threads);
   launch_threads(roots_kernel<T>, level.rows(), stream, level);
   launch_threads(weights_kernel<T>, level.rows(), stream, level);
-  launch_threads(vectors_kernel<T>, level.rows(), stream, level, vectors);
+  launch_threads(vectors_kernel<T>, level.rows() / level.size * columns.count, stream, level,
+                 columns, vectors);
 }
 
 }  // namespace jaxsolve

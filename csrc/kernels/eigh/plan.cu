@@ -3,6 +3,7 @@
 #include <string>
 
 #include "kernels/eigh/reduction_layout.h"
+#include "kernels/eigh/stages.h"
 
 namespace jaxsolve {
 
@@ -38,6 +39,12 @@ int choose_block_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
   return bits;
 }
 
+int choose_reflector_block(int n, int wanted) {
+  if (n > kMostOrderForFew) return 128;
+  if (wanted <= std::max(n / 16, 16)) return 1;
+  return n <= 128 ? 32 : n <= 384 || wanted <= 128 ? 64 : 128;
+}
+
 int choose_bisection_lanes(int64_t eigenvalues, int processors) {
   constexpr int kThreadsForAProcessor = 512;
   int lanes = 1;
@@ -49,7 +56,7 @@ int choose_bisection_lanes(int64_t eigenvalues, int processors) {
 }  // namespace
 
 template <typename T>
-EighPlan plan_eigh(int64_t batch, int n, simt::Device device) {
+EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   constexpr int64_t kLeastWorkspace = 16 << 20;
   const int tiles = count_tiles(n), processors = device.multiprocessors;
   const int64_t bytes = tiles * sizeof(Tile<T>), input_bytes = batch * n * n * sizeof(T);
@@ -58,8 +65,8 @@ EighPlan plan_eigh(int64_t batch, int n, simt::Device device) {
   plan.warp_bits =
       plan.block_bits > 0 ? kMaxWarpBits : choose_warp_bits(batch, tiles, bytes, processors);
   plan.resident_blocks = processors;
-  plan.reflector_block = n <= 128 ? 32 : n <= 384 ? 64 : 128;
-  plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
+  plan.reflector_block = choose_reflector_block(n, wanted);
+  plan.bisection_lanes = choose_bisection_lanes(batch * wanted, processors);
   plan.workspace_bytes = std::max(4 * input_bytes, kLeastWorkspace);
 
   const auto spare_bytes = [&] {
@@ -75,7 +82,7 @@ EighPlan plan_eigh(int64_t batch, int n, simt::Device device) {
   return plan;
 }
 
-#define INSTANTIATE(T) template EighPlan plan_eigh<T>(int64_t, int, simt::Device);
+#define INSTANTIATE(T) template EighPlan plan_eigh<T>(int64_t, int, int, simt::Device);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

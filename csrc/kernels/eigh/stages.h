@@ -37,16 +37,29 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
                     const EighPlan& plan, const Tridiagonals<T>& result,
                     const Reflectors<T>& reflectors);
 
-// Both write the eigenvalues of T in ascending order.
+// `count` columns for each member.
 template <typename T>
-void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, int lanes, T* values);
+struct Columns {
+  T* data;
+  int64_t batch;
+  int n, count;
+};
+
+// Both write those eigenvalues of T in ascending order.
+template <typename T>
+void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, Subset subset, int lanes,
+            T* values);
 template <typename T>
 void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>& matrices,
-                        T* values, T* vectors);
+                        Subset subset, T* values, T* vectors);
 
-// Multiplies each n x n matrix of `vectors` by its Q.
+// Both multiply each member's columns by its Q.
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, T* vectors, int64_t batch, int n);
+                    int most_at_once, Columns<T> z);
+template <typename T>
+void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Columns<T> z);
+
+inline constexpr int kMostOrderForFew = 1024;
 
 }  // namespace jaxsolve

@@ -63,7 +63,8 @@ __global__ void triangular_factors_kernel(Blocks blocks, int64_t batch,
 
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, T* vectors, int64_t batch, int n) {
+                    int most_at_once, Columns<T> z) {
+  const int64_t batch = z.batch;
   const int order = reflectors.order, width = std::min(most_at_once, order);
   const int64_t stride = int64_t{order} * width;
   T* factors = arena.take<T>(batch * stride);
@@ -86,8 +87,8 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
   launch_threads(triangular_factors_kernel<T>, batch * order, stream, blocks, batch,
                  reflectors.scales, scratch, factors);
   for_each_block([&](auto v, int offset, int count, int length) {
-    const int64_t size = int64_t{n} * n;
-    const int rows = std::min(length, n);
+    const int64_t size = int64_t{z.n} * z.count;
+    const int rows = std::min(length, z.n);
     multiply<Form::kPlain, T>(stream, {{factors + offset, width, stride},
                                        v,
                                        {weighted, order, stride},
@@ -96,19 +97,20 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
                                        length,
                                        count});
     multiply<Form::kPlain, T>(stream, {{weighted, order, stride},
-                                       {vectors, n, size},
+                                       {z.data, z.count, size},
                                        {scratch, order, stride},
                                        batch,
                                        count,
-                                       n,
+                                       z.count,
                                        rows});
     multiply<Form::kSubtractTransposed, T>(
-        stream, {v, {scratch, order, stride}, {vectors, n, size}, batch, rows, n, count});
+        stream,
+        {v, {scratch, order, stride}, {z.data, z.count, size}, batch, rows, z.count, count});
   });
 }
 
 #define INSTANTIATE(T) \
-  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, T*, int64_t, int);
+  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, Columns<T>);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

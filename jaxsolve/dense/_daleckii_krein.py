@@ -1,0 +1,151 @@
+"""f(A) for a Hermitian A = V diag(w) V^H, and its first two derivatives in A and in f's parameters.
+
+In the basis V, with P = V^H dA V, the first is f[w_i, w_j] P_ij. The second, along P and Q, is the
+sum over k of f[w_i, w_k, w_j] (P_ik Q_kj + Q_ik P_kj). No eigenvector is differentiated.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxsolve._checks import is_known
+from jaxsolve._derivatives import mapped_with, with_vanishing_term, without_derivative
+from jaxsolve.dense._divided_differences import (
+    FirstDifferences,
+    Function,
+    first_differences_as_chosen,
+    second_differences,
+)
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve.dense._members import matmul, scattered_values
+from jaxsolve.dense._scaling import divide_by_real, scale_columns
+
+# From the values of its parameters to a function.
+Family = Callable[[list[Array]], Function]
+
+_SECOND_DIFFERENCES_AT_ONCE = 2**16
+
+
+class Basis(NamedTuple):
+    """Constants. The function's arguments are the `points`: the eigenvalues over `unit`."""
+
+    points: Array
+    unit: Array
+    vectors: Array
+
+    def enter(self, matrix: Array) -> Array:
+        rotated = matmul(matmul(adjoint(self.vectors), matrix), self.vectors)
+        return divide_by_real(rotated, self.unit)
+
+    def leave(self, matrix: Array) -> Array:
+        vectors = self.vectors.astype(matrix.dtype)
+        return matmul(matmul(vectors, matrix), adjoint(vectors))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
+    values = family(parameters)(basis.points)
+    vectors = basis.vectors.astype(jnp.result_type(basis.vectors, values))
+    result = matmul(scale_columns(vectors, values), adjoint(vectors))
+    return result if jnp.iscomplexobj(values) else hermitian_matrix(result, TRIANGLES[None])
+
+
+@jax.custom_jvp
+def _shift(inputs: Any) -> Any:
+    """Return how far the inputs are from where they are now: zero, but with a derivative."""
+    return jax.tree.map(lambda x: mapped_with(x, jnp.zeros_like(x)), inputs)
+
+
+def _shift_jvp(primals: tuple[Any], tangents: tuple[Any]) -> Any:
+    reason = "`hermitian_function` and `hermitian_power` have derivatives to the second order only"
+    _, one = without_derivative(reason, (primals[0], jnp.ones((), jnp.float32)))
+    moves = jax.tree.map(lambda t: t * one.astype(t.dtype) if _moves(t) else t, tangents[0])
+    return _shift(*primals), moves
+
+
+_shift.defjvp(_shift_jvp, symbolic_zeros=True)
+
+
+def _moves(tangent: Any) -> bool:
+    return not isinstance(tangent, SymbolicZero) and jnp.issubdtype(tangent.dtype, jnp.inexact)
+
+
+def _along(family: Family, parameters: list[Array], steps: dict[int, Array]) -> Function:
+    """Return the function's derivative along steps in the parameters at some places."""
+
+    def value(x: Array, moved: dict[int, Array]) -> Array:
+        return family([moved.get(place, fixed) for place, fixed in enumerate(parameters)])(x)
+
+    start = {place: parameters[place] for place in steps}
+    return lambda x: jax.jvp(functools.partial(value, x), (start,), (steps,))[1]
+
+
+def _second_order_in_matrix(f: Function, points: Array, p: Array, q: Array) -> Array:
+    differences_at = second_differences(f, points)
+
+    @jax.checkpoint  # or a gradient would keep all n^3 differences
+    def row(i: Array, p_row: Array, q_row: Array) -> Array:
+        pairs = p_row[:, None] * q + q_row[:, None] * p
+        return _product(differences_at(i), pairs).sum(axis=0)
+
+    n = points.size
+    rows = max(_SECOND_DIFFERENCES_AT_ONCE // n**2, 1) if is_known(points.shape) else None
+    return lax.map(lambda xs: row(*xs), (jnp.arange(n), p, q), batch_size=rows)  # type: ignore[no-any-return]
+
+
+def _differences_along(
+    family: Family, points: Array, parameters: list[Array], steps: dict[int, Array]
+) -> Array:
+    """Return the first differences of the function's derivative along `steps`."""
+    # This must be linear in the steps, so a scattered direction stands in to tell what is near.
+    scattered = {
+        place: scattered_values(p.size + place, p.dtype)[place:].reshape(p.shape)
+        * jnp.where(p == 0, 1, p)
+        for place, p in enumerate(parameters)
+        if place in steps
+    }
+    is_near = FirstDifferences.of(_along(family, parameters, scattered), points).is_near
+    return first_differences_as_chosen(_along(family, parameters, steps), points, is_near)
+
+
+def _product(x: Array, y: Array) -> Array:
+    dtype = jnp.result_type(x, y)
+    return x.astype(dtype) * y.astype(dtype)
+
+
+def _function_of_jvp(family: Family, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    (basis, matrix, parameters), (_, matrix_step, all_steps) = primals, tangents
+    result = function_of(family, *primals)
+    points, fixed = basis.points, lax.stop_gradient(parameters)
+    steps = {place: step for place, step in enumerate(all_steps) if _moves(step)}
+    p = basis.enter(matrix_step) if _moves(matrix_step) else None
+
+    first = jnp.zeros_like(result)
+    if p is not None:
+        first += _product(FirstDifferences.of(family(fixed), points).values, p)
+    if steps:
+        diagonal = _along(family, parameters, steps)(points).astype(result.dtype)
+        first += jnp.where(jnp.eye(points.size, dtype=bool), diagonal[None, :], 0)
+
+    def second(directions: tuple[Array | None, dict[int, Array]]) -> Array:
+        """Return what `first` gains from the inputs' shift, but for that of its diagonal."""
+        (p, steps), (q, all_shifts) = directions, _shift((matrix, parameters))
+        shifts = {place: s for place, s in enumerate(all_shifts) if _moves(s)}
+        q, total = basis.enter(q), jnp.zeros_like(result)
+        if p is not None:
+            total += _second_order_in_matrix(family(fixed), points, p, q)
+        if p is not None and shifts:
+            total += _product(_differences_along(family, points, fixed, shifts), p)
+        if steps:
+            total += _product(_differences_along(family, points, fixed, steps), q)
+        return total
+
+    return result, basis.leave(with_vanishing_term(second, (p, steps), first))
+
+
+function_of.defjvp(_function_of_jvp, symbolic_zeros=True)
