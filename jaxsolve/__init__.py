@@ -1,5 +1,8 @@
 """Fast, checked linear algebra for JAX."""
 
+import importlib as _importlib
+import typing as _typing
+
 from jaxsolve._extension import ExtensionWarning, load_extension, show_config
 from jaxsolve._info import Info, Status
 from jaxsolve._version import __version__
@@ -56,3 +59,13 @@ __all__ = [
     "solve",
     "spectral_projector",
 ]
+
+# Type checkers do not see `__getattr__`, since with it they would accept any misspelt name.
+if _typing.TYPE_CHECKING:
+    from jaxsolve import lineax as lineax
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "lineax":  # its dependency is optional, and slow to import
+            return _importlib.import_module("jaxsolve.lineax")
+        raise AttributeError(f"module 'jaxsolve' has no attribute {name!r}")

@@ -223,3 +223,17 @@ def factorize(a: Operand, kind: Kind, *, uplo: Uplo = None) -> Factorization:
     _checks.check_matrices(matrices, square=kind != "qr")
     matrices = matrices.astype(_checks.floating_dtypes(matrices)[0])
     return Factorization(matrices, _factor(matrices, kind, uplo), kind, uplo)
+
+
+@jax.jit
+def solve_transposed(f: Factorization, b: Array) -> tuple[Array, Info]:
+    """Solve with `a.mT` for vectors that promote to the dtype of `a`, without derivatives."""
+
+    def of_member(_: Array, b: Array, f: Factorization) -> Solution:
+        member = _Member.of(f)
+        return _systems.checked_solution(member.solve_constant(b, True), member.factors.status)
+
+    x, info = _systems.solve_batch(
+        of_member, f.a.mT, b, f, square=False, vector=True, return_info=True
+    )
+    return x, info
