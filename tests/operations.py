@@ -14,7 +14,7 @@ import jaxsolve
 
 # In float64, orders for a team of lanes, for a block, and for the blocked solvers.
 SMALL, LARGE, BLOCKED = 5, 35, 230
-OWN_GRADIENT = 12  # with several right-hand sides, the gradient in the matrix has a kernel
+OWN_GRADIENT = 32  # with several right-hand sides, the gradient in the matrix has a kernel
 ON_GPU = jax.default_backend() == "gpu"
 
 

@@ -63,6 +63,18 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
     assert targets(lower(gradient(function), *operands)) == [backward[0], *backward]
 
 
+@pytest.mark.parametrize(("solver", "kind"), [(jaxsolve.posv, "cholesky"), (jaxsolve.gesv, "lu")])
+def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
+    def loss(a, b):
+        x, info = solver(a, b, return_info=True)
+        return x.sum(), info
+
+    text = lower(jax.grad(loss, has_aux=True), np.eye(LARGE), np.ones(LARGE))
+    assert set(targets(text)) == {
+        f"jaxsolve_{x}" for x in (kind, f"{kind}_solve", "settle_failures")
+    }
+
+
 @pytest.mark.parametrize(
     ("n", "dtype", "method", "target"),
     [

@@ -47,7 +47,7 @@ class _AugmentedOperator:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _AugmentedSolver:
+class _AugmentedSolver(_systems.Solver):
     qr: QrFactors | FusedQr
 
     def solve(self, b: Array, transpose: bool = False) -> Array:

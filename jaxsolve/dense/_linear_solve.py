@@ -26,10 +26,7 @@ class Operator(Protocol):
 
 def differentiable_solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
     """Solve with a pytree of constants. Derivatives of every order flow through `a` and `b`."""
-    a, solver, b = _sharding.vary_together(a, solver, b)
-    x = _solve(operator, a, solver, b)
-    # As a result of that call, the status would be mapped by any `vmap`, even that in `jacfwd`.
-    return x, solver.judge(lax.stop_gradient(b), lax.stop_gradient(x))
+    return _solve(operator, *_sharding.vary_together(a, solver, b))
 
 
 def _linear_solve(
@@ -41,14 +38,16 @@ def _linear_solve(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Array:
+def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
     # Not `solver.solve` alone, so that the call can be transposed in b.
-    return _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
+    x = _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
+    return x, solver.judge(b, x)
 
 
 def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
-    (a, solver, _), (da, _, db) = primals, tangents
-    x = _solve(operator, *primals)
+    (a, solver, b), (da, _, db) = primals, tangents
+    solver = solver.for_reuse()
+    x, status = _solve(operator, a, solver, b)
     failed = jnp.isnan(x[:1, :1]).any()
     terms = [] if isinstance(db, SymbolicZero) else [db]
     if not isinstance(da, SymbolicZero):
@@ -62,7 +61,8 @@ def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any
         return _settle_failures(failed, r, y)[0] if transpose else jnp.where(failed, y * np.nan, y)
 
     sides = functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(x)
-    return x, _linear_solve(multiply, solve, sides)
+    no_tangent = jax.custom_derivatives.zero_from_primal(status, symbolic_zeros=True)
+    return (x, status), (_linear_solve(multiply, solve, sides), no_tangent)
 
 
 _solve.defjvp(_solve_jvp, symbolic_zeros=True)

@@ -13,7 +13,7 @@ from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense._members import scattered_values
 from jaxsolve.dense._residual import precise_residual
 from jaxsolve.dense._scaling import exponents, part_size, times_power_of_two
-from jaxsolve.dense._systems import Factors, SquareMethod
+from jaxsolve.dense._systems import Factors, Solver, SquareMethod
 
 
 class _Progress(NamedTuple):
@@ -54,7 +54,7 @@ def _refine(solve: Callable[[Array], Array], terms: list[Array], b: Array, weigh
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Equilibrated:
+class Equilibrated(Solver):
     """Solves with A through the factors of diag(2^rows) A diag(2^columns), the sum of `terms`."""
 
     factors: Factors

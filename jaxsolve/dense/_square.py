@@ -19,8 +19,8 @@ from jaxsolve.dense._systems import Solution, Solver, SquareMethod
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Fused:
-    """Factors anew for each solve, which on chip costs little more than reading stored factors."""
+class _Fused(Solver):
+    """Factors anew for each solve, which in registers costs little more than reading factors."""
 
     a: Array
     method: SquareMethod = jax.tree.static()
@@ -38,6 +38,9 @@ class _Fused:
     def judge(self, b: Array, x: Array) -> Array:
         # XLA merges this call with the one that gave x.
         return self._run(b, False, True)[1]
+
+    def for_reuse(self) -> Solver:
+        return self if self.small else self.method.factor(self.a)
 
 
 def _fastest_solver(method: SquareMethod, a: Array, b: Array, with_status: bool) -> Solver:

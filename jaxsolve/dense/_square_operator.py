@@ -12,8 +12,10 @@ from jaxsolve._primitive import Routine, with_own_transpose
 from jaxsolve.dense._hermitian import TRIANGLES, hermitian_view
 from jaxsolve.dense._members import matmul, zero_if_failed
 
-# The upper ends are those of gradients.cu. Below the lower ones, XLA's own kernel is faster.
-_KERNEL_ORDERS, _KERNEL_COLUMNS = range(9, 33), range(2, 65)
+
+def _suits_kernel(n: int, columns: int) -> bool:
+    """The upper limits are those of gradients.cu. Below the lower ones XLA's kernel is faster."""
+    return is_known((n, columns)) and 8 <= n <= 32 and 64 / n <= columns <= 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +29,8 @@ class SquareOperator:
         return matmul(self.matrix(a), x)
 
     def shortfall(self, da: Array, x: Array) -> Array:
-        n, columns = x.shape
         hermitian = self.triangle == TRIANGLES[None]
-        small = is_known(x.shape) and n in _KERNEL_ORDERS and columns in _KERNEL_COLUMNS
-        shortfall = _small_shortfall if small else _shortfall
+        shortfall = _small_shortfall if _suits_kernel(*x.shape) else _shortfall
         return shortfall(da if hermitian else self.matrix(da), x, hermitian=hermitian)
 
 

@@ -19,23 +19,26 @@ from jaxsolve.dense._square_operator import SquareOperator
 Solution = tuple[Array, Array]
 
 
-class Solver(Protocol):
+class Solver(abc.ABC):
     """Solves with one square matrix, without derivatives."""
 
+    @abc.abstractmethod
     def solve(self, b: Array, transpose: bool = False) -> Array:
         """Return x, which is all NaN if it failed."""
 
+    @abc.abstractmethod
     def judge(self, b: Array, x: Array) -> Array:
         """Return the status of `x = solve(b)`."""
 
+    def for_reuse(self) -> "Solver":
+        """Return the solver to take if there are several solves, as in a derivative."""
+        return self
 
-class Factors(abc.ABC):
+
+class Factors(Solver):
     """A `Solver` that holds the factors of its matrix."""
 
     status: Array
-
-    @abc.abstractmethod
-    def solve(self, b: Array, transpose: bool = False) -> Array: ...
 
     def judge(self, b: Array, x: Array) -> Array:
         return first_failure(self.status, finiteness_status(x))
