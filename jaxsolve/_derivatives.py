@@ -19,10 +19,19 @@ from jaxsolve import _sharding
 Tree = TypeVar("Tree")
 
 
-def spoil(tangent: Array) -> Array:
-    """Return NaN. Backwards, a cotangent of zero stays zero: what is not used does no harm."""
+def nan_where(flag: Array, x: Array) -> Array:
+    # A product, so that it can be transposed.
+    return x * jnp.where(flag, np.nan, 1.0).astype(x.dtype)
+
+
+def spoil(flag: Array, tangent: Array) -> Array:
+    """Make a tangent NaN where the flag is set. Backwards, zero stays zero: it was not used."""
+    flag, tangent = _sharding.vary_together(flag, tangent)
     return lax.custom_linear_solve(  # type: ignore[no-any-return]
-        lambda x: x, tangent, lambda _, t: t * np.nan, lambda _, t: jnp.where(t == 0, t, t * np.nan)
+        lambda x: x,
+        tangent,
+        lambda _, t: nan_where(flag, t),
+        lambda _, t: nan_where(flag & (t != 0), t),
     )
 
 
@@ -89,11 +98,11 @@ def _spoiled_where(flag: Array, source: Array, x: Array) -> Array:
 
 @_spoiled_where.defjvp
 def _spoiled_where_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
-    _, source, tangent = tangents
+    flag, (_, source, tangent) = primals[0], tangents
     spread = jnp.zeros_like(primals[2]) + source.astype(tangent.dtype)
     if jnp.iscomplexobj(spread):
         spread *= 1 + 1j
-    return _spoiled_where(*primals), jnp.where(primals[0], spoil(spread), tangent)
+    return _spoiled_where(*primals), spoil(flag, jnp.where(flag, spread, tangent))
 
 
 def undifferentiable_where(flag: Array, function: Callable[..., Tree], *operands: Any) -> Tree:

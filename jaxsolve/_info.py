@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from jaxsolve._derivatives import spoil
+from jaxsolve._derivatives import nan_where, spoil
 
 # Inside the library a status is one int32: the code, with the pivot above it.
 # csrc/common/status.h holds the same encoding.
@@ -115,10 +115,9 @@ def finiteness_status(x: Array) -> Array:
 
 @jax.custom_jvp
 def nan_if_failed(status: Array, x: Array) -> Array:
-    # A product, so that it can be transposed.
-    return x * jnp.where(status == 0, 1.0, np.nan).astype(x.dtype)
+    return nan_where(status != 0, x)
 
 
 @nan_if_failed.defjvp
 def _nan_if_failed_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
-    return nan_if_failed(*primals), jnp.where(primals[0] == 0, tangents[1], spoil(tangents[1]))
+    return nan_if_failed(*primals), spoil(primals[0] != 0, tangents[1])

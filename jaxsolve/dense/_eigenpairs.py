@@ -104,7 +104,7 @@ def _eigenpairs_jvp(vectors: bool, primals: tuple[Any, ...], tangents: tuple[Any
 
     def no_second_derivative(t: Array) -> Array:
         zero = motion(jax.tree.leaves((a, b))).astype(t.dtype)
-        return jnp.where(tied, spoil(zero * t), 0)
+        return spoil(tied, jnp.where(tied, zero * t, 0))
 
     value_tangent = with_vanishing_term(no_second_derivative, dw, dw)
     if not vectors:
@@ -132,4 +132,4 @@ def _eigenpairs_jvp(vectors: bool, primals: tuple[Any, ...], tangents: tuple[Any
         lambda _, r: solve(r),
         lambda _, r: _systems.hermitian_solve(solve, r, True),
     )
-    return outputs, [value_tangent, jnp.where(tied[None, :], spoil(sides), dv)]
+    return outputs, [value_tangent, spoil(tied[None, :], jnp.where(tied[None, :], sides, dv))]

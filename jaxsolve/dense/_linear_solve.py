@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve import _sharding
+from jaxsolve._derivatives import nan_where
 from jaxsolve._primitive import Routine
 from jaxsolve.dense._systems import Solution, Solver, solution_results
 
@@ -58,7 +58,7 @@ def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any
 
     def solve(r: Array, transpose: bool) -> Array:
         y = solver.solve(r, transpose)
-        return _settle_failures(failed, r, y)[0] if transpose else jnp.where(failed, y * np.nan, y)
+        return _settle_failures(failed, r, y)[0] if transpose else nan_where(failed, y)
 
     sides = functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(x)
     no_tangent = jax.custom_derivatives.zero_from_primal(status, symbolic_zeros=True)
@@ -71,7 +71,7 @@ _solve.defjvp(_solve_jvp, symbolic_zeros=True)
 def _settle_twin(failed: Array, cotangent: Array, y: Array) -> list[Array]:
     """For a failed member, a column is NaN, or zero if the caller made no use of it."""
     is_used = (cotangent != 0).any(axis=0, keepdims=True)
-    return [jnp.where(failed, jnp.where(is_used, y * np.nan, 0), y)]
+    return [nan_where(failed & is_used, jnp.where(failed, 0, y))]
 
 
 _settle_failures = Routine(
