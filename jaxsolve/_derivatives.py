@@ -15,8 +15,19 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxsolve import _sharding
+from jaxsolve._sealed import call_sealed
 
 Tree = TypeVar("Tree")
+
+
+class OwnDerivative(jax.custom_jvp[Tree]):
+    """A `custom_jvp` whose rule is never dropped. Its static arguments must come first."""
+
+    def __call__(self, *operands: Any) -> Tree:
+        count = len(self.nondiff_argnums)
+        return call_sealed(
+            functools.partial(super().__call__, *operands[:count]), *operands[count:]
+        )
 
 
 def nan_where(flag: Array, x: Array) -> Array:
@@ -45,7 +56,8 @@ def with_vanishing_term(term: Callable[[Any], Array], operands: Any, total: Arra
 
     def multiply(x: Array) -> Array:
         operands, total = split(x)
-        return ravel_pytree([operands, total - term(operands)])[0]
+        # Without the checkpoint, transposing would compute the term's coefficients at once.
+        return ravel_pytree([operands, total - jax.checkpoint(term)(operands)])[0]
 
     return split(lax.custom_linear_solve(multiply, joined, lambda _, x: x, lambda _, x: x))[1]  # type: ignore[no-any-return]
 
@@ -55,10 +67,10 @@ def mapped_with(other: Array, x: Array) -> Array:
 
     JAX requires that of a function's result, if its custom rule's tangent depends on `other`.
     """
-    return jnp.where(other == 0, x, x)
+    return jnp.where(other == other, x, x)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def without_derivative(reason: str, x: Tree) -> Tree:
     return x
 
@@ -68,7 +80,7 @@ def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
     raise NotImplementedError(reason)
 
 
-@jax.custom_jvp
+@OwnDerivative
 def held_where(flag: Array, x: Array) -> Array:
     """Return `x`, as a constant where the flag is set."""
     return mapped_with(flag, x)
@@ -79,7 +91,7 @@ def _held_where_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array])
     return held_where(*primals), jnp.where(primals[0], 0, tangents[1])
 
 
-@jax.custom_jvp
+@OwnDerivative
 def motion(operands: list[Array]) -> Array:
     """Return a zero that depends on every entry of the operands."""
     return sum((mapped_with(x, jnp.float32(0)).sum() for x in operands), jnp.float32(0))
@@ -91,7 +103,7 @@ def _motion_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> An
     return motion(*primals), sum(part.astype(np.float32) for part in parts)
 
 
-@jax.custom_jvp
+@OwnDerivative
 def _spoiled_where(flag: Array, source: Array, x: Array) -> Array:
     return mapped_with(flag, mapped_with(source, x))
 

@@ -11,6 +11,7 @@ from jax import Array
 from jax.experimental import checkify
 
 from jaxsolve._derivatives import nan_where, spoil
+from jaxsolve._sealed import call_sealed
 
 # Inside the library a status is one int32: the code, with the pivot above it.
 # csrc/common/status.h holds the same encoding.
@@ -120,4 +121,4 @@ def nan_if_failed(status: Array, x: Array) -> Array:
 
 @nan_if_failed.defjvp
 def _nan_if_failed_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
-    return nan_if_failed(*primals), spoil(primals[0] != 0, tangents[1])
+    return call_sealed(nan_if_failed, *primals), spoil(primals[0] != 0, tangents[1])

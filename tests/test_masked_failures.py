@@ -99,6 +99,21 @@ def test_second_derivatives_in_a_shared_parameter(rng, name):
     assert np.isnan(derivatives(a, b, False)).all()
 
 
+@pytest.mark.parametrize("name", ["posv", "pencil"])
+def test_second_derivative_through_scan(rng, name):
+    a, b = batch_with_failures(rng, SMALL)
+
+    @jax.jit
+    @jax.hessian
+    def curvature(t, a):
+        def step(a):
+            return total(FUNCTIONS[name], a[None] + t * np.eye(SMALL)[None], b[:1] + t, masked=True)
+
+        return jax.lax.map(step, a).sum()
+
+    assert_close(curvature(0.0, a[:3]), curvature(0.0, a[[0] * 3]) / 3)
+
+
 def test_one_matrix_serves_a_masked_right_hand_side(rng):
     a, b = matrices.positive_definite(rng, (), SMALL, np.float64), np.ones((2, SMALL, 2))
     b[1, 0, 0] = np.inf

@@ -72,6 +72,8 @@ FUNCTIONS = {
     "exp": (jnp.exp, gmpy2.exp, 1),
     "exp of tiny": (jnp.exp, gmpy2.exp, 2.0**-40),
     "sin": (lambda w: jnp.sin(4 * w), lambda w: gmpy2.sin(4 * w), 1),
+    "log of huge": (jnp.log, gmpy2.log, 2.0**100),
+    "log of least": (jnp.log, gmpy2.log, 2.0**-100),
     "kink": (lambda w: jnp.maximum(w, 1.25) ** 2, lambda w: max(w, 1.25) ** 2, 1),
     "step": (lambda w: w > 1.25, lambda w: gmpy2.mpfr(int(w > 1.25)), 1),
 }
@@ -99,13 +101,45 @@ def test_powers_at_every_scale(rng, dtype):
             assert_accurate(derivatives(p, np.diag(w), step), expected, dtype)
 
 
-def test_a_function_with_cancellation_inside(rng):
-    step = matrices.hermitian(rng, (), 4, np.float64)
-    derivatives = along(lambda a: jaxsolve.hermitian_function(a, lambda w: jnp.exp(w) - 1))
-    for gap in 1e-20, 1e-17, 1e-14, 1e-10:
-        w = np.array([0, gap, 3 * gap, 1])
-        expected = exact_derivatives(gmpy2.expm1, w, step)
-        assert_accurate(derivatives(np.diag(w), step), expected, np.float64)
+def exact_gelu(x):
+    return x * (1 + gmpy2.tanh(gmpy2.sqrt(2 / gmpy2.const_pi()) * (x + 0.044715 * x**3))) / 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("fn", "exact", "centre"),
+    [
+        (jnp.tanh, gmpy2.tanh, 3),
+        (jax.nn.gelu, exact_gelu, -4),
+        (lambda w: jnp.log(1 + w), gmpy2.log1p, 1e-5),
+        (lambda w: jnp.exp(w) - 1, gmpy2.expm1, 1e-13),
+    ],
+    ids=["tanh", "gelu", "log", "exp"],
+)
+def test_functions_that_cancel_inside(rng, fn, exact, centre, dtype):
+    step = matrices.hermitian(rng, (), 3, dtype)
+    derivatives = along(lambda a: jaxsolve.hermitian_function(a, fn))
+    for w in spectra_with_every_gap(dtype)[:, :3] * centre:
+        found, expected = derivatives(np.diag(w), step), exact_derivatives(exact, w, step)
+        # Their own errors are those of numbers near 1.
+        assert_accurate(*([np.append(x, 1) for x in xs] for xs in (found, expected)), dtype)
+
+
+def test_a_slope_that_underflows_is_not_taken_for_zero():
+    def tangent(scale):
+        a = np.diag(np.float32([1, 2])) * scale
+        return jax.jvp(lambda a: jaxsolve.hermitian_function(a, lambda w: 1 / w), (a,), (a,))[1]
+
+    assert_close(jax.jit(tangent)(1e12), np.diag([-1e-12, -0.5e-12]), 1e-6)
+    assert np.isnan(jax.jit(tangent)(1e25)).all()
+
+
+def test_a_function_may_close_over_a_key():
+    def trace(a, key):
+        return jnp.trace(jaxsolve.hermitian_function(a, lambda w: w * jax.random.normal(key)))
+
+    key = jax.random.key(0)
+    assert_close(jax.jit(jax.grad(trace))(np.eye(2), key), jax.random.normal(key) * np.eye(2))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

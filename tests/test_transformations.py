@@ -1,5 +1,7 @@
 """vmap, scan, remat, symbolic shapes and command buffers."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +48,32 @@ def test_scan_and_its_gradient(rng, operation, n):
 
     differentiate = jax.jit(jax.value_and_grad(run, 1), static_argnums=0)
     assert_close(differentiate(operation.ours, 1.0), differentiate(operation.reference, 1.0))
+
+
+@every_route
+def test_second_derivative_through_scan(rng, operation, n):
+    a, b = operation.operands(rng, (2,), n)
+    steps = operation.operands(rng, (2,), n)[0] / 10
+
+    def second_derivative(function):
+        def total(t):
+            def outer(a):
+                return jax.lax.map(lambda b: jnp.sin(function(a, b)).sum(), b)
+
+            return jax.lax.map(outer, a + t * steps).sum()
+
+        return jax.jit(jax.hessian(total))(0.0)
+
+    assert_close(second_derivative(operation.ours), second_derivative(operation.reference), 1e-9)
+
+
+@pytest.mark.parametrize("name", ["posv", "gels-wide", "svd", "refined"])
+def test_a_matrix_is_not_copied_for_each_right_hand_side(rng, name):
+    a, _ = OPERATIONS[name].operands(rng, (), 40)
+    b = np.ones((300, 40, 1))
+    gradient = jax.grad(lambda a: jax.vmap(OPERATIONS[name].ours, (None, 0))(a, b).sum())
+    shapes = re.findall(r"tensor<300x(\d+)x(\d+)x", jax.jit(gradient).lower(a).as_text())
+    assert max(min(map(int, shape)) for shape in shapes) < 40
 
 
 @every_route

@@ -10,20 +10,29 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._checks import is_known
-from jaxsolve._derivatives import mapped_with, with_vanishing_term, without_derivative
+from jaxsolve._derivatives import (
+    OwnDerivative,
+    mapped_with,
+    nan_where,
+    with_vanishing_term,
+    without_derivative,
+)
 from jaxsolve.dense._divided_differences import (
     FirstDifferences,
     Function,
+    derivative,
     first_differences_as_chosen,
+    is_slope_lost,
     second_differences,
 )
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense._members import matmul, scattered_values
-from jaxsolve.dense._scaling import divide_by_real, scale_columns
+from jaxsolve.dense._scaling import divide_by_real, scale_columns, unit_scale
 
 # From the values of its parameters to a function.
 Family = Callable[[list[Array]], Function]
@@ -47,7 +56,7 @@ class Basis(NamedTuple):
         return matmul(matmul(vectors, matrix), adjoint(vectors))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
     values = family(parameters)(basis.points)
     vectors = basis.vectors.astype(jnp.result_type(basis.vectors, values))
@@ -58,7 +67,7 @@ def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Ar
 @jax.custom_jvp
 def _shift(inputs: Any) -> Any:
     """Return how far the inputs are from where they are now: zero, but with a derivative."""
-    return jax.tree.map(lambda x: mapped_with(x, jnp.zeros_like(x)), inputs)
+    return jax.tree.map(lambda x: mapped_with(x, jnp.zeros_like(x)) if _moves(x) else x, inputs)
 
 
 def _shift_jvp(primals: tuple[Any], tangents: tuple[Any]) -> Any:
@@ -85,13 +94,26 @@ def _along(family: Family, parameters: list[Array], steps: dict[int, Array]) -> 
     return lambda x: jax.jvp(functools.partial(value, x), (start,), (steps,))[1]
 
 
+def _in_range(f: Function, points: Array) -> tuple[Function, Array, Array]:
+    """Return f of x / unit, the unit, and whether its derivatives need one to stay in range."""
+    size, limit = jnp.abs(points).max(), float(np.finfo(points.dtype).max)
+    # Tiny points suit a function like exp, whose derivatives a tiny unit would make underflow.
+    is_steep = ~(jnp.abs(derivative(derivative(f))(points)) < limit**0.75).all()
+    is_extreme = (size > limit**0.25) | ((size < limit**-0.25) & (size > 0) & is_steep)
+    unit = jnp.where(is_extreme, unit_scale(size)[1], 1)
+    return lambda x: f(x * unit), unit, is_extreme
+
+
 def _second_order_in_matrix(f: Function, points: Array, p: Array, q: Array) -> Array:
-    differences_at = second_differences(f, points)
+    scaled, unit, is_extreme = _in_range(f, points)
+    differences_at = second_differences(scaled, points / unit, is_extreme)
+    p, q = divide_by_real(p, unit), divide_by_real(q, unit)
 
     @jax.checkpoint  # or a gradient would keep all n^3 differences
     def row(i: Array, p_row: Array, q_row: Array) -> Array:
-        pairs = p_row[:, None] * q + q_row[:, None] * p
-        return _product(differences_at(i), pairs).sum(axis=0)
+        differences = differences_at(i)  # which go first, since p q may underflow
+        terms = _product(_product(differences, p_row[:, None]), q)
+        return (terms + _product(_product(differences, q_row[:, None]), p)).sum(axis=0)
 
     n = points.size
     rows = max(_SECOND_DIFFERENCES_AT_ONCE // n**2, 1) if is_known(points.shape) else None
@@ -145,7 +167,11 @@ def _function_of_jvp(family: Family, primals: tuple[Any, ...], tangents: tuple[A
             total += _product(_differences_along(family, points, fixed, steps), q)
         return total
 
-    return result, basis.leave(with_vanishing_term(second, (p, steps), first))
+    tangent = with_vanishing_term(second, (p, steps), first)
+    if p is not None:
+        is_huge = jnp.abs(points).max() > float(np.finfo(points.dtype).max) ** 0.25
+        tangent = nan_where(is_huge & is_slope_lost(family(fixed), points), tangent)
+    return result, basis.leave(tangent)
 
 
 function_of.defjvp(_function_of_jvp, symbolic_zeros=True)

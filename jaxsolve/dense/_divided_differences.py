@@ -13,27 +13,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve.dense._scaling import divide_by_real
+from jaxsolve.dense._rounding import rounding_errors
+from jaxsolve.dense._scaling import divide_by_real, largest_part, safe_scale
 
 # Acts on each entry of an array.
 Function = Callable[[Array], Array]
-
-_ULPS = 4  # that a function's value may be off by
 
 
 def derivative(f: Function) -> Function:
     return lambda x: jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
 
 
-def _rounding(value: Array, x: Array, slope: Array) -> Array:
-    """Bound the error of a value, including that from rounding its argument."""
-    from_argument = jnp.abs(x) * jnp.abs(slope)
-    total = jnp.abs(value) + jnp.where(jnp.isfinite(from_argument), from_argument, 0)
-    return _ULPS * float(np.finfo(x.dtype).eps) * total
+def _enlarged(f: Function, x: Array) -> tuple[Function, Array]:
+    """Return a multiple of f whose rounding errors do not underflow, and the factor."""
+    values = f(x)
+    size = largest_part(values)
+    factor = jnp.where(size > 0, jnp.maximum(safe_scale(size)[0], 1), 1)
+    typed = factor.astype(values.dtype)
+    return lambda x: f(x) * typed, factor
 
 
 def _gaps(x: Array) -> Array:
     return x[:, None] - x[None, :]
+
+
+def _sums(x: Array) -> Array:
+    return x[:, None] + x[None, :]
 
 
 def _midpoints(x: Array) -> Array:
@@ -60,27 +65,24 @@ class FirstDifferences(NamedTuple):
 
     @classmethod
     def of(cls, f: Function, x: Array) -> "FirstDifferences":
-        eps, widths = float(np.finfo(x.dtype).eps), jnp.abs(_gaps(x))
-        values, slopes = f(x), derivative(f)(x)
-        quotients, means = _quotients(values, x), _mean_slopes(f, _midpoints(x), _gaps(x))
-        rounding = _rounding(values, x, slopes)
-        rounding = rounding[:, None] + rounding[None, :]
-        simpson = (2 * derivative(f)(_midpoints(x)) + _midpoints(slopes)) / 3
-        doubt, disagreement = jnp.abs(means - simpson), jnp.abs(means - quotients)
-
-        # A function such as exp(x) - 1 has larger errors than its values show. Between close points
-        # and equal slopes, a tiny step is more likely one of those than a discontinuity.
-        is_noise = (
-            (widths <= eps ** (1 / 3) * jnp.abs(x).max())
-            & (doubt <= jnp.minimum(eps**0.5 * jnp.abs(means), disagreement))
-            & (disagreement * widths <= eps**0.5 * jnp.abs(values).max())
+        f, factor = _enlarged(f, x)
+        widths, slope = jnp.abs(_gaps(x)), derivative(f)
+        quotients, means = _quotients(f(x), x), _mean_slopes(f, _midpoints(x), _gaps(x))
+        quotient_errors = _sums(rounding_errors(f, x)) / jnp.where(widths == 0, 1, widths)
+        # Simpson's rule errs with the fourth power of the width, and Gauss's with the sixth.
+        doubt = jnp.abs(means - (2 * slope(_midpoints(x)) + _midpoints(slope(x))) / 3)
+        likely = doubt * jnp.sqrt(
+            doubt / jnp.maximum(jnp.abs(means), jnp.where(doubt > 0, doubt, 1))
         )
-        is_near = (widths == 0) | (disagreement * widths <= rounding) | is_noise
-        quotient_errors = rounding / widths
-        errors = jnp.where(
-            is_near, jnp.fmin(doubt, disagreement + quotient_errors), quotient_errors
+        disagreement = jnp.abs(means - quotients)
+        is_near = (widths == 0) | (
+            (disagreement <= quotient_errors) & (8 * likely <= quotient_errors)
         )
-        return cls(jnp.where(is_near, means, quotients), errors, is_near)
+        mean_errors = jnp.fmin(doubt, jnp.where(widths == 0, 0, quotient_errors)) + _sums(
+            rounding_errors(slope, x)
+        )
+        values = divide_by_real(jnp.where(is_near, means, quotients), factor)
+        return cls(values, jnp.where(is_near, mean_errors, quotient_errors) / factor, is_near)
 
 
 def first_differences_as_chosen(f: Function, x: Array, is_near: Array) -> Array:
@@ -90,11 +92,33 @@ def first_differences_as_chosen(f: Function, x: Array, is_near: Array) -> Array:
     return jnp.where(is_near, means, _quotients(f(x), x))
 
 
-def second_differences(f: Function, x: Array) -> Callable[[Array], Array]:
-    """Return a function from i to the matrix f[x_i, x_k, x_j]. The points must be ascending."""
+def _secant_slopes(f: Function, x: Array) -> Array:
+    """Estimate f' from values alone. Where the two sides disagree, as at a kink, it is zero."""
+    step = x * float(np.finfo(x.dtype).eps) ** (1 / 3)
+    value, width = f(x), jnp.where(x == 0, 1, step)
+    ahead, behind = (
+        divide_by_real(f(x + step) - value, width),
+        divide_by_real(value - f(x - step), width),
+    )
+    return jnp.where(jnp.abs(ahead - behind) < jnp.abs(ahead) / 2, (ahead + behind) / 2, 0)
+
+
+def is_slope_lost(f: Function, x: Array) -> Array:
+    """Tell whether JAX's derivative of f is zero where f plainly changes, as after an underflow."""
+    change = jnp.abs(_secant_slopes(lambda t: f(x * t), jnp.ones_like(x)))
+    return ((derivative(f)(x) == 0) & (change > jnp.abs(f(x)) / 64)).any()
+
+
+def second_differences(f: Function, x: Array, is_extreme: Array) -> Callable[[Array], Array]:
+    """Return a function from i to the matrix f[x_i, x_k, x_j]. The points must be ascending.
+
+    If f is evaluated at an extreme scale, JAX's second derivative may leave the range on its way.
+    """
+    f, factor = _enlarged(f, x)
     first, middle = FirstDifferences.of(f, x), _midpoints(x)
     curvatures = derivative(derivative(f))(middle)
-    errors = first.errors + _rounding(first.values, middle, curvatures)
+    is_lost = is_extreme & ((curvatures == 0) | ~jnp.isfinite(curvatures)) & (middle != 0)
+    curvatures = jnp.where(is_lost, _secant_slopes(derivative(f), middle), curvatures)
     k, j = jnp.arange(x.size)[:, None], jnp.arange(x.size)[None, :]
 
     def at(i: Array) -> Array:
@@ -112,7 +136,7 @@ def second_differences(f: Function, x: Array) -> Callable[[Array], Array]:
         quotients = divide_by_real(upper - lower, jnp.where(span == 0, 1, span))
         # The midpoints of a triangle's edges integrate a quadratic exactly.
         means = (curvatures[i][:, None] + curvatures[i][None, :] + curvatures) / 6
-        is_near = (span == 0) | (jnp.abs(means - quotients) * span <= sum(edges(errors)))
-        return jnp.where(is_near, means, quotients)
+        is_near = (span == 0) | (jnp.abs(means - quotients) * span <= sum(edges(first.errors)))
+        return divide_by_real(jnp.where(is_near, means, quotients), factor)
 
     return at

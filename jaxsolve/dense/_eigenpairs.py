@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._derivatives import held_where, motion, spoil, with_vanishing_term
+from jaxsolve._derivatives import OwnDerivative, held_where, motion, spoil, with_vanishing_term
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._members import matmul
@@ -78,7 +78,7 @@ class Spectrum:
         return self.wanted(jnp.pad(self.ties, (1, 0)) | jnp.pad(self.ties, (0, 1)))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def eigenpairs(vectors: bool, spectrum: Spectrum, a: Array, b: Array | None) -> list[Array]:
     """Return the wanted values, and perhaps vectors, as functions of Hermitian `a` and `b`."""
     return [spectrum.wanted(x) for x in (spectrum.values, spectrum.vectors)[: 1 + vectors]]

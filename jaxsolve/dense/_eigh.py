@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
-from jaxsolve._derivatives import undifferentiable_where
+from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
 from jaxsolve._info import Info, unpack_status
 from jaxsolve.dense._eigenpairs import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense._eigh_routes import Decomposition
@@ -27,7 +27,7 @@ class EighResult(NamedTuple):
     eigenvectors: Array
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def _decompose(request: Request, *matrices: Array) -> Decomposition:
     return decompose(request, *matrices)  # type: ignore[no-any-return]
 
@@ -46,12 +46,8 @@ def _decompose_jvp(
         return undifferentiable_where(status != 0, lambda a, b=None: wanted(a, b), *views)
 
     outputs, moves = jax.jvp(pairs, primals, tangents)
-    no_tangent = jax.custom_derivatives.zero_from_primal(status)
-    return (
-        ((outputs, status), (moves, no_tangent))
-        if request.with_status
-        else ((outputs, None), (moves, None))
-    )
+    reported = status if request.with_status else None
+    return (outputs, reported), (moves, jax.custom_derivatives.zero_from_primal(reported))
 
 
 @functools.partial(jax.jit, static_argnums=0)

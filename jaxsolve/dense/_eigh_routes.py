@@ -78,8 +78,12 @@ def _twin(a: Array, *, triangle: int, vectors: bool, with_status: bool) -> list[
     return [*outputs, status] if with_status else outputs
 
 
+def _columns(results: list[Array], first: int, count: int) -> list[Array]:
+    return [x[..., first : first + count] if x.ndim else x for x in results]
+
+
 def _subset_twin(a: Array, *, first: int, count: int, **options: Any) -> list[Array]:
-    return [x[..., first : first + count] if x.ndim else x for x in _twin(a, **options)]
+    return _columns(_twin(a, **options), first, count)
 
 
 def _results(
@@ -98,6 +102,10 @@ _small_eigh = Routine("small_eigh", [2], _results, _twin, python_options=["with_
 _large_eigh = Routine("large_eigh", [2], _results, _subset_twin, python_options=["with_status"])
 
 
+def _small_eigh_sliced(a: Array, *, first: int, count: int, **options: Any) -> list[Array]:
+    return _columns(_small_eigh(a, **options), first, count)
+
+
 class _Route(NamedTuple):
     routine: Callable[..., list[Array]]
     dtypes: str
@@ -107,7 +115,7 @@ class _Route(NamedTuple):
 
 # The first row that fits is taken, and what fits none goes to cuSOLVER.
 _ROUTES = [
-    _Route(_small_eigh, "float32 float64 complex64 complex128", 32),
+    _Route(_small_eigh_sliced, "float32 float64 complex64 complex128", 32),
     _Route(_large_eigh, "float32", 2048),
     _Route(_large_eigh, "float64", 1024),
     _Route(_large_eigh, "float32", 4096, least_shared_memory_kb=160),
@@ -133,9 +141,13 @@ def decompose_fully(
     route = next((route for route in _ROUTES if _fits(route, a)), None)
     if route is None:
         return pick(subset, decompose_by_vendor(a, triangle, vectors))
-    options = {"triangle": triangle, "vectors": vectors, "with_status": with_status}
-    if route.routine is _large_eigh:  # which alone saves work on a subset
-        wanted, subset = subset or range(len(a)), None
-        options |= {"first": wanted.start, "count": len(wanted)}
-    results = route.routine(a, **options)
-    return pick(subset, (results[:-1], results[-1]) if with_status else (results, None))
+    wanted = subset or range(len(a))
+    results = route.routine(
+        a,
+        triangle=triangle,
+        vectors=vectors,
+        with_status=with_status,
+        first=wanted.start,
+        count=len(wanted),
+    )
+    return (results[:-1], results[-1]) if with_status else (results, None)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
-from jaxsolve._derivatives import undifferentiable_where
+from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
 from jaxsolve._info import Info, nan_if_failed, unpack_status
 from jaxsolve.dense import _systems
 from jaxsolve.dense._cholesky import Cholesky
@@ -153,7 +153,7 @@ def _solve(f: Factorization, b: Array, vector: bool | None, return_info: bool) -
     )
 
 
-@jax.custom_jvp
+@OwnDerivative
 def _member_slogdet(f: Factorization) -> tuple[Array, Array]:
     sign, logarithm = f._factors.slogdet()
     return nan_if_failed(f._factors.status, sign), nan_if_failed(f._factors.status, logarithm)

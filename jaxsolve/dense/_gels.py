@@ -10,8 +10,7 @@ from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
-from jaxsolve._derivatives import undifferentiable_where
-from jaxsolve._info import Info, first_failure, nan_if_failed
+from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
@@ -50,7 +49,7 @@ def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float 
     return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 
 
-def _solve_truncated(
+def _solve_by_svd(
     a: Array, b: Array, damp: Array | None = None, *, rcond: float | None
 ) -> Solution:
     """Project the dropped directions out, and damp those alone, which leaves full rank."""
@@ -62,14 +61,11 @@ def _solve_truncated(
     if is_tall(a):
         x, solved = _solve_damped(matmul(a, projector), b, damping, 0.0)
     else:
-        x, solved = _solve_damped(matmul(projector, a), matmul(projector, b), damping, 0.0)
+        # NaN in b must not reach the projector's gradient, in case this member goes unused.
+        given = finiteness_status(b)
+        sides = nan_if_failed(given, matmul(projector, jnp.where(given == 0, b, 0)))
+        x, solved = _solve_damped(matmul(projector, a), sides, damping, 0.0)
     return nan_if_failed(status, x), first_failure(status, solved)
-
-
-def _solve_by_svd(*operands: Array, rcond: float | None) -> Solution:
-    is_finite = functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in operands))
-    solve = functools.partial(_solve_truncated, rcond=rcond)
-    return undifferentiable_where(~is_finite, solve, *operands)
 
 
 def _damping_stack(damp: Array, a: Array, b: Array, vector: bool | None) -> Array:

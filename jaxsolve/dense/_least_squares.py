@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsolve._derivatives import OwnDerivative
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._linear_solve import differentiable_solve
@@ -24,7 +25,7 @@ def as_tall(a: Array) -> Array:
     return a if is_tall(a) else adjoint(a)
 
 
-@jax.custom_jvp
+@OwnDerivative
 def solve_with_qr(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
     """Solve with the factors of `as_tall(a)`, which are constants."""
     return qr.fit(b, Fit.LEAST_SQUARES if is_tall(a) else Fit.LEAST_NORM)

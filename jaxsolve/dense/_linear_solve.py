@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxsolve import _sharding
 from jaxsolve._derivatives import nan_where
 from jaxsolve._primitive import Routine
+from jaxsolve._sealed import call_sealed
 from jaxsolve.dense._systems import Solution, Solver, solution_results
 
 
@@ -37,9 +38,9 @@ def _linear_solve(
     )
 
 
+# Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
-    # Not `solver.solve` alone, so that the call can be transposed in b.
     x = _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
     return x, solver.judge(b, x)
 
@@ -47,7 +48,8 @@ def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
 def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     (a, solver, b), (da, _, db) = primals, tangents
     solver = solver.for_reuse()
-    x, status = _solve(operator, a, solver, b)
+    x = call_sealed(lambda *operands: _solve(operator, *operands)[0], a, solver, b)
+    status = solver.judge(*lax.stop_gradient((b, x)))
     failed = jnp.isnan(x[:1, :1]).any()
     terms = [] if isinstance(db, SymbolicZero) else [db]
     if not isinstance(da, SymbolicZero):

@@ -55,6 +55,7 @@ def _map_matrices(
 
     def member(a: Array, *others: Array) -> tuple[Array, Array | None]:
         result, status = (a, finiteness_status(a)) if a.size == 0 else function(a, *others)
+        # There is no complex type of half precision.
         [result], narrowed = narrow(
             [result], status, result.dtype if jnp.iscomplexobj(result) else dtype
         )

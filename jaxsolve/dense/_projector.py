@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve._derivatives import undifferentiable_where
+from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
 from jaxsolve.dense import _systems
 from jaxsolve.dense._eigenpairs import ties_with_next
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix, hermitian_view
@@ -16,7 +16,7 @@ from jaxsolve.dense._scaling import divide_by_real
 from jaxsolve.dense._spectrum import Request, decompose, decompose_whole
 
 
-@jax.custom_jvp
+@OwnDerivative
 def projector_of(
     matrix: Array, projector: Array, vectors: Array, kept: Array, gaps: Array
 ) -> Array:
@@ -67,7 +67,7 @@ def _onto(vectors: Array) -> Array:
     return hermitian_matrix(matmul(vectors, adjoint(vectors)), TRIANGLES[None])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def spectral_projector_of(request: Request, a: Array) -> tuple[Array, Array]:
     (_, v), status = decompose(request, a)
     return _onto(v), status

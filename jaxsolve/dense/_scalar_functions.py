@@ -31,7 +31,11 @@ def as_family(fn: Scalar, basis: Basis) -> tuple[Family, Basis, list[Array]]:
     """Return `fn` as a family, the basis as it must be for that, and the arrays it closes over."""
 
     def value_at(x: Array) -> Array:
-        value = fn(x)
+        try:
+            value = fn(x)
+        except (IndexError, TypeError, ValueError) as error:
+            error.add_note("`hermitian_function` calls `fn` on one eigenvalue at a time.")
+            raise
         if not isinstance(
             value, Array | np.ndarray | np.generic | int | float | complex
         ) or jnp.ndim(value):

@@ -8,6 +8,7 @@ import jax
 from jax import Array
 
 from jaxsolve._checks import is_known
+from jaxsolve._derivatives import OwnDerivative
 from jaxsolve._primitive import Routine, with_own_transpose
 from jaxsolve.dense._hermitian import TRIANGLES, hermitian_view
 from jaxsolve.dense._members import matmul, zero_if_failed
@@ -55,8 +56,8 @@ _matrix_gradient = Routine(
 )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _gradient(y: Array, x: Array, hermitian: bool) -> Array:
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
+def _gradient(hermitian: bool, y: Array, x: Array) -> Array:
     return _matrix_gradient(x, y, hermitian=hermitian)[0]
 
 
@@ -65,4 +66,6 @@ def _gradient_jvp(hermitian: bool, primals: tuple[Array, ...], tangents: tuple[A
     return jax.jvp(lambda y, x: _gradient_twin(x, y, hermitian=hermitian)[0], primals, tangents)
 
 
-_small_shortfall = with_own_transpose("shortfall", _shortfall, _gradient)
+_small_shortfall = with_own_transpose(
+    "shortfall", _shortfall, lambda y, x, hermitian: _gradient(hermitian, y, x)
+)
