@@ -27,7 +27,8 @@ class Operator(Protocol):
 
 def differentiable_solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
     """Solve with a pytree of constants. Derivatives of every order flow through `a` and `b`."""
-    return _solve(operator, *_sharding.vary_together(a, solver, b))
+    x, status = _solve(operator, True, *_sharding.vary_together(a, solver, b))
+    return x, status
 
 
 def _linear_solve(
@@ -39,17 +40,19 @@ def _linear_solve(
 
 
 # Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _solve(operator: Operator, judged: bool, a: Array, solver: Solver, b: Array) -> Any:
     x = _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
-    return x, solver.judge(b, x)
+    return x, solver.judge(b, x) if judged else None
 
 
-def _solve_jvp(operator: Operator, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+def _solve_jvp(
+    operator: Operator, judged: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> Any:
     (a, solver, b), (da, _, db) = primals, tangents
     solver = solver.for_reuse()
-    x = call_sealed(lambda *operands: _solve(operator, *operands)[0], a, solver, b)
-    status = solver.judge(*lax.stop_gradient((b, x)))
+    x, _ = call_sealed(functools.partial(_solve, operator, False), a, solver, b)
+    status = solver.judge(*lax.stop_gradient((b, x))) if judged else None
     failed = jnp.isnan(x[:1, :1]).any()
     terms = [] if isinstance(db, SymbolicZero) else [db]
     if not isinstance(da, SymbolicZero):
