@@ -17,8 +17,8 @@ class SmallLu {
 
   static JAXSOLVE_INLINE Status factorize(typename Layout::Tile& tile, Factors& factors,
                                           bool transpose) {
+    if (transpose) scale_columns(tile, factors.upper);
     Status status = load(factors, transpose) ? kOk : kNotFinite;
-    if (transpose) scale_rows(tile, factors);
     Lanes::sync();
     int positions[kSlots];
 #pragma unroll
@@ -64,17 +64,19 @@ class SmallLu {
     return !Lanes::any(probe.tripped());
   }
 
-  // The rows of the transpose are columns of A, whose scales are of no account in the plain solve.
-  static JAXSOLVE_INLINE void scale_rows(typename Layout::Tile& tile, Factors& factors) {
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
+  // They become rows of the transpose, where their scales would matter. The loops stay rolled,
+  // or the compiler would give up on keeping the largest matrices in registers.
+  static JAXSOLVE_INLINE void scale_columns(typename Layout::Tile& tile,
+                                            typename Layout::Matrix& a) {
+#pragma unroll 1
+    for (int j = Lanes::lane(); j < N; j += kLanes) {
       Bits<T> size = 0;
-#pragma unroll
-      for (const T& entry : factors.rows[slot]) size = std::max(size, size_bits(entry));
+#pragma unroll 4
+      for (int i = 0; i < N; ++i) size = std::max(size, size_bits(a.at(i, j)));
       const int exponent = -Binary<Real<T>>::exponent_of(from_bits(size));
-      tile.row_exponents[Layout::row(slot)][Lanes::index()] = exponent;
-#pragma unroll
-      for (T& entry : factors.rows[slot]) entry = entry * Binary<Real<T>>::power(exponent);
+      tile.row_exponents[j][Lanes::index()] = exponent;
+#pragma unroll 4
+      for (int i = 0; i < N; ++i) a.at(i, j) = a.at(i, j) * Binary<Real<T>>::power(exponent);
     }
   }
 
