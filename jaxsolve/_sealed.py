@@ -50,8 +50,15 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, body: _Body) -> A
     return results, [ad.Zero(jax.typeof(t)) if t.dtype == jax.float0 else t for t in moves]
 
 
-def _batch(operands: Sequence[Array], mapped: Sequence[int | None], *, body: _Body) -> Any:
-    results = call_sealed(jax.vmap(body, tuple(mapped)), *operands)
+def _batch(
+    axis: Any, operands: Sequence[Array], mapped: Sequence[int | None], *, body: _Body
+) -> Any:
+    is_named = any(getattr(effect, "name", None) == axis.name for effect in body.traced.effects)
+    if not is_named and all(place is None for place in mapped):
+        results = _sealed.bind(*operands, body=body)
+        return results, [None] * len(results)
+    function = jax.vmap(body, tuple(mapped), axis_name=axis.name, axis_size=axis.size)
+    results = call_sealed(function, *operands)
     return results, [0] * len(results)
 
 
@@ -60,5 +67,5 @@ _sealed.multiple_results = True
 _sealed.def_impl(_run)
 _sealed.def_effectful_abstract_eval(lambda *_, body: (body.traced.out_avals, body.traced.effects))
 ad.primitive_jvps[_sealed] = _jvp
-batching.primitive_batchers[_sealed] = _batch
+batching.fancy_primitive_batchers[_sealed] = _batch
 mlir.register_lowering(_sealed, mlir.lower_fun(_run))

@@ -113,8 +113,11 @@ def exact_gelu(x):
         (jax.nn.gelu, exact_gelu, -4),
         (lambda w: jnp.log(1 + w), gmpy2.log1p, 1e-5),
         (lambda w: jnp.exp(w) - 1, gmpy2.expm1, 1e-13),
+        (lambda w: jnp.polyval(np.array([1, -3, 3, -1], w.dtype), w), lambda w: (w - 1) ** 3, 1.1),
+        (jax.scipy.special.gammaln, gmpy2.lngamma, 1.5),
+        (jax.checkpoint(lambda w: jnp.log(1 + w)), gmpy2.log1p, 0.01),
     ],
-    ids=["tanh", "gelu", "log", "exp"],
+    ids=["tanh", "gelu", "log", "exp", "polyval", "gammaln", "checkpoint"],
 )
 def test_functions_that_cancel_inside(rng, fn, exact, centre, dtype):
     step = matrices.hermitian(rng, (), 3, dtype)
@@ -132,6 +135,24 @@ def test_a_slope_that_underflows_is_not_taken_for_zero():
 
     assert_close(jax.jit(tangent)(1e12), np.diag([-1e-12, -0.5e-12]), 1e-6)
     assert np.isnan(jax.jit(tangent)(1e25)).all()
+
+
+def test_hidden_cancellation_at_a_tie_at_zero(rng):
+    a, step = np.diag([0, 1e-17, 3e-16, 1]), matrices.hermitian(rng, (), 4, np.float64)
+    fn = jax.checkpoint(lambda w: jnp.exp(w) - 1)
+    found = along(lambda a: jaxsolve.hermitian_function(a, fn))(a, step)
+    assert_accurate(found, exact_derivatives(gmpy2.expm1, np.diag(a), step), np.float64)
+
+
+def test_a_function_may_use_the_name_of_a_mapped_axis():
+    def trace(a):
+        return jnp.trace(jaxsolve.hermitian_function(a, lambda w: w * jax.lax.axis_index("i")))
+
+    for axis, a in (0, np.ones((3, 2, 2))), (None, np.ones((2, 2))):
+        mapped = jax.vmap(jax.value_and_grad(trace), axis, axis_name="i", axis_size=3)
+        value, gradient = jax.jit(mapped)(a)
+        assert_close(value, [0, 2, 4])
+        assert_close(gradient[:, 0, 0], [0, 1, 2])
 
 
 def test_a_function_may_close_over_a_key():

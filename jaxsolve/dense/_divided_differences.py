@@ -75,9 +75,16 @@ class FirstDifferences(NamedTuple):
             doubt / jnp.maximum(jnp.abs(means), jnp.where(doubt > 0, doubt, 1))
         )
         disagreement = jnp.abs(means - quotients)
-        is_near = (widths == 0) | (
-            (disagreement <= quotient_errors) & (8 * likely <= quotient_errors)
+        is_rounding = (disagreement <= quotient_errors) & (8 * likely <= quotient_errors)
+        # Both ways to find f's rounding can miss it near zero. Between close points and equal
+        # slopes, a tiny step is more likely that than a discontinuity.
+        eps = float(np.finfo(x.dtype).eps)
+        is_tiny_step = (
+            (widths <= eps**0.5 * jnp.abs(x).max())
+            & (doubt <= eps**0.5 * jnp.abs(means))
+            & (disagreement * widths <= eps**0.5 * jnp.abs(f(x)).max())
         )
+        is_near = (widths == 0) | is_rounding | is_tiny_step
         mean_errors = jnp.fmin(doubt, jnp.where(widths == 0, 0, quotient_errors)) + _sums(
             rounding_errors(slope, x)
         )

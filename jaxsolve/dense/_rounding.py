@@ -1,6 +1,7 @@
 """How far rounding may take a JAX function from its exact value.
 
-Its values alone do not tell: `1 - tanh(x)**2` and `log(1 + x)` cancel inside.
+The size of its values does not tell, since `1 - tanh(x)**2` and `log(1 + x)` cancel inside.
+Following its operations finds that. Sampling finds what happens within one, as in `lgamma`.
 """
 
 import itertools
@@ -70,7 +71,7 @@ def _evaluate(traced: Any, operands: Sequence[_Value], errors: Iterator[Array]) 
     return list(map(read, jaxpr.outvars))
 
 
-def rounding_errors(f: Callable[[Array], Array], x: Array) -> Array:
+def _propagated(f: Callable[[Array], Array], x: Array) -> Array:
     """Add up what the rounding of `x` and of each operation does to each entry of `f(x)`."""
     traced = jax.make_jaxpr(lambda x: f(x))(x)
 
@@ -85,3 +86,20 @@ def rounding_errors(f: Callable[[Array], Array], x: Array) -> Array:
     total = jnp.where(jnp.isfinite(effects), effects, 0).sum(axis=-1)
     total = jnp.maximum(total, 2 * _TRIAL * jnp.abs(f(x)))
     return total * (_ULPS * float(np.finfo(x.dtype).eps) / _TRIAL)
+
+
+def _sampled(f: Callable[[Array], Array], x: Array) -> Array:
+    """Measure how far f strays from a chord close to x. A true step shows on one side only."""
+    fractions = jnp.array([0.07, 0.19, 0.33, 0.46, 0.61, 0.74, 0.88, 1], x.dtype)
+    reach = float(np.finfo(x.dtype).eps) ** 0.6 * jnp.stack([x, -x])
+    centre = x[None, None, :]
+    points = centre + reach[:, None, :] * fractions[None, :, None]
+    rises, runs = f(points) - f(x)[None, None, :], points - centre
+    shares = runs / jnp.where(runs[:, -1:] == 0, 1, runs[:, -1:])
+    strays = jnp.abs(rises - rises[:, -1:] * shares.astype(rises.dtype)).max(axis=1).min(axis=0)
+    return jnp.where(jnp.isfinite(strays), strays, 0)
+
+
+def rounding_errors(f: Callable[[Array], Array], x: Array) -> Array:
+    """Return a likely bound for each entry of `f(x)`, where f acts on each entry of an array."""
+    return jnp.maximum(_propagated(f, x), 4 * _sampled(f, x))
