@@ -95,7 +95,7 @@ def _along(family: Family, parameters: list[Array], steps: dict[int, Array]) -> 
 
 
 def _in_range(f: Function, points: Array) -> tuple[Function, Array, Array]:
-    """Return f of x / unit, the unit, and whether its derivatives need one to stay in range."""
+    """Return f as a function of x / unit, the unit, and whether the scale is extreme."""
     size, limit = jnp.abs(points).max(), float(np.finfo(points.dtype).max)
     # Tiny points suit a function like exp, whose derivatives a tiny unit would make underflow.
     is_steep = ~(jnp.abs(derivative(derivative(f))(points)) < limit**0.75).all()

@@ -71,11 +71,10 @@ class FirstDifferences(NamedTuple):
         quotient_errors = _sums(rounding_errors(f, x)) / jnp.where(widths == 0, 1, widths)
         # Simpson's rule errs with the fourth power of the width, and Gauss's with the sixth.
         doubt = jnp.abs(means - (2 * slope(_midpoints(x)) + _midpoints(slope(x))) / 3)
-        likely = doubt * jnp.sqrt(
-            doubt / jnp.maximum(jnp.abs(means), jnp.where(doubt > 0, doubt, 1))
-        )
+        relative_doubt = doubt / jnp.where(doubt > 0, jnp.maximum(jnp.abs(means), doubt), 1)
+        likely_error = doubt * jnp.sqrt(relative_doubt)
         disagreement = jnp.abs(means - quotients)
-        is_rounding = (disagreement <= quotient_errors) & (8 * likely <= quotient_errors)
+        is_rounding = (disagreement <= quotient_errors) & (8 * likely_error <= quotient_errors)
         # Both ways to find f's rounding can miss it near zero. Between close points and equal
         # slopes, a tiny step is more likely that than a discontinuity.
         eps = float(np.finfo(x.dtype).eps)
@@ -85,9 +84,8 @@ class FirstDifferences(NamedTuple):
             & (disagreement * widths <= eps**0.5 * jnp.abs(f(x)).max())
         )
         is_near = (widths == 0) | is_rounding | is_tiny_step
-        mean_errors = jnp.fmin(doubt, jnp.where(widths == 0, 0, quotient_errors)) + _sums(
-            rounding_errors(slope, x)
-        )
+        truncation = jnp.where(widths == 0, 0, jnp.fmin(doubt, quotient_errors))
+        mean_errors = truncation + _sums(rounding_errors(slope, x))
         values = divide_by_real(jnp.where(is_near, means, quotients), factor)
         return cls(values, jnp.where(is_near, mean_errors, quotient_errors) / factor, is_near)
 
@@ -103,10 +101,8 @@ def _secant_slopes(f: Function, x: Array) -> Array:
     """Estimate f' from values alone. Where the two sides disagree, as at a kink, it is zero."""
     step = x * float(np.finfo(x.dtype).eps) ** (1 / 3)
     value, width = f(x), jnp.where(x == 0, 1, step)
-    ahead, behind = (
-        divide_by_real(f(x + step) - value, width),
-        divide_by_real(value - f(x - step), width),
-    )
+    ahead = divide_by_real(f(x + step) - value, width)
+    behind = divide_by_real(value - f(x - step), width)
     return jnp.where(jnp.abs(ahead - behind) < jnp.abs(ahead) / 2, (ahead + behind) / 2, 0)
 
 
@@ -127,6 +123,7 @@ def second_differences(f: Function, x: Array, is_extreme: Array) -> Callable[[Ar
     is_lost = is_extreme & ((curvatures == 0) | ~jnp.isfinite(curvatures)) & (middle != 0)
     curvatures = jnp.where(is_lost, _secant_slopes(derivative(f), middle), curvatures)
     k, j = jnp.arange(x.size)[:, None], jnp.arange(x.size)[None, :]
+    lesser, greater = jnp.minimum(x[:, None], x[None, :]), jnp.maximum(x[:, None], x[None, :])
 
     def at(i: Array) -> Array:
         def edges(table: Array) -> tuple[Array, Array]:
@@ -136,9 +133,7 @@ def second_differences(f: Function, x: Array, is_extreme: Array) -> Callable[[Ar
             upper = jnp.where(i <= jnp.minimum(k, j), table, jnp.where(k <= j, with_j, with_k))
             return lower, upper
 
-        span = jnp.maximum(x[i], jnp.maximum(x[:, None], x[None, :])) - jnp.minimum(
-            x[i], jnp.minimum(x[:, None], x[None, :])
-        )
+        span = jnp.maximum(x[i], greater) - jnp.minimum(x[i], lesser)
         lower, upper = edges(first.values)
         quotients = divide_by_real(upper - lower, jnp.where(span == 0, 1, span))
         # The midpoints of a triangle's edges integrate a quadratic exactly.

@@ -15,15 +15,25 @@ from jaxsolve.dense._daleckii_krein import Basis, Family
 
 Scalar = Callable[[Array], Any]
 
+_REDUCTIONS = ("reduce_max", "reduce_min", "reduce_sum")
+
 
 def _reduces_a_scalar(jaxpr: Jaxpr) -> bool:
     return any(
-        (
-            step.primitive.name in ("reduce_max", "reduce_min", "reduce_sum")
-            and not step.params["axes"]
-        )
+        (step.primitive.name in _REDUCTIONS and not step.params["axes"])
         or any(map(_reduces_a_scalar, jaxprs_in_params(step.params)))
         for step in jaxpr.eqns
+    )
+
+
+def _as_number(value: Any, real: np.dtype) -> Array:
+    if not isinstance(value, Array | np.ndarray | np.generic | int | float | complex) or jnp.ndim(
+        value
+    ):
+        found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+        raise ValueError(f"`fn` must give one number for one eigenvalue, but it gave {found}")
+    return jnp.asarray(
+        value, np.result_type(real, np.complex64) if jnp.iscomplexobj(value) else real
     )
 
 
@@ -36,14 +46,7 @@ def as_family(fn: Scalar, basis: Basis) -> tuple[Family, Basis, list[Array]]:
         except (IndexError, TypeError, ValueError) as error:
             error.add_note("`hermitian_function` calls `fn` on one eigenvalue at a time.")
             raise
-        if not isinstance(
-            value, Array | np.ndarray | np.generic | int | float | complex
-        ) or jnp.ndim(value):
-            found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
-            raise ValueError(f"`fn` must give one number for one eigenvalue, but it gave {found}")
-        return jnp.asarray(value).astype(
-            x.dtype if not jnp.iscomplexobj(value) else f"complex{16 * x.itemsize}"
-        )
+        return _as_number(value, x.dtype)
 
     # Inside `shard_map`, the argument must be traced as varying wherever the parameters do.
     basis, _ = _sharding.vary_together(basis, value_at(basis.points[0]))
