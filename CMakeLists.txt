@@ -75,7 +75,7 @@ set_source_files_properties(csrc/module.cc PROPERTIES
 target_compile_options(_cuda PRIVATE
                        "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
                        "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0;-Xfatbin=-compress-all>")
-target_link_libraries(_cuda PRIVATE "${cublas}" "${cusolver}")
+target_link_libraries(_cuda PRIVATE "${cublas}" "${cusolver}" ${CMAKE_DL_LIBS})
 
 # Where JAX's CUDA plugin looks, so that both use the same libraries.
 if(cuda_major EQUAL 13)

@@ -12,5 +12,6 @@ Targets blocked_targets();
 Targets eigh_targets();
 Targets exact_targets();
 Targets fused_targets();
+Targets sparse_targets();
 
 }  // namespace jaxsolve
