@@ -9,7 +9,7 @@ JAXSOLVE_CUDA := $(shell $(PYTHON) tools/cuda_choice.py)
 endif
 EXTRAS_off := test
 EXTRAS_12 := test,cuda12
-EXTRAS_13 := test,cuda13
+EXTRAS_13 := test,cudss
 INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py) $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')

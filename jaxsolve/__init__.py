@@ -63,9 +63,11 @@ __all__ = [
 # Type checkers do not see `__getattr__`, since with it they would accept any misspelt name.
 if _typing.TYPE_CHECKING:
     from jaxsolve import lineax as lineax
+    from jaxsolve import ode as ode
+    from jaxsolve import sparse as sparse
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "lineax":  # its dependency is optional, and slow to import
-            return _importlib.import_module("jaxsolve.lineax")
+        if name in ("lineax", "ode", "sparse"):  # what they need is optional, or slow to import
+            return _importlib.import_module(f"jaxsolve.{name}")
         raise AttributeError(f"module 'jaxsolve' has no attribute {name!r}")

@@ -65,6 +65,18 @@ def as_tolerance(name: str, value: Any) -> float | None:
     return float(value)
 
 
+def as_count(name: str, value: Any, *, least: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"`{name}` must be an integer known at trace time, but got {value!r}"
+        ) from None
+    if not least <= count < 2**31:
+        raise ValueError(f"`{name}` must be at least {least} and below 2^31, but got {count}")
+    return count
+
+
 def as_subset(value: Any, order: int) -> range:
     try:
         lo, hi = map(operator.index, value)

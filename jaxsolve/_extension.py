@@ -19,6 +19,7 @@ from jaxsolve._version import __version__
 _MODULE = "jaxsolve._cuda"
 # Each library comes after those it needs. CUDA 12's wheels have a folder each; 13's share one.
 _WHEEL_LIBRARIES = ("nvJitLink", "cublasLt", "cublas", "cusparse", "cusolver")
+_CUDSS = "libcudss.so.0"
 _lock = threading.Lock()
 
 
@@ -57,10 +58,14 @@ def _jax_cuda_major() -> int | None:
     return None
 
 
+def _wheel_roots() -> list[Path]:
+    spec = importlib.util.find_spec("nvidia")
+    return [Path(root) for root in (spec and spec.submodule_search_locations) or []]
+
+
 def _preload_wheel_libraries(cuda_major: int | None) -> None:
     """Load NVIDIA's wheels, which the binary's RPATH misses if it is installed apart from them."""
-    spec = importlib.util.find_spec("nvidia")
-    roots = [Path(root) for root in (spec and spec.submodule_search_locations) or []]
+    roots = _wheel_roots()
     for name in _WHEEL_LIBRARIES:
         folders = {13: "cu13", 12: name.lower().removesuffix("lt")}
         wanted = [folder for major, folder in folders.items() if cuda_major in (None, major)]
@@ -131,8 +136,25 @@ def load_extension() -> bool:
     This happens by itself when a jaxsolve function is first compiled for a GPU. Call it to fail
     early, or before running a program that `jax.export` serialised.
     """
+    return loaded_module() is not None
+
+
+def loaded_module() -> ModuleType | None:
     with _lock:
-        return _load().module is not None
+        return _load().module
+
+
+@functools.cache
+def cudss_problem() -> str:
+    """Load cuDSS, from its wheel or else from the system. Return why that failed, or nothing."""
+    if (module := loaded_module()) is None:
+        return "the CUDA extension is not loaded"
+    in_wheels = [root / f"cu{module.cuda_version[0]}/lib/{_CUDSS}" for root in _wheel_roots()]
+    try:
+        module.load_cudss(str(next(filter(Path.exists, in_wheels), _CUDSS)))
+    except RuntimeError as error:
+        return f"it does not load ({error})"
+    return ""
 
 
 def show_config() -> None:
@@ -154,5 +176,6 @@ def show_config() -> None:
         rows["built with CUDA"] = ".".join(map(str, module.cuda_version))
         rows["architectures"] = module.architectures
         rows["cuSOLVER"] = ".".join(map(str, module.cusolver_version()))
+        rows["cuDSS"] = cudss_problem() or "loaded"
     for name, value in rows.items():
         print(f"{name + ':':<17}{value}")

@@ -32,7 +32,7 @@ class Status(enum.IntEnum):
 _CAUSES = {
     Status.NOT_FINITE: "the input holds NaN or infinity, or the result overflows",
     Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (pivot {index})",
-    Status.SINGULAR: "the matrix is singular (pivot {index}; 0 means below `rcond`)",
+    Status.SINGULAR: "the matrix is singular (pivot {index}; 0 if sparse or below `rcond`)",
     Status.RANK_DEFICIENT: "the matrix is rank deficient (pivot {index})",
     Status.NOT_CONVERGED: "the iteration did not converge",
 }

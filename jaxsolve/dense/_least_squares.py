@@ -38,7 +38,7 @@ class _AugmentedOperator:
         rows, columns = a.shape
         return jnp.pad(x[:rows], ((0, columns), (0, 0))) + self._off_diagonal(a, x)
 
-    def shortfall(self, da: Array, x: Array) -> Array:
+    def shortfall(self, a: Array, da: Array, x: Array) -> Array:
         return self._off_diagonal(da, -zero_if_failed(x))
 
     def _off_diagonal(self, a: Array, x: Array) -> Array:

@@ -13,37 +13,44 @@ from jaxsolve import _sharding
 from jaxsolve._derivatives import nan_where
 from jaxsolve._primitive import Routine
 from jaxsolve._sealed import call_sealed
-from jaxsolve.dense._systems import Solution, Solver, solution_results
+from jaxsolve.dense._systems import Solver, solution_results
 
 
 class Operator(Protocol):
-    """The matrix A that an array `a` stands for."""
+    """The matrix A that an array or pytree `a` stands for."""
 
-    def multiply(self, a: Array, x: Array) -> Array: ...
+    def multiply(self, a: Any, x: Array) -> Array: ...
 
-    def shortfall(self, da: Array, x: Array) -> Array:
+    def shortfall(self, a: Any, da: Any, x: Array) -> Array:
         """Return -dA x for a step in `a`, where a failed x counts as zero."""
 
 
-def differentiable_solve(operator: Operator, a: Array, solver: Solver, b: Array) -> Solution:
-    """Solve with a pytree of constants. Derivatives of every order flow through `a` and `b`."""
+def differentiable_solve(operator: Operator, a: Any, solver: Solver, b: Array) -> tuple[Array, Any]:
+    """Return x, and the solver's report or status. The solver is a pytree of constants.
+
+    Derivatives of every order flow through `a` and `b`.
+    """
     x, status = _solve(operator, True, *_sharding.vary_together(a, solver, b))
     return x, status
 
 
 def _linear_solve(
-    multiply: Callable[[Array], Array], solve: Callable[[Array, bool], Array], b: Array
-) -> Array:
-    return lax.custom_linear_solve(  # type: ignore[no-any-return]
-        multiply, b, lambda _, r: solve(r, False), lambda _, r: solve(r, True)
+    multiply: Callable[[Array], Array],
+    solve: Callable[[Array, bool], Any],
+    b: Array,
+    **options: bool,
+) -> Any:
+    return lax.custom_linear_solve(
+        multiply, b, lambda _, r: solve(r, False), lambda _, r: solve(r, True), **options
     )
 
 
 # Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _solve(operator: Operator, judged: bool, a: Array, solver: Solver, b: Array) -> Any:
-    x = _linear_solve(functools.partial(operator.multiply, a), solver.solve, b)
-    return x, solver.judge(b, x) if judged else None
+def _solve(operator: Operator, judged: bool, a: Any, solver: Solver, b: Array) -> Any:
+    multiply = functools.partial(operator.multiply, a)
+    x, report = _linear_solve(multiply, solver.solve_and_report, b, has_aux=True)
+    return x, solver.judge(b, x) if judged and report is None else report
 
 
 def _solve_jvp(
@@ -51,12 +58,12 @@ def _solve_jvp(
 ) -> Any:
     (a, solver, b), (da, _, db) = primals, tangents
     solver = solver.for_reuse()
-    x, _ = call_sealed(functools.partial(_solve, operator, False), a, solver, b)
-    status = solver.judge(*lax.stop_gradient((b, x))) if judged else None
+    x, report = call_sealed(functools.partial(_solve, operator, False), a, solver, b)
+    status = solver.judge(*lax.stop_gradient((b, x))) if judged and report is None else report
     failed = jnp.isnan(x[:1, :1]).any()
     terms = [] if isinstance(db, SymbolicZero) else [db]
-    if not isinstance(da, SymbolicZero):
-        terms.append(operator.shortfall(da, x))
+    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(da)):
+        terms.append(operator.shortfall(a, da, x))
 
     def multiply(y: Array) -> Array:
         return jnp.where(failed, 0, operator.multiply(a, jnp.where(failed, 0, y)))

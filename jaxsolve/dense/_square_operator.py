@@ -29,7 +29,7 @@ class SquareOperator:
     def multiply(self, a: Array, x: Array) -> Array:
         return matmul(self.matrix(a), x)
 
-    def shortfall(self, da: Array, x: Array) -> Array:
+    def shortfall(self, a: Array, da: Array, x: Array) -> Array:
         hermitian = self.triangle == TRIANGLES[None]
         shortfall = _small_shortfall if _suits_kernel(*x.shape) else _shortfall
         return shortfall(da if hermitian else self.matrix(da), x, hermitian=hermitian)

@@ -26,9 +26,13 @@ class Solver(abc.ABC):
     def solve(self, b: Array, transpose: bool = False) -> Array:
         """Return x, which is all NaN if it failed."""
 
-    @abc.abstractmethod
+    def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Any]:
+        """Return x, and whatever the solve itself knows of how it went. If None, `judge` tells."""
+        return self.solve(b, transpose), None
+
     def judge(self, b: Array, x: Array) -> Array:
         """Return the status of `x = solve(b)`."""
+        return finiteness_status(x)
 
     def for_reuse(self) -> "Solver":
         """Return the solver to take if there are several solves, as in a derivative."""

@@ -1,0 +1,135 @@
+"""Algebraic multigrid: V-cycles and Galerkin products on the device."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve.dense import gesv
+from jaxsolve.dense._members import matmul
+from jaxsolve.dense._systems import first_true
+from jaxsolve.sparse import _coarsening, _conversion
+from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal
+from jaxsolve.sparse._pattern import product_pattern, scipy_matrix
+from jaxsolve.sparse._preconditioner import Preconditioner
+from jaxsolve.sparse._products import multiply_rows, multiply_vectors
+
+# If coarsening stops above this size, the last level is only smoothed.
+_LARGEST_INVERSE = 1024
+
+# Divided by its rows' absolute sums, a matrix has no eigenvalue above 1. Jacobi steps with these
+# weights make Chebyshev's polynomial for the upper part of that range, which no coarser level sees.
+_SWEEPS, _SMOOTHED_FROM = 3, 0.2
+_NODES = np.cos(np.pi * (np.arange(_SWEEPS) + 0.5) / _SWEEPS)
+_WEIGHTS: list[float] = (2 / (1 + _SMOOTHED_FROM + (1 - _SMOOTHED_FROM) * _NODES)).tolist()
+
+
+def _times(a: CSR, x: Array) -> Array:
+    return multiply_vectors(a.pattern, a.values, x)
+
+
+def _times_transpose(left: CSR, right: CSR) -> CSR:
+    patterns = left.pattern, right.pattern, product_pattern(left.pattern, right.pattern)
+    return CSR(patterns[2], multiply_rows(patterns, left.values, right.values))
+
+
+class _Transfer(NamedTuple):
+    prolongation: CSR
+    restriction: CSR  # its transpose
+
+    def coarsen(self, a: CSR) -> CSR:
+        return _times_transpose(self.restriction, _times_transpose(self.restriction, a))
+
+
+class _Level(NamedTuple):
+    a: CSR
+    scales: Array  # each row's absolute sum, with the phase of its diagonal entry
+
+    @classmethod
+    def of(cls, a: CSR) -> "_Level":
+        diagonal = a.diagonal()
+        return cls(a, jnp.where(diagonal == 0, 1, jnp.sign(diagonal)) * row_sums(a))
+
+    def smooth(self, b: Array, x: Array | None) -> Array:
+        scales = jnp.broadcast_to(self.scales, b.shape)
+        for weight in _WEIGHTS:
+            x = weight * b / scales if x is None else x + weight * (b - _times(self.a, x)) / scales
+        assert x is not None
+        return x
+
+    def inverse(self) -> Array:
+        """The shift keeps it bounded for a singular matrix, such as that of a Neumann problem."""
+        shift = float(np.finfo(self.a.dtype).eps) ** (2 / 3) * self.scales
+        identity = jnp.eye(self.a.shape[0], dtype=self.a.dtype)
+        return gesv(self.a.add_diagonal(shift).to_dense(), identity)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Multigrid(Preconditioner):
+    """The result of `amg`. Its `update` keeps the prolongators, and runs on the device."""
+
+    _a: CSR
+    _status: Array
+    _transfers: list[_Transfer]
+    _levels: list[_Level]
+    _inverse: Array | None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of unknowns on each level."""
+        return tuple(level.a.shape[0] for level in self._levels)
+
+    @property
+    def T(self) -> "Multigrid":
+        levels = [_Level(level.a.T, level.scales) for level in self._levels]
+        inverse = None if self._inverse is None else self._inverse.mT
+        return Multigrid(self._a.T, self._status, self._transfers, levels, inverse)
+
+    def _rebuild(self, a: CSR) -> "Multigrid":
+        return with_prolongators(a, [transfer.prolongation for transfer in self._transfers])
+
+    def _apply_to_rows(self, r: Array, depth: int = 0) -> Array:
+        level = self._levels[depth]
+        if depth == len(self._transfers):
+            return level.smooth(r, None) if self._inverse is None else matmul(r, self._inverse.T)
+        prolongation, restriction = self._transfers[depth]
+        x = level.smooth(r, None)
+        coarse = self._apply_to_rows(_times(restriction, r - _times(level.a, x)), depth + 1)
+        return level.smooth(r, x + _times(prolongation, coarse))
+
+
+@jax.jit
+def _hierarchy(
+    a: CSR, prolongators: list[CSR]
+) -> tuple[Array, list[_Transfer], list[_Level], Array | None]:
+    real = [p.with_values(p.values.real).astype(a.dtype) for p in prolongators]
+    transfers, levels = [_Transfer(p, p.T) for p in real], [_Level.of(a)]
+    for transfer in transfers:
+        levels.append(_Level.of(transfer.coarsen(levels[-1].a)))
+    inverse = levels[-1].inverse() if levels[-1].a.shape[0] <= _LARGEST_INVERSE else None
+    empty_row = first_true(jnp.append(levels[0].scales == 0, False))
+    is_sound = [(jnp.isfinite(level.scales) & (level.scales != 0)).all() for level in levels]
+    is_sound += [] if inverse is None else [jnp.isfinite(inverse).all()]
+    breakdown = status_if(~jnp.stack(is_sound).all(), Status.SINGULAR, empty_row)
+    return first_failure(finiteness_status(a.values), breakdown), transfers, levels, inverse
+
+
+def with_prolongators(a: CSR, prolongators: list[CSR]) -> Multigrid:
+    return Multigrid(a, *_hierarchy(*lax.stop_gradient((a, prolongators))))
+
+
+def amg(a: CSR) -> Multigrid:
+    """Return a V-cycle of classical algebraic multigrid, which suits diffusion and its like.
+
+    The set-up runs on the host, so the values of `a` must be known. Inside `jit` or `grad`, call
+    `update` on a result from outside.
+    """
+    advice = "call `amg` outside `jit`, `vmap` and `grad`, and its result's `update` inside"
+    values = _conversion.known("the values of `a`", check_square(a).values, advice)
+    prolongators = _coarsening.prolongators(scipy_matrix(a.pattern, values))
+    return with_prolongators(with_diagonal(a), list(map(CSR.from_scipy, prolongators)))

@@ -1,0 +1,45 @@
+"""Conjugate gradients, until the residual of its recurrence is small."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve import _sharding
+from jaxsolve._info import Status, status_if
+from jaxsolve.sparse._iteration import Goal, norm
+
+
+class _State(NamedTuple):
+    steps: Array
+    x: Array
+    residual: Array
+    direction: Array
+    energy: Array  # r^H M r of the step before
+    is_indefinite: Array
+
+
+def _inner(x: Array, y: Array) -> Array:
+    return (x.conj() * y).real.sum()
+
+
+def cg_cycle(a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
+    def is_open(state: _State) -> Array:
+        is_large = goal.norm * norm(state.residual) > goal.tolerance
+        return is_large & (state.steps < goal.most_steps) & ~state.is_indefinite
+
+    def step(state: _State) -> _State:
+        z = state.residual if preconditioner is None else preconditioner @ state.residual
+        energy = _inner(state.residual, z)
+        direction = z + (energy / state.energy) * state.direction
+        image = a @ direction
+        curvature = _inner(direction, image)
+        is_indefinite = (curvature <= 0) | (energy <= 0)
+        length = jnp.where(is_indefinite, 0, energy / curvature)
+        x, residual = state.x + length * direction, state.residual - length * image
+        return _State(state.steps + 1, x, residual, direction, energy, is_indefinite)
+
+    zero, one = jnp.zeros_like(goal.residual), jnp.ones_like(goal.norm)
+    start = _State(jnp.int32(0), zero, goal.residual / goal.norm, zero, one, jnp.bool(False))
+    end = lax.while_loop(is_open, step, *_sharding.vary_together(start))
+    return goal.norm * end.x, end.steps, status_if(end.is_indefinite, Status.NOT_POSITIVE_DEFINITE)

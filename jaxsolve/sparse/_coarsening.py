@@ -1,0 +1,42 @@
+"""The set-up of algebraic multigrid, on the host."""
+
+import numpy as np
+import scipy.sparse
+
+# Levels end at this size, where a dense inverse is cheaper than a few more launches.
+_COARSEST = 200
+_MOST_LEVELS = 30
+
+
+def prolongators(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array]:
+    """Return Ruge and Stuben's interpolation from each level to the finer one. It is real."""
+    try:
+        import pyamg
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            "multigrid needs pyamg: install the extra `jaxsolve[sparse]`", name=error.name
+        ) from error
+
+    diagonal = matrix.diagonal()
+    if not np.isfinite(matrix.data).all():
+        raise ValueError("multigrid cannot be set up from a matrix that holds NaN or infinity")
+    if not diagonal.all():
+        raise ValueError(
+            f"multigrid needs a diagonal without zeros, but row {np.argmin(diagonal != 0)} has one"
+        )
+    # The method expects a positive diagonal, and pyamg has absolute thresholds.
+    scales = np.sign(diagonal).conj() / np.float64(np.abs(diagonal).max(initial=0))
+    turned = scipy.sparse.csr_array(
+        (scipy.sparse.diags_array(scales) @ matrix).real, dtype=float, copy=True
+    )
+    if turned.shape[0] <= _COARSEST:
+        return []
+    turned.eliminate_zeros()
+    turned.sort_indices()
+    hierarchy = pyamg.ruge_stuben_solver(
+        turned, max_coarse=_COARSEST, max_levels=_MOST_LEVELS, presmoother=None, postsmoother=None
+    )
+    results = [scipy.sparse.csr_array(level.P) for level in hierarchy.levels[:-1]]
+    if not all(np.isfinite(p.data).all() for p in results):
+        raise ValueError("multigrid's interpolation broke down on this matrix; try `ilu0`")
+    return results

@@ -1,0 +1,116 @@
+"""Reads other libraries' matrices as lists of entries, in any order and with repeats."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from jaxsolve import _checks
+from jaxsolve.sparse._pattern import Pattern, entry_keys, expand_offsets, from_keys
+from jaxsolve.sparse._routine import add_at
+
+
+class Entries(NamedTuple):
+    rows: np.ndarray
+    columns: np.ndarray
+    values: Array | np.ndarray
+    shape: tuple[int, int]
+
+    def locate(self) -> tuple[Pattern, np.ndarray]:
+        """Return the pattern, and the place in it of each entry."""
+        keys = entry_keys(self.rows, self.columns, self.shape)
+        if (keys[1:] > keys[:-1]).all():
+            return from_keys(keys, self.shape), np.arange(keys.size)
+        keys, places = np.unique(keys, return_inverse=True)
+        return from_keys(keys, self.shape), places
+
+    def compress(self) -> tuple[Pattern, Array]:
+        pattern, places = self.locate()
+        values = _checks.as_operand("the matrix", self.values)
+        # Floats first, since a sum of narrow integers could wrap around.
+        dtype = working_dtype(values)
+        if isinstance(values, Array):
+            return pattern, add_at(jnp.zeros(pattern.nnz, dtype), places, values.astype(dtype))
+        sums = np.zeros(pattern.nnz, np.promote_types(values.dtype, dtype))
+        np.add.at(sums, places, values)
+        with jax.ensure_compile_time_eval():
+            return pattern, jnp.asarray(sums, dtype)
+
+
+def working_dtype(*operands: Any) -> np.dtype:
+    return _checks.floating_dtypes(*operands)[1]
+
+
+def known(what: str, value: Any, advice: str) -> np.ndarray:
+    """Return the numbers of an array that must not be traced."""
+    try:
+        return np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        raise TypeError(f"{what} must be known at trace time; {advice}") from None
+
+
+_KEEP_PATTERN = "build the `CSR` outside `jit`, and give it traced values with `with_values`"
+
+
+def scipy_entries(matrix: Any) -> Entries:
+    if not scipy.sparse.issparse(matrix):
+        raise TypeError(
+            f"expected a SciPy sparse matrix or array, but got {type(matrix).__name__}; see "
+            "`CSR.from_dense` and `CSR.from_jax`"
+        )
+    _check_two_axes(matrix.shape)
+    if matrix.format in ("csr", "csc", "bsr"):
+        # SciPy's own conversion would trust the offsets.
+        height = matrix.blocksize[0] if matrix.format == "bsr" else 1
+        lines = matrix.shape[matrix.format == "csc"] // height
+        stored = int(np.clip(matrix.indptr[-1], 0, min(len(matrix.indices), len(matrix.data))))
+        major, minor = expand_offsets(matrix.indptr, lines, stored), matrix.indices[:stored]
+        if matrix.format != "bsr":
+            rows, columns = (major, minor) if matrix.format == "csr" else (minor, major)
+            return Entries(rows, columns, matrix.data[:stored], matrix.shape)
+    entries = matrix.tocoo()
+    return Entries(entries.row, entries.col, entries.data, matrix.shape)
+
+
+def dense_entries(matrix: _checks.Operand) -> Entries:
+    if scipy.sparse.issparse(matrix):
+        raise TypeError("expected a dense matrix, but got one of SciPy's; use `CSR.from_scipy`")
+    array = known("the zeros of a dense matrix", _checks.as_operand("a", matrix), _KEEP_PATTERN)
+    _check_two_axes(array.shape)
+    rows, columns = np.nonzero(array)
+    return Entries(rows, columns, array[rows, columns], array.shape)
+
+
+def is_jax_sparse(matrix: Any) -> bool:
+    from jax.experimental import sparse  # slow to import
+
+    return isinstance(matrix, sparse.BCOO | sparse.BCSR)
+
+
+def jax_entries(matrix: Any) -> Entries:
+    if not is_jax_sparse(matrix):
+        raise TypeError(f"expected a BCOO or a BCSR, but got {type(matrix).__name__}")
+    _check_two_axes(matrix.shape)
+    if matrix.n_batch or matrix.n_dense:
+        raise ValueError(
+            f"both axes must be sparse, but n_batch is {matrix.n_batch} and n_dense is "
+            f"{matrix.n_dense}; `update_layout(n_batch=0, n_dense=0)` makes them so"
+        )
+    indices = known("the indices", matrix.indices, _KEEP_PATTERN)
+    if hasattr(matrix, "indptr"):
+        indptr = known("the indices", matrix.indptr, _KEEP_PATTERN)
+        rows = expand_offsets(indptr, matrix.shape[0], int(np.clip(indptr[-1], 0, indices.size)))
+        columns = indices[: rows.size]
+    else:
+        rows, columns = indices.T
+    # JAX pads with entries past the end.
+    [kept] = np.nonzero((rows < matrix.shape[0]) & (columns < matrix.shape[1]))
+    return Entries(rows[kept], columns[kept], matrix.data[kept], matrix.shape)
+
+
+def _check_two_axes(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"a sparse matrix must have two axes, but its shape is {shape}")

@@ -1,0 +1,63 @@
+"""Direct solves on a GPU. csrc/solvers/factor_cache.cc holds the factors."""
+
+import functools
+import warnings
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsolve import _extension
+from jaxsolve.sparse._csr import CSR
+from jaxsolve.sparse._methods import CacheInfo, Method, settings
+
+
+class CudssWarning(RuntimeWarning):
+    """Sparse direct solves on a GPU go through the host, because cuDSS cannot be used."""
+
+
+@functools.cache
+def load_cudss() -> bool:
+    """Load NVIDIA's cuDSS, and tell whether it can be used.
+
+    This happens by itself when a direct solve is first compiled for a GPU. Call it to fail early,
+    or before running a program that `jax.export` serialised.
+    """
+    if _extension.cudss_problem():
+        return False
+    reset_cache()
+    return True
+
+
+@functools.cache
+def warn_of_absence() -> None:
+    warnings.warn(
+        f"jaxsolve is using SciPy's SuperLU on the host in place of cuDSS, because "
+        f"{_extension.cudss_problem()}. To mend this, install the extra `jaxsolve[cudss]`.",
+        CudssWarning,
+        stacklevel=1,
+    )
+
+
+def reset_cache() -> None:
+    if module := _extension.loaded_module():
+        module.reset_factor_caches(settings.cache_size, settings.deterministic)
+
+
+def cache_info() -> CacheInfo:
+    module = _extension.loaded_module()
+    return CacheInfo(*module.factor_cache_counts()) if module else CacheInfo(0, 0, 0)
+
+
+def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
+    """Solve for each row of `b`, and return the matrix's status too."""
+    types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), np.int32)
+    x, status = jax.ffi.ffi_call("jaxsolve_cudss", types)(
+        a.pattern.indptr,
+        a.pattern.indices,
+        a.values,
+        b,
+        digest=a.pattern._digest,
+        method=np.int32(method),
+    )
+    return x, status

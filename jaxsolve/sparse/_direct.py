@@ -1,0 +1,132 @@
+"""The sparse direct solver."""
+
+import dataclasses
+import functools
+import operator
+from typing import Any, Literal, overload
+
+import jax
+from jax import Array, lax
+
+from jaxsolve import _checks
+from jaxsolve._checks import Operand
+from jaxsolve._info import Info, unpack_status
+from jaxsolve.sparse import _cudss, _superlu
+from jaxsolve.sparse._conversion import working_dtype
+from jaxsolve.sparse._csr import CSR, check_square, checked_sides, with_diagonal
+from jaxsolve.sparse._implicit import Report, ReportingSolver, implicit_solve
+from jaxsolve.sparse._methods import CacheInfo, settings
+from jaxsolve.sparse._refinement import checked_solve, factor_status
+
+Assumption = Literal["gen", "pos"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Direct(ReportingSolver):
+    a: CSR
+    definite: bool = jax.tree.static()
+
+    def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
+        a = with_diagonal(self.a.T if transpose else self.a)
+        x, status = checked_solve(a.values, b.T, pattern=a.pattern, definite=self.definite)
+        return x.T, Report(status)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _solve(a: CSR, b: Array, assume_a: Assumption, return_info: bool) -> Any:
+    dtype = working_dtype(a.values, b)
+    a = a.astype(dtype)
+    x, report = implicit_solve(a, _Direct(lax.stop_gradient(a), assume_a == "pos"), b.astype(dtype))
+    return (x, unpack_status(report.status)) if return_info else x
+
+
+@overload
+def solve(
+    a: CSR, b: Operand, *, assume_a: Assumption = ..., return_info: Literal[False] = ...
+) -> Array: ...
+@overload
+def solve(
+    a: CSR, b: Operand, *, assume_a: Assumption = ..., return_info: Literal[True]
+) -> tuple[Array, Info]: ...
+def solve(a: CSR, b: Operand, *, assume_a: Assumption = "gen", return_info: bool = False) -> Any:
+    """Solve `a x = b` by a sparse factorisation, and check the residual.
+
+    Args:
+        a: A square matrix.
+        b: A vector (n,), or right-hand sides (n, k).
+        assume_a: "gen" for LU, or "pos" for Cholesky's factorisation of a Hermitian positive
+            definite matrix, both of whose triangles are stored.
+        return_info: Whether to return `(x, info)`.
+
+    Returns:
+        x, which is NaN if the solve failed.
+    """
+    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
+    _checks.check_flag("return_info", return_info)
+    return _solve(a, checked_sides("b", b, check_square(a).shape), assume_a, return_info)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Factorization:
+    """A factored sparse matrix: a pytree to keep, pass through `jit` and differentiate.
+
+    The factors themselves are in a cache, where the matrix's values find them. If they have been
+    evicted, a solve builds them again.
+    """
+
+    a: CSR
+    _status: Array
+    assume_a: Assumption = jax.tree.static()
+
+    @property
+    def info(self) -> Info:
+        return unpack_status(self._status)
+
+    @overload
+    def solve(self, b: Operand, *, return_info: Literal[False] = ...) -> Array: ...
+    @overload
+    def solve(self, b: Operand, *, return_info: Literal[True]) -> tuple[Array, Info]: ...
+    def solve(self, b: Operand, *, return_info: Any = False) -> Any:
+        """Do as `sparse.solve` does."""
+        return solve(self.a, b, assume_a=self.assume_a, return_info=return_info)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _factor(a: CSR, definite: bool) -> Array:
+    a = with_diagonal(lax.stop_gradient(a))
+    return factor_status(a.values, pattern=a.pattern, definite=definite)[0]
+
+
+def factorize(a: CSR, *, assume_a: Assumption = "gen") -> Factorization:
+    """Factor a square matrix for several solves. `assume_a` is as in `sparse.solve`."""
+    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
+    return Factorization(a, _factor(check_square(a), assume_a == "pos"), assume_a)
+
+
+def cache_info() -> CacheInfo:
+    """Count the direct solver's factors and its work, over the host and all devices."""
+    return CacheInfo(*map(operator.add, _superlu.cache.info(), _cudss.cache_info()))
+
+
+def clear_cache() -> None:
+    """Free all factors. Each `Factorization` stays valid."""
+    _superlu.cache.clear()
+    _cudss.reset_cache()
+
+
+def configure(*, cache_size: int | None = None, deterministic: bool | None = None) -> None:
+    """Clear the cache and set how the direct solver works, in functions already compiled too.
+
+    Args:
+        cache_size: The most factors that the host, and each device, holds. It starts as 8.
+        deterministic: Whether cuDSS must give the same bits each time, which is slower. It starts
+            as False.
+    """
+    _checks.check_flag("deterministic", deterministic, optional=True)
+    if cache_size is not None:
+        settings.cache_size = _checks.as_count("cache_size", cache_size, least=1)
+    if deterministic is not None:
+        settings.deterministic = bool(deterministic)
+    clear_cache()

@@ -1,0 +1,64 @@
+"""Gives a sparse or matrix-free solver the derivatives of the system that it solves."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxsolve._derivatives import nan_where
+from jaxsolve.dense._linear_solve import differentiable_solve
+from jaxsolve.dense._members import zero_if_failed
+from jaxsolve.dense._systems import Solver
+
+
+class Report(NamedTuple):
+    """How a solve went: its packed status and, if it iterates, how far it came."""
+
+    status: Array
+    iterations: Array | None = None
+    residual: Array | None = None
+
+
+class ReportingSolver(Solver):
+    """A pytree of constants that solves for the columns of a matrix."""
+
+    @abc.abstractmethod
+    def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
+        """Return x, and a report with an entry for each column."""
+
+    def for_derivative(self) -> "ReportingSolver":
+        return self
+
+    def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Report]:
+        x, reports = self.solve_columns(b, transpose)
+        report = jax.tree.map(lambda entries: jnp.max(entries, initial=0), reports)
+        return nan_where(report.status != 0, x), report
+
+    def solve(self, b: Array, transpose: bool = False) -> Array:
+        return self.for_derivative().solve_and_report(b, transpose)[0]
+
+
+class _Product:
+    """The `Operator` of any pytree that has `@`."""
+
+    def multiply(self, a: Any, x: Array) -> Array:
+        return a @ x  # type: ignore[no-any-return]
+
+    def shortfall(self, a: Any, da: Any, x: Array) -> Array:
+        leaves, structure = jax.tree.flatten(a)
+        steps = {i: t for i, t in enumerate(jax.tree.leaves(da)) if type(t) is not SymbolicZero}
+
+        def product(moving: dict[int, Array]) -> Array:
+            moved = jax.tree.unflatten(structure, [moving.get(i, x) for i, x in enumerate(leaves)])
+            return self.multiply(moved, -zero_if_failed(x))
+
+        return jax.jvp(product, ({i: leaves[i] for i in steps},), (steps,))[1]  # type: ignore[no-any-return]
+
+
+def implicit_solve(a: Any, solver: ReportingSolver, b: Array) -> tuple[Array, Report]:
+    """Solve for a vector or for columns. Derivatives flow through `a` and `b`."""
+    x, report = differentiable_solve(_Product(), a, solver, b[:, None] if b.ndim == 1 else b)
+    return x.reshape(b.shape), report

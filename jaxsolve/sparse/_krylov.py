@@ -1,0 +1,219 @@
+"""The iterative solvers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxsolve import _checks
+from jaxsolve._derivatives import without_derivative
+from jaxsolve._info import Info, unpack_status
+from jaxsolve.sparse._cg import cg_cycle
+from jaxsolve.sparse._conversion import working_dtype
+from jaxsolve.sparse._csr import CSR, check_square, checked_sides
+from jaxsolve.sparse._gmres import GmresCycle
+from jaxsolve.sparse._implicit import Report, implicit_solve
+from jaxsolve.sparse._iteration import Cycle, Iteration, default_rtol
+from jaxsolve.sparse._linear_map import LinearMap
+from jaxsolve.sparse._preconditioner import Preconditioner
+
+Function = Callable[[Any], Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class IterationInfo(Info):
+    """An `Info` that also tells how far an iteration came, even one that failed.
+
+    Attributes:
+        iterations: The steps taken, each with one product by the matrix and the preconditioner.
+        residual: The 2-norm of the true residual, as a fraction of that of `b`.
+    """
+
+    iterations: Array
+    residual: Array
+
+
+def gmres(
+    a: CSR | Function,
+    b: Any,
+    *,
+    preconditioner: Preconditioner | CSR | Function | None = None,
+    x0: Any = None,
+    rtol: float | Array | None = None,
+    atol: float | Array = 0.0,
+    restart: int = 30,
+    max_steps: int = 10_000,
+    return_info: bool = False,
+) -> Any:
+    """Solve `a x = b` by restarted GMRES, until `|b - a x| <= max(rtol |b|, atol)`.
+
+    Args:
+        a: A square matrix, or a linear function that takes and returns what is shaped like `b`.
+        b: With a matrix, a vector (n,) or right-hand sides (n, k). With a function, any pytree.
+        preconditioner: Something close to the inverse of `a`: the result of `ilu0` or `amg`, a
+            matrix, or a function. It is applied on the right.
+        x0: A first guess, shaped like `b`.
+        rtol: By default 1e-8 in double precision, and 1e-4 in single.
+        atol: It does not apply to derivatives.
+        restart: The most steps in a cycle. Each keeps a vector, or two with a preconditioner.
+        max_steps: The most steps in all.
+        return_info: Whether to return `(x, info)`, with an `IterationInfo`.
+
+    Returns:
+        x, which is NaN if the iteration failed.
+    """
+    cycle = GmresCycle(_checks.as_count("restart", restart, least=1))
+    return _solve(cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
+
+
+def cg(
+    a: CSR | Function,
+    b: Any,
+    *,
+    preconditioner: Preconditioner | CSR | Function | None = None,
+    x0: Any = None,
+    rtol: float | Array | None = None,
+    atol: float | Array = 0.0,
+    max_steps: int = 10_000,
+    return_info: bool = False,
+) -> Any:
+    """Solve `a x = b` by conjugate gradients. The arguments are those of `gmres`.
+
+    `a` and the preconditioner must be Hermitian and positive definite.
+    """
+    return _solve(cg_cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
+
+
+def _solve(
+    cycle: Cycle,
+    a: Any,
+    b: Any,
+    preconditioner: Any,
+    x0: Any,
+    rtol: Any,
+    atol: Any,
+    max_steps: int,
+    return_info: bool,
+) -> Any:
+    _checks.check_flag("return_info", return_info)
+    max_steps = _checks.as_count("max_steps", max_steps, least=0)
+    if callable(a):
+        like = _as_floats(b)
+        a, (sides, restore) = LinearMap.of("a", a, like), ravel_pytree(like)
+    else:
+        b = checked_sides("b", b, check_square(a).shape)
+        sides, restore = jnp.asarray(b, working_dtype(a.values, b)), lambda x: x
+        like = jnp.zeros_like(sides, shape=len(sides))
+    preconditioner = _as_preconditioner(preconditioner, like, sides)
+    x, report = _iterate(
+        a,
+        sides,
+        preconditioner,
+        None if x0 is None else _as_guess(x0, restore(sides), sides),
+        _as_tolerance("rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype),
+        _as_tolerance("atol", atol, sides.dtype),
+        cycle,
+        max_steps,
+    )
+    if not return_info:
+        return restore(x)
+    info = unpack_status(report.status)
+    return restore(x), IterationInfo(info.ok, info.code, info.index, *report[1:])
+
+
+def _as_arrays(name: str, tree: Any) -> Any:
+    """Take a list of numbers as an array, as elsewhere, and not as a pytree of scalars."""
+    is_listed = isinstance(tree, list) and all(map(np.isscalar, jax.tree.leaves(tree)))
+    return jax.tree.map(
+        functools.partial(_checks.as_operand, name), np.asarray(tree) if is_listed else tree
+    )
+
+
+def _as_floats(b: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, working_dtype(x)), _as_arrays("b", b))
+
+
+def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
+    x0 = _as_arrays("x0", x0)
+    given, wanted = jax.tree.map(np.shape, x0), jax.tree.map(np.shape, b)
+    if given != wanted:
+        raise ValueError(f"`x0` must have the shape of `b`, {wanted}, but has {given}")
+    return ravel_pytree(x0)[0].astype(sides.dtype)
+
+
+def _as_tolerance(name: str, value: Any, dtype: np.dtype) -> Array:
+    array = _checks.as_operand(name, value)
+    if array.shape != () or jnp.iscomplexobj(array):
+        raise TypeError(f"`{name}` must be a real number, but got {value!r}")
+    if not isinstance(array, jax.core.Tracer) and not 0 <= float(array) < np.inf:
+        raise ValueError(f"`{name}` must be finite and at least 0, but got {value!r}")
+    return jnp.asarray(array, np.finfo(dtype).dtype)
+
+
+def _as_preconditioner(given: Any, like: Any, sides: Array) -> Any:
+    if callable(given):
+        return LinearMap.of("preconditioner", given, like)
+    if given is None:
+        return None
+    if not isinstance(given, Preconditioner | CSR):
+        raise TypeError(
+            "`preconditioner` must be the result of `sparse.ilu0` or `sparse.amg`, a `CSR`, a "
+            f"function or None, but got {given!r}"
+        )
+    if given.shape != (len(sides),) * 2:
+        raise ValueError(f"`preconditioner` has shape {given.shape}, but `b` has {len(sides)} rows")
+    if given.dtype.kind == "c" and not jnp.iscomplexobj(sides):
+        raise TypeError(f"`preconditioner` is complex, but the system's dtype is {sides.dtype}")
+    return _InDtype(given)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _InDtype:
+    """Lets a preconditioner have a precision of its own."""
+
+    inner: Preconditioner | CSR
+
+    @property
+    def T(self) -> "_InDtype":
+        return _InDtype(self.inner.T)
+
+    def __matmul__(self, x: Array) -> Array:
+        return (self.inner @ x).astype(x.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=(6, 7))
+def _iterate(
+    a: CSR | LinearMap,
+    b: Array,
+    preconditioner: Any,
+    guess: Array | None,
+    rtol: Array,
+    atol: Array,
+    cycle: Cycle,
+    max_steps: int,
+) -> tuple[Array, Report]:
+    status = getattr(getattr(preconditioner, "inner", None), "_status", jnp.int32(0))
+    solver = lax.stop_gradient(
+        Iteration(a, preconditioner, status, guess, rtol, atol, cycle, max_steps)
+    )
+    if all(f.is_transposable() for f in (a, preconditioner) if isinstance(f, LinearMap)):
+        return implicit_solve(a, solver, b)
+    a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
+    x, report = dataclasses.replace(solver, a=a).solve_and_report(
+        b[:, None] if b.ndim == 1 else b, False
+    )
+    return x.reshape(b.shape), report
+
+
+_NOT_TRANSPOSABLE = (
+    "this solve has no derivative, because `jax.linear_transpose` fails on the function that is "
+    "its matrix or its preconditioner"
+)

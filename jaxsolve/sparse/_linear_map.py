@@ -1,0 +1,71 @@
+"""A linear function as a pytree, whose leaves are the arrays that it closes over."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Program:
+    jaxpr: Any
+    vector: Any  # the type of its argument and its result
+
+    def __call__(self, constants: list[Any], x: Array) -> Array:
+        return jax.core.eval_jaxpr(self.jaxpr, constants, x)[0]  # type: ignore[no-any-return]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LinearMap:
+    """A square matrix that is known by its product with a vector."""
+
+    constants: list[Any]
+    program: _Program = jax.tree.static()
+    transposed: bool = jax.tree.static(default=False)
+
+    @classmethod
+    def of(cls, name: str, function: Callable[[Any], Any], like: Any) -> "LinearMap":
+        """Trace a function of pytrees like `like`. The map acts on them flattened."""
+        vector, unflatten = ravel_pytree(like)
+
+        def on_vectors(x: Array) -> Array:
+            y = function(unflatten(x))
+            if jax.tree.map(jnp.shape, y) != jax.tree.map(jnp.shape, like):
+                raise ValueError(
+                    f"`{name}` must return the shape that it takes, {jax.tree.map(jnp.shape, like)}"
+                    f", but it returns {jax.tree.map(jnp.shape, y)}"
+                )
+            flat = ravel_pytree(y)[0]
+            if jnp.iscomplexobj(flat) and not jnp.iscomplexobj(x):
+                raise TypeError(f"`{name}` is complex, so `b` must be, but its dtype is {x.dtype}")
+            return flat.astype(x.dtype)
+
+        traced = jax.make_jaxpr(on_vectors)(vector)
+        return cls(list(traced.consts), _Program(traced.jaxpr, traced.in_avals[0]))
+
+    @property
+    def T(self) -> "LinearMap":
+        return dataclasses.replace(self, transposed=not self.transposed)
+
+    def is_transposable(self) -> bool:
+        try:
+            jax.eval_shape(LinearMap.__matmul__, self.T, self.program.vector)
+        except (NotImplementedError, ValueError, TypeError, AssertionError):
+            # Which of these JAX raises depends on the operation that it cannot transpose.
+            return False
+        return True
+
+    def __matmul__(self, x: Array) -> Array:
+        if x.ndim == 2:
+            # Not every function can be mapped, and one column has no need.
+            return (
+                (self @ x[:, 0])[:, None] if x.shape[1] == 1 else jax.vmap(self.__matmul__, 1, 1)(x)
+            )
+        forward = functools.partial(self.program, self.constants)
+        return jax.linear_transpose(forward, x)(x)[0] if self.transposed else forward(x)

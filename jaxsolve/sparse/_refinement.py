@@ -1,0 +1,150 @@
+"""Direct solves that are checked against the matrix, refined, and repeated with pivoting."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve import _sharding
+from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve.dense._scaling import largest_part
+from jaxsolve.sparse import _cudss, _superlu
+from jaxsolve.sparse._csr import CSR, on_pattern, row_sums
+from jaxsolve.sparse._methods import Method
+from jaxsolve.sparse._pattern import Pattern, lower_triangle
+from jaxsolve.sparse._products import multiply_vectors
+from jaxsolve.sparse._routine import SparseRoutine
+
+# Solves with one matrix for each row of its argument, and returns the matrix's status too.
+_Solve = Callable[[Array], tuple[Array, Array]]
+
+_MOST_SOLVES = 10
+# In units of eps: the componentwise error that ends refinement, and the row-wise one that passes.
+_SETTLED, _ACCEPTED = 32, 256
+
+
+def _attempts(a: CSR, definite: bool, on_cuda: bool) -> list[_Solve]:
+    """Return the ways to solve, the fastest first. `a` must store its whole diagonal."""
+    has_cudss = on_cuda and _cudss.load_cudss()
+    if on_cuda and not has_cudss:
+        _cudss.warn_of_absence()
+    solve = _cudss.solve if has_cudss else _superlu.solve
+    if definite:
+        return [functools.partial(solve, Method.CHOLESKY, on_pattern(a, lower_triangle(a.pattern)))]
+    methods = [Method.STATIC_LU, Method.PIVOTED_LU] if has_cudss else [Method.PIVOTED_LU]
+    return [functools.partial(solve, method, a) for method in methods]
+
+
+class _Progress(NamedTuple):
+    """Each field but the last two has a row for each right-hand side."""
+
+    x: Array
+    residual: Array
+    error: Array  # componentwise
+    row_error: Array
+    is_open: Array
+    solves: Array
+    status: Array
+
+
+def _backward_errors(a: CSR, b: Array, x: Array, residual: Array) -> tuple[Array, Array]:
+    """Return the largest |r| / (|A| |x| + |b|), and the same with x's largest entry for each."""
+    sizes = multiply_vectors(a.pattern, jnp.abs(a.values), jnp.abs(x)) + jnp.abs(b)
+    bounds = row_sums(a)[None, :] * largest_part(x, axis=1)[:, None] + jnp.abs(b)
+
+    def largest(scale: Array) -> Array:
+        ratios = jnp.where(residual == 0, 0, jnp.abs(residual) / scale)
+        return largest_part(ratios, axis=1)
+
+    # Where the solution vanishes, the componentwise error has no reason to be small.
+    return largest(sizes + np.finfo(b.dtype).eps * bounds), largest(bounds)
+
+
+def _refine(solve: _Solve, a: CSR, b: Array, wanted: Array) -> tuple[Array, Array]:
+    """Return the wanted rows' solutions and statuses. No row's steps depend on another's."""
+    eps = float(np.finfo(b.dtype).eps)
+    # The residual of a long row has more rounding of its own.
+    slack = max(1, math.sqrt(np.diff(a.pattern.indptr).max()) / 32)
+
+    def step(last: _Progress) -> _Progress:
+        correction, status = solve(jnp.where(last.is_open[:, None], last.residual, 0))
+        x = last.x + correction
+        residual = b - multiply_vectors(a.pattern, a.values, x)
+        error, row_error = _backward_errors(a, b, x, residual)
+        improves = (error < last.error) | (row_error < last.row_error)
+        is_taken = last.is_open & (improves | (last.solves == 0))
+        is_fast = (2 * error < last.error) | (2 * row_error < last.row_error)
+        return _Progress(
+            jnp.where(is_taken[:, None], x, last.x),
+            residual,
+            jnp.where(is_taken, error, last.error),
+            jnp.where(is_taken, row_error, last.row_error),
+            is_taken & is_fast & (error > _SETTLED * slack * eps) & (status == 0),
+            last.solves + 1,
+            status,
+        )
+
+    unknown = jnp.full(len(b), np.inf, b.real.dtype)
+    start = _Progress(jnp.zeros_like(b), b, unknown, unknown, wanted, jnp.int32(0), jnp.int32(0))
+    end = lax.while_loop(
+        lambda p: p.is_open.any() & (p.solves < _MOST_SOLVES), step, *_sharding.vary_together(start)
+    )
+    overflow = status_if(~jnp.isfinite(end.x).all(axis=1), Status.NOT_FINITE)
+    inaccuracy = status_if(end.row_error > _ACCEPTED * slack * eps, Status.NOT_CONVERGED)
+    return end.x, first_failure(end.status, first_failure(overflow, inaccuracy))
+
+
+def _solve_stack(
+    values: Array, b: Array, *, pattern: Pattern, definite: bool, on_cuda: bool
+) -> list[Array]:
+    def member(operands: tuple[Array, Array]) -> list[Array]:
+        a, b = CSR(pattern, operands[0]), operands[1]
+        is_finite = jnp.isfinite(a.values).all() & jnp.isfinite(b).all(axis=1)
+        x, status = b, jnp.full(len(b), Status.NOT_FINITE.value, np.int32)
+        for solve in _attempts(a, definite, on_cuda):
+            wanted = is_finite & (status != 0)
+            new_x, new_status = _refine(solve, a, b, wanted)
+            x, status = jnp.where(wanted[:, None], new_x, x), jnp.where(wanted, new_status, status)
+        return [x, status]
+
+    # In turn, so that a member's factors are still there for its refinement.
+    return lax.map(member, (values, b))  # type: ignore[no-any-return]
+
+
+def _factor_stack(values: Array, *, pattern: Pattern, definite: bool, on_cuda: bool) -> list[Array]:
+    def member(values: Array) -> Array:
+        is_finite = finiteness_status(values) == 0
+        status = jnp.full_like(is_finite, Status.NOT_FINITE.value, np.int32)
+        for solve in _attempts(CSR(pattern, values), definite, on_cuda):
+            status = lax.cond(
+                is_finite & (status != 0),
+                lambda _, solve=solve: solve(values[:0].reshape(0, pattern.shape[0]))[1],
+                lambda status: status,
+                status,
+            )
+        return status
+
+    return [lax.map(member, values[:, 0])]
+
+
+# It takes the values and the right-hand sides, and gives each of those a solution and a status.
+checked_solve = SparseRoutine(
+    "sparse_solve",
+    2,
+    lambda shape, dtype, **_: [(shape, dtype), ((), np.int32)],
+    functools.partial(_solve_stack, on_cuda=False),
+    functools.partial(_solve_stack, on_cuda=True),
+)
+
+# It puts the factors of these values in the cache, and gives their status.
+factor_status = SparseRoutine(
+    "sparse_factor",
+    1,
+    lambda *_, **__: [((), np.int32)],
+    functools.partial(_factor_stack, on_cuda=False),
+    functools.partial(_factor_stack, on_cuda=True),
+)

@@ -1,0 +1,97 @@
+"""Direct solves on the host, through a cache of SuperLU's factors that is keyed by content."""
+
+import collections
+import functools
+import threading
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+from jax import Array
+
+from jaxsolve import _sharding
+from jaxsolve._info import Status
+from jaxsolve.sparse._csr import CSR
+from jaxsolve.sparse._methods import CacheInfo, Method, settings
+from jaxsolve.sparse._pattern import Pattern, scipy_matrix, transposition
+
+
+def _factor(pattern: Pattern, method: Method, values: np.ndarray) -> Any:
+    """Return SuperLU's factors, or None if the matrix has none of this kind."""
+    matrix = scipy_matrix(pattern, values)
+    options: dict[str, Any] = {}
+    if method == Method.CHOLESKY:
+        below = scipy.sparse.tril(matrix, -1)
+        matrix = below + below.T.conj() + scipy.sparse.diags_array(matrix.diagonal().real)
+        options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    if method == Method.CHOLESKY or transposition(pattern).pattern == pattern:
+        options["permc_spec"] = "MMD_AT_PLUS_A"
+    try:
+        factors = scipy.sparse.linalg.splu(matrix.tocsc(), **options)
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+        return None
+    if method != Method.CHOLESKY:
+        return factors
+    # Without exchanges, the pivots are the squares of Cholesky's.
+    is_definite = (factors.perm_r == factors.perm_c).all() and (factors.U.diagonal().real > 0).all()
+    return factors if is_definite else None
+
+
+class _Cache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._factors: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+        self._factorizations = 0
+
+    def factors_of(self, pattern: Pattern, method: Method, values: np.ndarray) -> Any:
+        key = pattern, method, values.dtype, values.tobytes()
+        with self._lock:
+            if key in self._factors:
+                self._factors.move_to_end(key)
+                return self._factors[key]
+        factors = _factor(pattern, method, values)
+        with self._lock:
+            self._factorizations += 1
+            self._factors[key] = factors
+            while len(self._factors) > settings.cache_size:
+                self._factors.popitem(last=False)
+        return factors
+
+    def info(self) -> CacheInfo:
+        with self._lock:  # SuperLU orders the matrix each time
+            return CacheInfo(len(self._factors), self._factorizations, self._factorizations)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._factors.clear()
+            self._factorizations = 0
+
+
+cache = _Cache()
+
+
+def _solve_on_host(
+    pattern: Pattern, method: Method, dtype: np.dtype, values: Array, b: Array
+) -> tuple[np.ndarray, np.int32]:
+    factors = cache.factors_of(pattern, method, np.asarray(values).view(dtype))
+    if factors is None:
+        status = Status.NOT_POSITIVE_DEFINITE if method == Method.CHOLESKY else Status.SINGULAR
+        return np.zeros(b.shape, b.dtype), np.int32(status)
+    x = factors.solve(np.asarray(b).view(dtype).T).T
+    return np.ascontiguousarray(x).view(np.uint32), np.int32(Status.OK)
+
+
+def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
+    """Solve for each row of `b`, and return the matrix's status too."""
+    # As words, since the callback's thread does not see a `jax.enable_x64` context.
+    values, words = a.values.view(np.uint32), b.view(np.uint32)
+    types = jax.ShapeDtypeStruct(words.shape, np.uint32), jax.ShapeDtypeStruct((), np.int32)
+    on_host = functools.partial(_solve_on_host, a.pattern, method, a.dtype)
+    x, status = jax.pure_callback(on_host, types, values, words)
+    _, x, status = _sharding.vary_together(b, x, jnp.asarray(status))
+    return x.view(b.dtype), status
