@@ -27,6 +27,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
 	$(BIN)/python benchmarks/exact.py
+	$(BIN)/python benchmarks/sparse.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check .

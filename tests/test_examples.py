@@ -63,6 +63,15 @@ def test_whitening():
     assert last < first / 10
 
 
+def test_brusselator(tmp_path):
+    plot = tmp_path / "plot.png"
+    output = run(ROOT / "examples/brusselator.py", "--size", "8", "--plot", plot)
+    accepted, rejected = numbers(r"(\d+) steps and (\d+) rejected", output)
+    assert rejected < accepted < 1000
+    assert min(numbers(r"u (\S+), v (\S+)", output)) > 0
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_readme():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"

@@ -108,8 +108,8 @@ def _probe(like: Array) -> Array:
 def _rows_that_differ(matrix: CSR, probe: Array, image: Array) -> Array:
     sizes, eps = row_sums(matrix), max(float(jnp.finfo(x.dtype).eps) for x in (probe, image))
     # The second term is for functions that spread their rounding over all rows, as an FFT does.
-    tolerance = eps**0.5 * sizes + 16 * eps * jnp.max(sizes, initial=0)
-    return jnp.abs(image - matrix @ probe) > tolerance
+    tolerance = eps**0.75 * sizes + 16 * eps * jnp.max(sizes, initial=0)
+    return jnp.abs(image - matrix @ probe) > tolerance  # type: ignore[no-any-return]
 
 
 def _rows_that_do_not_scale(product: Callable[[Array], Array], probe: Array, matrix: CSR) -> Array:

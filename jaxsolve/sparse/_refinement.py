@@ -5,19 +5,20 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve.dense._scaling import largest_part
+from jaxsolve.dense._scaling import largest_part, safe_scale, unit_scale
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._csr import CSR, on_pattern, row_sums
 from jaxsolve.sparse._methods import Method
 from jaxsolve.sparse._pattern import Pattern, lower_triangle
 from jaxsolve.sparse._products import multiply_vectors
-from jaxsolve.sparse._routine import SparseRoutine
+from jaxsolve.sparse._routine import SparseRoutine, take
 
 # Solves with one matrix for each row of its argument, and returns the matrix's status too.
 _Solve = Callable[[Array], tuple[Array, Array]]
@@ -25,6 +26,14 @@ _Solve = Callable[[Array], tuple[Array, Array]]
 _MOST_SOLVES = 10
 # In units of eps: the componentwise error that ends refinement, and the row-wise one that passes.
 _SETTLED, _ACCEPTED = 32, 256
+
+
+def _equilibrated(a: CSR, definite: bool) -> tuple[CSR, Array]:
+    """Scale the rows by powers of two, so that their units do not choose the pivots."""
+    if definite:
+        return a, jnp.ones(a.shape[0], a.values.real.dtype)
+    scales, _ = unit_scale(row_sums(a))
+    return a.with_values(a.values * take(scales, a.pattern.rows)), scales
 
 
 def _attempts(a: CSR, definite: bool, on_cuda: bool) -> list[_Solve]:
@@ -93,23 +102,29 @@ def _refine(solve: _Solve, a: CSR, b: Array, wanted: Array) -> tuple[Array, Arra
     end = lax.while_loop(
         lambda p: p.is_open.any() & (p.solves < _MOST_SOLVES), step, *_sharding.vary_together(start)
     )
-    overflow = status_if(~jnp.isfinite(end.x).all(axis=1), Status.NOT_FINITE)
     inaccuracy = status_if(end.row_error > _ACCEPTED * slack * eps, Status.NOT_CONVERGED)
-    return end.x, first_failure(end.status, first_failure(overflow, inaccuracy))
+    return end.x, first_failure(end.status, first_failure(_overflow_status(end.x), inaccuracy))
+
+
+_overflow_status = jax.vmap(finiteness_status)
 
 
 def _solve_stack(
     values: Array, b: Array, *, pattern: Pattern, definite: bool, on_cuda: bool
 ) -> list[Array]:
     def member(operands: tuple[Array, Array]) -> list[Array]:
-        a, b = CSR(pattern, operands[0]), operands[1]
+        a, scales = _equilibrated(CSR(pattern, operands[0]), definite)
+        b = operands[1] * scales[None, :]
+        down, up = safe_scale(largest_part(b, axis=1)[:, None])  # or residuals might underflow
+        b *= down
         is_finite = jnp.isfinite(a.values).all() & jnp.isfinite(b).all(axis=1)
         x, status = b, jnp.full(len(b), Status.NOT_FINITE.value, np.int32)
         for solve in _attempts(a, definite, on_cuda):
             wanted = is_finite & (status != 0)
             new_x, new_status = _refine(solve, a, b, wanted)
             x, status = jnp.where(wanted[:, None], new_x, x), jnp.where(wanted, new_status, status)
-        return [x, status]
+        x *= up
+        return [x, first_failure(status, _overflow_status(x))]
 
     # In turn, so that a member's factors are still there for its refinement.
     return lax.map(member, (values, b))  # type: ignore[no-any-return]
@@ -119,7 +134,7 @@ def _factor_stack(values: Array, *, pattern: Pattern, definite: bool, on_cuda: b
     def member(values: Array) -> Array:
         is_finite = finiteness_status(values) == 0
         status = jnp.full_like(is_finite, Status.NOT_FINITE.value, np.int32)
-        for solve in _attempts(CSR(pattern, values), definite, on_cuda):
+        for solve in _attempts(_equilibrated(CSR(pattern, values), definite)[0], definite, on_cuda):
             status = lax.cond(
                 is_finite & (status != 0),
                 lambda _, solve=solve: solve(values[:0].reshape(0, pattern.shape[0]))[1],
