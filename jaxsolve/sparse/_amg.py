@@ -21,11 +21,9 @@ from jaxsolve.sparse._products import multiply_rows, multiply_vectors
 # If coarsening stops above this size, the last level is only smoothed.
 _LARGEST_INVERSE = 1024
 
-# Divided by its rows' absolute sums, a matrix has no eigenvalue above 1. Jacobi steps with these
-# weights make Chebyshev's polynomial for the upper part of that range, which no coarser level sees.
-_SWEEPS, _SMOOTHED_FROM = 3, 0.2
-_NODES = np.cos(np.pi * (np.arange(_SWEEPS) + 0.5) / _SWEEPS)
-_WEIGHTS: list[float] = (2 / (1 + _SMOOTHED_FROM + (1 - _SMOOTHED_FROM) * _NODES)).tolist()
+# Jacobi's method on the rows' absolute sums, which converges for any definite matrix. For a
+# Laplacian this is the usual weight of 2/3. Chebyshev's weights would amplify convection.
+_SWEEPS, _WEIGHT = 3, 4 / 3
 
 
 def _times(a: CSR, x: Array) -> Array:
@@ -55,10 +53,10 @@ class _Level(NamedTuple):
         return cls(a, jnp.where(diagonal == 0, 1, jnp.sign(diagonal)) * row_sums(a))
 
     def smooth(self, b: Array, x: Array | None) -> Array:
-        scales = jnp.broadcast_to(self.scales, b.shape)
-        for weight in _WEIGHTS:
-            x = weight * b / scales if x is None else x + weight * (b - _times(self.a, x)) / scales
-        assert x is not None
+        steps = jnp.broadcast_to(_WEIGHT / self.scales, b.shape)
+        x, sweeps = (steps * b, _SWEEPS - 1) if x is None else (x, _SWEEPS)
+        for _ in range(sweeps):
+            x += steps * (b - _times(self.a, x))
         return x
 
     def inverse(self) -> Array:
