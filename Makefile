@@ -38,8 +38,8 @@ lint: $(VENV)/linters
 # Needs no GPU: builds from NVIDIA's wheels, imports the result, and tests the CUDA lowering.
 check-cuda-build:
 	$(PYTHON) -m venv build/cuda-venv
-	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90 build/cuda-venv/bin/pip install --quiet . pytest \
-		'cuda-toolkit[cublas,cusolver,cusparse,nvjitlink]==13.0.2'
+	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90 build/cuda-venv/bin/pip install --quiet '.[sparse]' pytest \
+		'cuda-toolkit[cublas,cusolver,cusparse,nvjitlink]==13.0.2' nvidia-cudss-cu13==0.7.1.6
 	build/cuda-venv/bin/pytest --require-extension tests/test_cuda_lowering.py tests/test_extension.py
 
 $(BIN)/python:

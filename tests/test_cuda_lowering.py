@@ -1,5 +1,6 @@
 """What is sent to a GPU. These need the extension, but no device."""
 
+import importlib.metadata
 import re
 
 import jax
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from operations import BLOCKED, LARGE, OPERATIONS, OWN_GRADIENT, every_route
+from sparse_matrices import poisson
 
 import jaxsolve
+from jaxsolve import sparse
 
 pytestmark = pytest.mark.skipif(not jaxsolve.load_extension(), reason="needs the CUDA extension")
 
@@ -40,10 +43,25 @@ def exact_targets(monkeypatch):
     return {*solve, *matmul} - {"host"}
 
 
-def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets):
+@pytest.fixture
+def sparse_targets(monkeypatch):
+    monkeypatch.setattr(sparse._cudss, "load_cudss", lambda: True)
+    a = sparse.CSR.from_scipy(poisson(16))
+
+    def solves(a, b, multigrid):
+        preconditioners = sparse.ilu0(a), multigrid.update(a)
+        solutions = [sparse.gmres(a, b, preconditioner=m) for m in preconditioners]
+        return sparse.factorize(a).info, sparse.solve(a, b), solutions
+
+    found = targets(lower(solves, a, np.ones(256), sparse.amg(a)))
+    jax.clear_caches()
+    return set(found)
+
+
+def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sparse_targets):
     from jaxsolve import _cuda
 
-    used = set()
+    used = set(sparse_targets)
     for operation in OPERATIONS.values():
         for n in OWN_GRADIENT, LARGE, BLOCKED:
             operands = operation.operands(rng, (3,), n)
@@ -155,3 +173,27 @@ def test_a_panel_too_tall_for_the_gpu_goes_to_the_vendor(monkeypatch):
         a, b = (jax.ShapeDtypeStruct((n, k), np.float32) for k in (n, 1))
         assert ("jaxsolve_lu" in targets(lower(jaxsolve.gesv, a, b))) == is_ours
         assert ("jaxsolve_qr" in targets(lower(jaxsolve.gels, a, b))) == is_ours
+
+
+def test_cudss_inside_shard_map(monkeypatch):
+    monkeypatch.setattr(sparse._cudss, "load_cudss", lambda: True)
+    a, rows = sparse.CSR.from_scipy(poisson(2)), jax.P("i")
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), "i")
+
+    def solve(b):
+        f = sparse.factorize(a * b[0])
+        return jnp.where(f.info.ok, f.solve(b), 0)
+
+    text = lower(jax.shard_map(solve, mesh=mesh, in_specs=rows, out_specs=rows), np.ones(16))
+    jax.clear_caches()
+    assert "jaxsolve_cudss" in targets(text)
+
+
+def test_the_pinned_cudss_loads_and_other_libraries_do_not():
+    from jaxsolve import _cuda
+
+    with pytest.raises(RuntimeError, match="no function cudssGetProperty"):
+        _cuda.load_cudss("libm.so.6")
+    if not list(importlib.metadata.distributions(name="nvidia-cudss-cu13")):
+        pytest.skip("cuDSS's wheel is not installed")
+    assert sparse.load_cudss()

@@ -110,7 +110,7 @@ def _solve(
     else:
         b = checked_sides("b", b, check_square(a).shape)
         sides, restore = jnp.asarray(b, working_dtype(a.values, b)), lambda x: x
-        like = jnp.zeros_like(sides, shape=len(sides))
+        like = np.broadcast_to(np.zeros((), sides.dtype), len(sides))
     preconditioner = _as_preconditioner(preconditioner, like, sides)
     x, report = _iterate(
         a,
@@ -148,13 +148,13 @@ def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
     return ravel_pytree(x0)[0].astype(sides.dtype)
 
 
-def _as_tolerance(name: str, value: Any, dtype: np.dtype) -> Array:
+def _as_tolerance(name: str, value: Any, dtype: np.dtype) -> Array | np.ndarray:
     array = _checks.as_operand(name, value)
     if array.shape != () or jnp.iscomplexobj(array):
         raise TypeError(f"`{name}` must be a real number, but got {value!r}")
     if not isinstance(array, jax.core.Tracer) and not 0 <= float(array) < np.inf:
         raise ValueError(f"`{name}` must be finite and at least 0, but got {value!r}")
-    return jnp.asarray(array, np.finfo(dtype).dtype)
+    return array.astype(np.finfo(dtype).dtype)
 
 
 def _as_preconditioner(given: Any, like: Any, sides: Array) -> Any:

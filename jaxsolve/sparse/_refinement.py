@@ -41,7 +41,12 @@ def _attempts(a: CSR, definite: bool, on_cuda: bool) -> list[_Solve]:
     has_cudss = on_cuda and _cudss.load_cudss()
     if on_cuda and not has_cudss:
         _cudss.warn_of_absence()
-    solve = _cudss.solve if has_cudss else _superlu.solve
+
+    def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
+        results = (_cudss if has_cudss else _superlu).solve(method, a, b)
+        _, x, status = _sharding.vary_together(b, *results)
+        return x, status
+
     if definite:
         return [functools.partial(solve, Method.CHOLESKY, on_pattern(a, lower_triangle(a.pattern)))]
     methods = [Method.STATIC_LU, Method.PIVOTED_LU] if has_cudss else [Method.PIVOTED_LU]

@@ -6,13 +6,11 @@ import threading
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 from jax import Array
 
-from jaxsolve import _sharding
 from jaxsolve._info import Status
 from jaxsolve.sparse._csr import CSR
 from jaxsolve.sparse._methods import CacheInfo, Method, settings
@@ -93,5 +91,4 @@ def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
     types = jax.ShapeDtypeStruct(words.shape, np.uint32), jax.ShapeDtypeStruct((), np.int32)
     on_host = functools.partial(_solve_on_host, a.pattern, method, a.dtype)
     x, status = jax.pure_callback(on_host, types, values, words)
-    _, x, status = _sharding.vary_together(b, x, jnp.asarray(status))
     return x.view(b.dtype), status

@@ -4,10 +4,11 @@ OUT := ../../build/shim
 FLAGS := -std=c++17 -Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-Wall -Wextra -Wno-unknown-pragmas -Wno-maybe-uninitialized -I. -I$(CSRC)
 HEADERS := Makefile arrays.h common/simt.h $(shell find $(CSRC)/common $(CSRC)/kernels $(CSRC)/solvers -name '*.h')
-vpath %.cu $(CSRC)/kernels $(CSRC)/kernels/exact $(CSRC)/kernels/eigh $(CSRC)/kernels/dense
+vpath %.cu $(CSRC)/kernels $(CSRC)/kernels/exact $(CSRC)/kernels/eigh $(CSRC)/kernels/dense \
+	$(CSRC)/kernels/sparse
 vpath %.cc $(CSRC)/solvers
 
-PROGRAMS := small dense exact eigh
+PROGRAMS := small dense exact eigh sparse
 .PHONY: all $(PROGRAMS)
 all: $(PROGRAMS)
 $(PROGRAMS): %: $(OUT)/%
@@ -19,6 +20,7 @@ $(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o preparation.
 $(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)
 $(OUT)/eigh: $(addprefix $(OUT)/,tridiagonalize.o bisection.o divide_and_conquer.o \
 	product.o transform_back.o reflect_few.o large_eigh.o plan.o eigh_main.o)
+$(OUT)/sparse: $(addprefix $(OUT)/,sparse_products.o incomplete_lu.o comparison.o sparse_main.o)
 $(addprefix $(OUT)/,$(PROGRAMS)): $(OUT)/fibers.o
 	$(CXX) $(FLAGS) $^ -o $@
 
