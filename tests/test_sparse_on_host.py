@@ -52,7 +52,7 @@ def test_products_of_rows(rng, dtype):
 
 def check_ilu(rng, m):
     n, tolerance = m.shape[0], 16 * np.finfo(m.dtype).eps
-    schedule = _levels.schedule.__wrapped__(CSR.from_scipy(m).pattern)
+    schedule = _levels.schedule(CSR.from_scipy(m).pattern)
     b = normal(rng, (2, 3, n), m.dtype)
     numbers = 3, len(schedule.offsets) - 1, len(schedule.runs) // 3
     factors, x = run("ilu", [m], numbers, [*schedule, b], [(2, m.nnz), b.shape])
@@ -69,10 +69,9 @@ def test_ilu(rng, dtype):
     check_ilu(rng, arrow(rng, 50, dtype))
 
 
-@pytest.mark.parametrize(("wide", "launches"), [(100, 3), (2048, 1)])
-def test_ilu_with_more_rows_in_a_level_than_threads(rng, monkeypatch, wide, launches):
-    monkeypatch.setattr(_levels, "_WIDE_LEVEL", wide)
-    blocks = [arrow(rng, 5), scipy.sparse.eye_array(1000), *[arrow(rng, 2)] * 140]
+@pytest.mark.parametrize(("width", "launches"), [(1024, 1), (1025, 2)])
+def test_ilu_with_a_level_as_wide_as_a_block(rng, width, launches):
+    blocks = [arrow(rng, 5), scipy.sparse.eye_array(width - 141), *[arrow(rng, 2)] * 140]
     assert len(check_ilu(rng, scipy.sparse.block_diag(blocks, "csr"))) == launches
 
 

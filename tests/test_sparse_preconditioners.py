@@ -48,8 +48,8 @@ def test_ilu_with_dense_rows(rng):
 
 
 def test_ilu_with_wide_and_narrow_levels(rng):
-    """It is exact for tridiagonal blocks. Two levels have 3000 rows, two 1500, the rest 1."""
-    lengths = [2] * 1500 + [4] * 1499 + [50]
+    """It is exact for tridiagonal blocks. Two levels have 3000 rows, two 1000, the rest 1."""
+    lengths = [2] * 2000 + [4] * 999 + [50]
     links = np.concatenate([[*normal(rng, k - 1), 0] for k in lengths])[:-1]
     m = scipy.sparse.diags_array(
         [links, np.full(sum(lengths), 9.0), -2 * links], offsets=[-1, 0, 1]

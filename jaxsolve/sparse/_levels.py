@@ -8,8 +8,8 @@ import numpy as np
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._pattern import Pattern
 
-# A level with more rows than this gets a launch of its own, and all of the GPU.
-_WIDE_LEVEL = 2048
+# A level with more rows than a block has threads gets a launch of its own.
+_WIDE_LEVEL = 1024
 
 
 @_pattern.derived
