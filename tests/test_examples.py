@@ -75,3 +75,8 @@ def test_brusselator(tmp_path):
 def test_readme():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"
+
+
+def test_the_page_on_sparse_systems():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sparse.md").read_text(), re.DOTALL)
+    assert run("-c", "".join(blocks) + "print(solution.ys.shape)") == "(1, 900)\n"
