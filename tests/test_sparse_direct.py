@@ -136,6 +136,22 @@ def test_one_triangle_is_not_taken_for_a_symmetric_matrix():
     assert np.isnan(x).all()
 
 
+def test_a_large_entry_does_not_hide_that_a_matrix_is_not_hermitian():
+    a, b = CSR.from_dense([[1, 0, 0], [0, 1, -3], [0, 0.9, 1]]), [1e15, 1, 1]
+    assert sparse.solve(a, b, assume_a="pos", return_info=True)[1].code == Status.NOT_CONVERGED
+
+
+def test_a_large_entry_does_not_hide_a_bad_pivot(rng):
+    m = scipy.sparse.block_diag([scipy.sparse.eye_array(1), small_diagonal(rng)], "csr")
+    expected = np.append(1e15, normal(rng, 400))
+    assert_close(sparse.solve(CSR.from_scipy(m), m @ expected)[1:], expected[1:], 1e-6)
+
+
+def test_a_neumann_problem_without_a_solution_is_singular():
+    a = CSR.from_scipy(poisson(30)).add_diagonal(-poisson(30).sum(axis=1))
+    assert sparse.solve(a, np.ones(900), return_info=True)[1].code == Status.SINGULAR
+
+
 def test_bad_right_hand_sides_fail_alone(rng):
     m, b = 1e-10 * dominant(rng, 20), normal(rng, (4, 20))
     b[1, 3], b[2] = np.nan, 1e308

@@ -130,6 +130,18 @@ def test_a_direct_solver_as_preconditioner(rng, solver):
     assert solver(f.a, b, preconditioner=f.solve, return_info=True)[1].iterations == 1
 
 
+def test_a_function_with_an_offset_fails():
+    _, info = sparse.gmres(lambda x: 2 * x + 1e-3, np.ones(3), return_info=True)
+    assert (info.code, info.iterations) == (Status.NOT_CONVERGED, 0)
+
+
+@both_solvers
+def test_the_scale_of_the_matrix_does_not_matter(rng, solver):
+    m, b = poisson(8).astype(np.float32), normal(rng, 64, np.float32)
+    for scale in 1e-25, 1e25:
+        assert relative_residual(m * scale, solver(CSR.from_scipy(m * scale), b), b) < 1e-4
+
+
 def test_a_function_without_a_transpose_solves_but_has_no_derivative():
     def solve(b):
         return sparse.gmres(
@@ -161,6 +173,7 @@ def test_empty_systems(solver, shape):
         ({"preconditioner": CSR.from_dense(np.eye(2))}, ValueError, "3 rows"),
         ({"preconditioner": CSR.from_dense(1j * np.eye(3))}, TypeError, "is complex"),
         ({"preconditioner": lambda r: 1j * r}, TypeError, "is complex"),
+        ({"preconditioner": scipy.sparse.linalg.aslinearoperator(np.eye(3))}, TypeError, "SciPy"),
         ({"preconditioner": jnp.sum}, ValueError, "the shape that it takes"),
     ],
 )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from sparse_matrices import arrow, assert_close, every_dtype, normal, scattered
 
 from jaxsolve import sparse
@@ -65,6 +66,22 @@ def test_an_entry_outside_the_pattern_is_caught(rng):
     assert np.isfinite(sparse.jacobian(chain, x, lacking, check=False).values).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_any_one_missing_entry_is_caught_beside_a_huge_row(dtype):
+    band = scipy.sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(60, 60))
+    scales = np.append(np.ones(59), 1e20).astype(dtype)
+
+    def first_value(row, column):
+        def function(x):
+            return (scales * jnp.diff(x, prepend=x[:1])).at[row].add(5 * x[column])
+
+        return sparse.jacobian(function, np.ones(60, dtype), band).values[0]
+
+    rows, columns = np.indices((59, 60)).reshape(2, -1)
+    is_caught = np.isnan(jax.jit(jax.vmap(first_value))(rows, columns))
+    np.testing.assert_array_equal(is_caught, abs(rows - columns) > 1)
+
+
 def test_a_function_that_is_not_holomorphic_is_caught():
     with pytest.raises(ValueError, match="not holomorphic"):
         sparse.jacobian(jnp.conj, np.ones(3, complex), np.eye(3))
@@ -76,9 +93,10 @@ def test_a_function_that_is_not_holomorphic_is_caught():
     ids=["cancellation", "fft"],
 )
 def test_rounding_is_not_taken_for_an_entry(rng, function):
-    x = normal(rng, 30) * (np.arange(30) > 3)
-    ours = jax.jit(lambda x: sparse.jacobian(function, x, np.eye(30)))(x)
-    np.testing.assert_allclose(ours.values, jax.jacfwd(function)(x).diagonal(), atol=1e-13)
+    x, diagonal = normal(rng, 30_000) * (rng.random(30_000) < 0.5), scipy.sparse.eye_array(30_000)
+    ours = jax.jit(lambda x: sparse.jacobian(function, x, diagonal))(x)
+    expected = jax.jvp(function, (x,), (np.ones_like(x),))[1]
+    np.testing.assert_allclose(ours.values, expected, atol=1e-12)
 
 
 def test_detection():
@@ -87,8 +105,11 @@ def test_detection():
     except ImportError as error:
         pytest.skip(str(error))
     assert pattern == CSR.from_dense(CHAIN).pattern
-    ours = jax.jit(lambda x: sparse.jacobian(chain, x))(np.ones(8))
-    assert_close(ours.to_dense(), jax.jacfwd(chain)(np.ones(8)), 1e-15)
+    ours = jax.jit(lambda p: sparse.jacobian(lambda x: p * chain(x), [1.0] * 8))(2.0)
+    assert_close(ours.to_dense(), 2 * jax.jacfwd(chain)(np.ones(8)), 1e-15)
+    assert ours.pattern == pattern
+    with pytest.raises(NotImplementedError, match="give the pattern"):
+        sparse.detect_pattern(lambda x: ours @ x, np.ones(8))
 
 
 def test_detection_without_asdex(monkeypatch):

@@ -136,12 +136,14 @@ def test_the_backward_pass_transposes_the_preconditioner(rng, build, as_function
     assert not gmres(a.T, b, preconditioner=m, max_steps=16, return_info=True)[1].ok
 
 
-def test_atol_and_a_guess_do_not_touch_derivatives(rng):
+@pytest.mark.parametrize("rtol", [1e-13, 1e-20])
+def test_atol_and_a_guess_do_not_touch_derivatives(rng, rtol):
     a, b = system(rng, "gmres")
-    solve = functools.partial(gmres, a, atol=1e-3, x0=np.ones(12))
+    solve = functools.partial(gmres, a, rtol=rtol, atol=1e-3, x0=np.ones(12))
     tiny, dense = 1e-20 * b, a.to_scipy().toarray()
-    assert_close(jax.jvp(solve, (b,), (tiny,))[1], np.linalg.solve(dense, tiny), 1e-10)
-    assert_close(jax.vjp(solve, b)[1](tiny)[0], np.linalg.solve(dense.T, tiny), 1e-10)
+    tolerance = 1e-10 if rtol > 1e-16 else 1e-7  # the default takes over from the impossible
+    assert_close(jax.jvp(solve, (b,), (tiny,))[1], np.linalg.solve(dense, tiny), tolerance)
+    assert_close(jax.vjp(solve, b)[1](tiny)[0], np.linalg.solve(dense.T, tiny), tolerance)
 
 
 def test_a_derivative_that_does_not_converge_is_nan():
@@ -149,3 +151,18 @@ def test_a_derivative_that_does_not_converge_is_nan():
     value, gradient = jax.value_and_grad(lambda b: gmres(a, b, max_steps=1).sum())(eigenvector)
     assert value == 1
     assert np.isnan(gradient).all()
+
+
+def test_strict_promotion(rng):
+    m, b = definite(rng, 300, np.complex64), normal(rng, 300, np.complex64)
+    with jax.numpy_dtype_promotion("strict"):
+        a = CSR.from_scipy(m)
+        multigrid = sparse.amg(a)
+        solutions = (
+            sparse.solve(a, b),
+            sparse.gmres(a, b),
+            sparse.cg(a, b, preconditioner=multigrid),
+        )
+        assert (multigrid @ b).dtype == np.complex64
+    for x in solutions:
+        assert_close(m @ x, b, 1e-3)

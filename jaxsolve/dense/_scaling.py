@@ -18,7 +18,7 @@ def part_size(x: Array) -> Array:
 
 def largest_part(x: Array, axis: int | None = None) -> Array:
     """Return the largest `part_size`, or infinity if an entry is not finite."""
-    return jnp.max(jnp.where(jnp.isfinite(x), part_size(x), jnp.inf), axis=axis)
+    return jnp.max(jnp.where(jnp.isfinite(x), part_size(x), jnp.inf), axis=axis, initial=0)
 
 
 def _exponent(size: Array) -> Array:

@@ -12,7 +12,8 @@ from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense import gesv
 from jaxsolve.dense._members import matmul
 from jaxsolve.dense._systems import first_true
-from jaxsolve.sparse import _coarsening, _conversion
+from jaxsolve.sparse import _coarsening
+from jaxsolve.sparse._arguments import known
 from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal
 from jaxsolve.sparse._pattern import product_pattern, scipy_matrix
 from jaxsolve.sparse._preconditioner import Preconditioner
@@ -50,7 +51,7 @@ class _Level(NamedTuple):
     @classmethod
     def of(cls, a: CSR) -> "_Level":
         diagonal = a.diagonal()
-        return cls(a, jnp.where(diagonal == 0, 1, jnp.sign(diagonal)) * row_sums(a))
+        return cls(a, jnp.where(diagonal == 0, 1, jnp.sign(diagonal)) * row_sums(a).astype(a.dtype))
 
     def smooth(self, b: Array, x: Array | None) -> Array:
         steps = jnp.broadcast_to(_WEIGHT / self.scales, b.shape)
@@ -128,6 +129,6 @@ def amg(a: CSR) -> Multigrid:
     `update` on a result from outside.
     """
     advice = "call `amg` outside `jit`, `vmap` and `grad`, and its result's `update` inside"
-    values = _conversion.known("the values of `a`", check_square(a).values, advice)
+    values = known("the values of `a`", check_square(a).values, advice)
     prolongators = _coarsening.prolongators(scipy_matrix(a.pattern, values))
     return with_prolongators(with_diagonal(a), list(map(CSR.from_scipy, prolongators)))

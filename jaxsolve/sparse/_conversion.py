@@ -9,7 +9,8 @@ import scipy.sparse
 from jax import Array
 
 from jaxsolve import _checks
-from jaxsolve.sparse._pattern import Pattern, entry_keys, expand_offsets, from_keys
+from jaxsolve.sparse._arguments import known, working_dtype
+from jaxsolve.sparse._pattern import Pattern, checked_shape, entry_keys, expand_offsets, from_keys
 from jaxsolve.sparse._routine import add_at
 
 
@@ -40,18 +41,6 @@ class Entries(NamedTuple):
             return pattern, jnp.asarray(sums, dtype)
 
 
-def working_dtype(*operands: Any) -> np.dtype:
-    return _checks.floating_dtypes(*operands)[1]
-
-
-def known(what: str, value: Any, advice: str) -> np.ndarray:
-    """Return the numbers of an array that must not be traced."""
-    try:
-        return np.asarray(value)
-    except jax.errors.TracerArrayConversionError:
-        raise TypeError(f"{what} must be known at trace time; {advice}") from None
-
-
 _KEEP_PATTERN = "build the `CSR` outside `jit`, and give it traced values with `with_values`"
 
 
@@ -61,7 +50,7 @@ def scipy_entries(matrix: Any) -> Entries:
             f"expected a SciPy sparse matrix or array, but got {type(matrix).__name__}; see "
             "`CSR.from_dense` and `CSR.from_jax`"
         )
-    _check_two_axes(matrix.shape)
+    checked_shape(matrix.shape)
     if matrix.format in ("csr", "csc", "bsr"):
         # SciPy's own conversion would trust the offsets.
         height = matrix.blocksize[0] if matrix.format == "bsr" else 1
@@ -79,7 +68,7 @@ def dense_entries(matrix: _checks.Operand) -> Entries:
     if scipy.sparse.issparse(matrix):
         raise TypeError("expected a dense matrix, but got one of SciPy's; use `CSR.from_scipy`")
     array = known("the zeros of a dense matrix", _checks.as_operand("a", matrix), _KEEP_PATTERN)
-    _check_two_axes(array.shape)
+    checked_shape(array.shape)
     rows, columns = np.nonzero(array)
     return Entries(rows, columns, array[rows, columns], array.shape)
 
@@ -93,7 +82,7 @@ def is_jax_sparse(matrix: Any) -> bool:
 def jax_entries(matrix: Any) -> Entries:
     if not is_jax_sparse(matrix):
         raise TypeError(f"expected a BCOO or a BCSR, but got {type(matrix).__name__}")
-    _check_two_axes(matrix.shape)
+    checked_shape(matrix.shape)
     if matrix.n_batch or matrix.n_dense:
         raise ValueError(
             f"both axes must be sparse, but n_batch is {matrix.n_batch} and n_dense is "
@@ -109,8 +98,3 @@ def jax_entries(matrix: Any) -> Entries:
     # JAX pads with entries past the end.
     [kept] = np.nonzero((rows < matrix.shape[0]) & (columns < matrix.shape[1]))
     return Entries(rows[kept], columns[kept], matrix.data[kept], matrix.shape)
-
-
-def _check_two_axes(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2:
-        raise ValueError(f"a sparse matrix must have two axes, but its shape is {shape}")

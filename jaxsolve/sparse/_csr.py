@@ -12,7 +12,7 @@ from jax import Array
 from jaxsolve import _checks
 from jaxsolve._checks import Operand
 from jaxsolve.sparse import _conversion, _pattern
-from jaxsolve.sparse._conversion import working_dtype
+from jaxsolve.sparse._arguments import known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._products import multiply_vectors
 from jaxsolve.sparse._routine import add_at, opaque, take
@@ -47,7 +47,7 @@ class CSR:
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "CSR":
-        """Convert from any SciPy format. Duplicates are summed, and stored zeros are kept."""
+        """Convert any SciPy format. Duplicates are summed; stored zeros stay, except in DIA."""
         return cls(*_conversion.scipy_entries(matrix).compress())
 
     @classmethod
@@ -62,7 +62,7 @@ class CSR:
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         check_single(self)
-        values = _conversion.known("the values", self._values, "call `to_scipy` outside `jit`")
+        values = known("the values", self._values, "call `to_scipy` outside `jit`")
         return _pattern.scipy_matrix(self._pattern, values)
 
     @jax.jit
@@ -105,7 +105,7 @@ class CSR:
         return _transposed(self)  # type: ignore[no-any-return]
 
     def diagonal(self) -> Array:
-        return on_pattern(self, _pattern.diagonal_pattern(self.shape)).values
+        return on_pattern(self, _pattern.diagonal_pattern(self._pattern)).values
 
     def add_diagonal(self, shift: Operand) -> "CSR":
         """Add a number, or a vector, to the diagonal. Entries that it lacks join the pattern."""
@@ -118,7 +118,7 @@ class CSR:
         return _add_diagonal(self, shift)  # type: ignore[no-any-return]
 
     def __matmul__(self, x: Operand) -> Array:
-        if isinstance(x, CSR):
+        if isinstance(x, CSR) or scipy.sparse.issparse(x):
             raise TypeError("a `CSR` multiplies only dense arrays; write `A @ (B @ x)`")
         check_single(self)
         return _multiply(self, checked_sides("x", x, self.shape))  # type: ignore[no-any-return]

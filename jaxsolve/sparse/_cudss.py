@@ -57,7 +57,7 @@ def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
         a.pattern.indices,
         a.values,
         b,
-        digest=a.pattern._digest,
+        digest=a.pattern.digest,
         method=np.int32(method),
     )
     return x, status

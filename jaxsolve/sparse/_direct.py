@@ -12,7 +12,7 @@ from jaxsolve import _checks
 from jaxsolve._checks import Operand
 from jaxsolve._info import Info, unpack_status
 from jaxsolve.sparse import _cudss, _superlu
-from jaxsolve.sparse._conversion import working_dtype
+from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, with_diagonal
 from jaxsolve.sparse._implicit import Report, ReportingSolver, implicit_solve
 from jaxsolve.sparse._methods import CacheInfo, settings

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve.dense._members import matmul
+from jaxsolve.dense._scaling import largest_part, unit_scale
 from jaxsolve.sparse._iteration import Goal, norm
 
 
@@ -51,7 +52,8 @@ class GmresCycle:
                 state.basis[j] if preconditioner is None else preconditioner @ state.basis[j]
             )
             w, coefficients = _orthogonalize(state.basis, a @ direction)
-            below, column = norm(w), matmul(state.rotation, coefficients)
+            down, up = unit_scale(largest_part(w))  # it has the size of the matrix
+            below, column = norm(w * down) * up, matmul(state.rotation, coefficients)
             # If both are zero the matrix is singular. The true residual then ends the iteration.
             pivot = jnp.hypot(jnp.abs(column[j]), below)
             pivot = jnp.where(pivot == 0, 1, pivot)

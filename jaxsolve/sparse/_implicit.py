@@ -33,7 +33,8 @@ class ReportingSolver(Solver):
         return self
 
     def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Report]:
-        x, reports = self.solve_columns(b, transpose)
+        with jax.numpy_dtype_promotion("standard"):
+            x, reports = self.solve_columns(b, transpose)
         report = jax.tree.map(lambda entries: jnp.max(entries, initial=0), reports)
         return nan_where(report.status != 0, x), report
 
@@ -53,7 +54,7 @@ class _Product:
 
         def product(moving: dict[int, Array]) -> Array:
             moved = jax.tree.unflatten(structure, [moving.get(i, x) for i, x in enumerate(leaves)])
-            return self.multiply(moved, -zero_if_failed(x))
+            return -self.multiply(moved, zero_if_failed(x))
 
         return jax.jvp(product, ({i: leaves[i] for i in steps},), (steps,))[1]  # type: ignore[no-any-return]
 

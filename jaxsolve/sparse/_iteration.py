@@ -51,7 +51,7 @@ class Iteration(ReportingSolver):
 
     a: Any
     preconditioner: Any
-    preconditioner_status: Array
+    first_status: Array
     guess: Array | None
     rtol: Array
     atol: Array
@@ -60,7 +60,8 @@ class Iteration(ReportingSolver):
 
     def for_derivative(self) -> "Iteration":
         """A tangent has any size, so only a relative tolerance means something for it."""
-        rtol = jnp.where(self.rtol > 0, self.rtol, default_rtol(self.rtol.dtype))
+        is_attainable = self.rtol > np.finfo(self.rtol.dtype).eps
+        rtol = jnp.where(is_attainable, self.rtol, default_rtol(self.rtol.dtype))
         return dataclasses.replace(self, guess=None, rtol=rtol, atol=jnp.zeros_like(self.atol))
 
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
@@ -76,7 +77,7 @@ class Iteration(ReportingSolver):
 
     def _solve_vector(self, b: Array, guess: Array) -> tuple[Array, Report]:
         # At unit size, since norms square their entries.
-        size = largest_part(jnp.append(b, jnp.zeros((), b.dtype)))
+        size = largest_part(b)
         down, up = unit_scale(size)
         b, guess = b * down, jnp.where(size == 0, 0, guess * down)
         tolerance = jnp.maximum(self.rtol * norm(b), self.atol * down)
@@ -98,7 +99,7 @@ class Iteration(ReportingSolver):
         end = lax.while_loop(
             lambda p: (p.status == 0) & (p.norm > tolerance) & (p.steps < self.max_steps),
             run_cycle,
-            *_sharding.vary_together(assess(guess, jnp.int32(0), self.preconditioner_status)),
+            *_sharding.vary_together(assess(guess, jnp.int32(0), self.first_status)),
         )
         x = end.x * up
         status = first_failure(

@@ -15,12 +15,14 @@ from jaxsolve import _checks
 from jaxsolve._derivatives import nan_where
 from jaxsolve.dense._members import any_member, scattered_values
 from jaxsolve.sparse import _pattern
-from jaxsolve.sparse._conversion import Entries, working_dtype
+from jaxsolve.sparse._arguments import as_floats
+from jaxsolve.sparse._conversion import Entries
 from jaxsolve.sparse._csr import CSR, as_pattern, row_sums
 from jaxsolve.sparse._pattern import Pattern
-from jaxsolve.sparse._routine import add_at, opaque, take
+from jaxsolve.sparse._routine import opaque, take
 
 _MOST_COMPRESSED_ENTRIES = np.iinfo(np.int32).max
+_SCALES = 2 ** (np.arange(8) / 8)
 
 
 class _Colouring(NamedTuple):
@@ -68,15 +70,15 @@ def matrix_of(product: Callable[[Array], Array], x: Array, pattern: Pattern) -> 
             f"the pattern has shape {pattern.shape}, but the function takes {shape[1]} numbers "
             f"and returns {shape[0]}"
         )
-    return _decompress(pattern, jax.vmap(product)(_seeds(pattern, jnp.ones_like(x))))  # type: ignore[no-any-return]
+    return _decompress(pattern, jax.vmap(product)(_seeds(pattern, x)))  # type: ignore[no-any-return]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _seeds(pattern: Pattern, weights: Array) -> Array:
-    """Return a row for each colour, which holds the weights of its columns."""
+def _seeds(pattern: Pattern, like: Array) -> Array:
+    """Return a row for each colour, with ones for its columns."""
     count, colours, _ = colouring(pattern)
     is_seeded = opaque(colours)[None, :] == jnp.arange(count, dtype=np.int32)[:, None]
-    return jnp.where(is_seeded, weights[None, :], 0)
+    return jnp.where(is_seeded, jnp.ones_like(like)[None, :], 0)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -87,10 +89,13 @@ def _decompress(pattern: Pattern, products: Array) -> CSR:
 def rows_beyond_pattern(product: Callable[[Array], Array], x: Array, matrix: CSR) -> Array:
     """Flag the rows in which `matrix` is not the function's. Mostly that takes one product."""
     matrix, probe = lax.stop_gradient(matrix), _probe(x)
-    is_suspect: Array = _rows_that_differ(matrix, probe, lax.stop_gradient(product(probe)))
+    is_suspect: Array = _rows_that_differ(matrix, probe, lax.stop_gradient(product(probe))[None])
 
     def confirm() -> Array:
-        return is_suspect & _rows_that_do_not_scale(product, probe, matrix)
+        """Rounding can be large beside a row, if terms cancel. But it does not scale as x does."""
+        scales = _SCALES.astype(probe.dtype)[:, None]
+        images = lax.stop_gradient(jax.vmap(product)(scales * probe[None]))
+        return is_suspect & _rows_that_differ(matrix, probe, images / scales.astype(images.dtype))  # type: ignore[no-any-return]
 
     if isinstance(is_suspect, jax.core.Tracer):
         return lax.cond(any_member(is_suspect.any()), confirm, lambda: is_suspect)  # type: ignore[no-any-return]
@@ -105,28 +110,19 @@ def _probe(like: Array) -> Array:
 
 
 @jax.jit
-def _rows_that_differ(matrix: CSR, probe: Array, image: Array) -> Array:
-    sizes, eps = row_sums(matrix), max(float(jnp.finfo(x.dtype).eps) for x in (probe, image))
-    # The second term is for functions that spread their rounding over all rows, as an FFT does.
-    tolerance = eps**0.75 * sizes + 16 * eps * jnp.max(sizes, initial=0)
-    return jnp.abs(image - matrix @ probe) > tolerance  # type: ignore[no-any-return]
-
-
-def _rows_that_do_not_scale(product: Callable[[Array], Array], probe: Array, matrix: CSR) -> Array:
-    """Weigh the columns by powers of two, which leave even an entry that is all rounding exact."""
-    weights = jnp.ldexp(jnp.ones_like(probe.real), (16 * probe.real).astype(np.int32))
-    weights = weights * 1j if jnp.iscomplexobj(probe) else weights
-    products = lax.stop_gradient(jax.vmap(product)(_seeds(matrix.pattern, weights)))
-    expected = matrix.values * take(weights, matrix.pattern.indices)
-    excess = add_at(
-        products.ravel().astype(expected.dtype), colouring(matrix.pattern).places, -expected
+def _rows_that_differ(matrix: CSR, probe: Array, images: Array) -> Array:
+    """Flag the rows in which several estimates of a product agree that it is not the matrix's."""
+    eps = max(float(jnp.finfo(x.dtype).eps) for x in (probe, images))
+    excess = images - (matrix @ probe)[None]
+    size, spread = jnp.abs(excess[0]), jnp.abs(excess - excess[:1]).max(axis=0)
+    # An image that is exactly zero comes from terms that cancel, not from one that is missing.
+    return jnp.all(images != 0, axis=0) & (
+        size > jnp.maximum(eps**0.75 * row_sums(matrix), 16 * spread)
     )
-    return jnp.any(excess.reshape(products.shape) != 0, axis=0)
 
 
 def _on_vectors(fn: Callable[[Any], Any], x: Any) -> tuple[Callable[[Array], Array], Array]:
-    x = jax.tree.map(lambda leaf: _checks.as_operand("x", leaf), x)
-    vector, unflatten = ravel_pytree(jax.tree.map(lambda a: jnp.asarray(a, working_dtype(a)), x))
+    vector, unflatten = ravel_pytree(as_floats("x", x))
     return lambda v: ravel_pytree(fn(unflatten(v)))[0], vector
 
 
@@ -172,6 +168,20 @@ def detect_pattern(fn: Callable[[Any], Any], x: Any) -> Pattern:
             "that suits this JAX, or give the pattern"
         ) from error
     on_vectors, vector = _on_vectors(fn, x)
-    found = asdex.jacobian_sparsity(on_vectors, np.zeros(vector.shape, vector.dtype))
+    traced = jax.make_jaxpr(on_vectors)(vector)
+    # asdex reads the values of constants, so those that are traced must be arguments.
+    unknown = {i: c for i, c in enumerate(traced.consts) if isinstance(c, jax.core.Tracer)}
+
+    def function(v: Array, arguments: dict[int, Array]) -> Array:
+        constants = [arguments.get(i, c) for i, c in enumerate(traced.consts)]
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, v)[0]  # type: ignore[no-any-return]
+
+    operands = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), (vector, unknown))
+    try:
+        found = asdex.jacobian_sparsity(function, *operands, argnums=0)
+    except NotImplementedError as error:
+        raise NotImplementedError(
+            "asdex cannot follow an operation in `fn`, such as one of jaxsolve's; give the pattern"
+        ) from error
     rows, columns = np.asarray(found.rows), np.asarray(found.cols)
     return Entries(rows, columns, np.ones(rows.size, bool), found.shape).locate()[0]

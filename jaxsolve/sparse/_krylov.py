@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsolve import _checks
 from jaxsolve._derivatives import without_derivative
-from jaxsolve._info import Info, unpack_status
+from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if, unpack_status
+from jaxsolve.sparse._arguments import as_floats, working_dtype
 from jaxsolve.sparse._cg import cg_cycle
-from jaxsolve.sparse._conversion import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
 from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._implicit import Report, implicit_solve
@@ -105,7 +105,7 @@ def _solve(
     _checks.check_flag("return_info", return_info)
     max_steps = _checks.as_count("max_steps", max_steps, least=0)
     if callable(a):
-        like = _as_floats(b)
+        like = as_floats("b", b)
         a, (sides, restore) = LinearMap.of("a", a, like), ravel_pytree(like)
     else:
         b = checked_sides("b", b, check_square(a).shape)
@@ -128,20 +128,8 @@ def _solve(
     return restore(x), IterationInfo(info.ok, info.code, info.index, *report[1:])
 
 
-def _as_arrays(name: str, tree: Any) -> Any:
-    """Take a list of numbers as an array, as elsewhere, and not as a pytree of scalars."""
-    is_listed = isinstance(tree, list) and all(map(np.isscalar, jax.tree.leaves(tree)))
-    return jax.tree.map(
-        functools.partial(_checks.as_operand, name), np.asarray(tree) if is_listed else tree
-    )
-
-
-def _as_floats(b: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.asarray(x, working_dtype(x)), _as_arrays("b", b))
-
-
 def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
-    x0 = _as_arrays("x0", x0)
+    x0 = as_floats("x0", x0)
     given, wanted = jax.tree.map(np.shape, x0), jax.tree.map(np.shape, b)
     if given != wanted:
         raise ValueError(f"`x0` must have the shape of `b`, {wanted}, but has {given}")
@@ -189,6 +177,20 @@ class _InDtype:
         return (self.inner @ x).astype(x.dtype)
 
 
+def _own_status(preconditioner: Any) -> Array:
+    if isinstance(preconditioner, _InDtype) and isinstance(preconditioner.inner, Preconditioner):
+        return preconditioner.inner._status
+    return jnp.zeros((), np.int32)
+
+
+def _offset_status(a: CSR | LinearMap, b: Array) -> Array:
+    """With an offset, such as a boundary term, it might converge but have wrong derivatives."""
+    if isinstance(a, CSR):
+        return jnp.zeros((), np.int32)
+    offset = lax.stop_gradient(a) @ jnp.zeros_like(b, shape=len(b))
+    return first_failure(finiteness_status(offset), status_if(offset.any(), Status.NOT_CONVERGED))
+
+
 @functools.partial(jax.jit, static_argnums=(6, 7))
 def _iterate(
     a: CSR | LinearMap,
@@ -200,7 +202,7 @@ def _iterate(
     cycle: Cycle,
     max_steps: int,
 ) -> tuple[Array, Report]:
-    status = getattr(getattr(preconditioner, "inner", None), "_status", jnp.int32(0))
+    status = first_failure(_offset_status(a, b), _own_status(preconditioner))
     solver = lax.stop_gradient(
         Iteration(a, preconditioner, status, guess, rtol, atol, cycle, max_steps)
     )

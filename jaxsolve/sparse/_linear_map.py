@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import scipy.sparse.linalg
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -32,6 +33,8 @@ class LinearMap:
     @classmethod
     def of(cls, name: str, function: Callable[[Any], Any], like: Any) -> "LinearMap":
         """Trace a function of pytrees like `like`. The map acts on them flattened."""
+        if isinstance(function, scipy.sparse.linalg.LinearOperator):
+            raise TypeError(f"`{name}` is a SciPy operator, which JAX cannot trace")
         vector, unflatten = ravel_pytree(like)
 
         def on_vectors(x: Array) -> Array:

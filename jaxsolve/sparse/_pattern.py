@@ -3,13 +3,15 @@
 import functools
 import hashlib
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
 _MOST_ENTRIES = np.iinfo(np.int32).max - 1
+Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
 
 class Pattern:
@@ -22,7 +24,7 @@ class Pattern:
     """
 
     def __init__(self, indptr: ArrayLike, indices: ArrayLike, shape: tuple[int, int]) -> None:
-        self._shape = _checked_shape(shape)
+        self._shape = checked_shape(shape)
         indptr, indices = _whole_numbers("indptr", indptr), _whole_numbers("indices", indices)
         keys = entry_keys(expand_offsets(indptr, self._shape[0], indices.size), indices, shape)
         if (keys[1:] <= keys[:-1]).any():
@@ -35,6 +37,7 @@ class Pattern:
         digest.update(self._indptr.data)
         digest.update(self._indices.data)
         self._digest = digest.hexdigest()
+        self._derived: dict[Any, Any] = {}
 
     @property
     def indptr(self) -> np.ndarray:
@@ -51,6 +54,10 @@ class Pattern:
     @property
     def nnz(self) -> int:
         return self._indices.size
+
+    @property
+    def digest(self) -> str:
+        return self._digest
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
@@ -70,7 +77,7 @@ class Pattern:
         return f"Pattern(shape={self._shape}, nnz={self.nnz}, digest={self._digest[:8]})"
 
 
-def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+def checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     if len(shape) != 2:
         raise ValueError(f"a sparse matrix must have two axes, but its shape is {shape}")
     rows, columns = map(operator.index, shape)
@@ -114,7 +121,7 @@ def expand_offsets(indptr: np.ndarray, lines: int, entries: int) -> np.ndarray:
 def entry_keys(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return each entry's place in the dense matrix, counted along the rows."""
     for name, indices, size in zip(
-        ("row", "column"), (rows, columns), _checked_shape(shape), strict=True
+        ("row", "column"), (rows, columns), checked_shape(shape), strict=True
     ):
         outside = (indices < 0) | (indices >= size)
         if outside.any():
@@ -147,8 +154,17 @@ def scipy_matrix(pattern: Pattern, values: np.ndarray) -> scipy.sparse.csr_array
     )
 
 
-# Patterns are large, so only the latest results of each derivation are kept.
-derived = functools.lru_cache(maxsize=64)
+def derived(function: Derivation) -> Derivation:
+    """Cache a function of patterns on the first of them, so that its results go when that does."""
+
+    @functools.wraps(function)
+    def cached(pattern: Pattern, *others: Pattern) -> Any:
+        key = function, *others
+        if key not in pattern._derived:
+            pattern._derived[key] = function(pattern, *others)
+        return pattern._derived[key]
+
+    return cast(Derivation, cached)
 
 
 class Rearrangement(NamedTuple):
@@ -179,16 +195,17 @@ def union(first: Pattern, second: Pattern) -> Pattern:
 
 
 @derived
-def diagonal_pattern(shape: tuple[int, int]) -> Pattern:
+def diagonal_pattern(pattern: Pattern) -> Pattern:
+    shape = pattern.shape
     return from_keys(np.arange(min(shape), dtype=np.int64) * (shape[1] + 1), shape)
 
 
 def with_diagonal(pattern: Pattern) -> Pattern:
-    return union(pattern, diagonal_pattern(pattern.shape))
+    return union(pattern, diagonal_pattern(pattern))
 
 
 def diagonal_places(pattern: Pattern) -> np.ndarray:
-    return embedding(pattern, diagonal_pattern(pattern.shape)).sources
+    return embedding(pattern, diagonal_pattern(pattern)).sources
 
 
 @derived

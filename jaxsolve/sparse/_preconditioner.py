@@ -13,7 +13,7 @@ from jaxsolve._checks import Operand
 from jaxsolve._derivatives import nan_where, without_derivative
 from jaxsolve._info import Info, unpack_status
 from jaxsolve.sparse import _pattern
-from jaxsolve.sparse._conversion import working_dtype
+from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, on_pattern
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from jaxsolve.sparse._routine import SparseRoutine, take
 
 # Solves with one matrix for each row of its argument, and returns the matrix's status too.
 _Solve = Callable[[Array], tuple[Array, Array]]
+
+Rows = TypeVar("Rows")
 
 _MOST_SOLVES = 10
 # In units of eps: the componentwise error that ends refinement, and the row-wise one that passes.
@@ -53,20 +55,35 @@ def _attempts(a: CSR, definite: bool, on_cuda: bool) -> list[_Solve]:
     return [functools.partial(solve, method, a) for method in methods]
 
 
-class _Progress(NamedTuple):
-    """Each field but the last two has a row for each right-hand side."""
+class _Estimate(NamedTuple):
+    """Each field has a row for each right-hand side."""
 
     x: Array
     residual: Array
-    error: Array  # componentwise
-    row_error: Array
+    error: Array  # the largest |r| / (|A| |x| + |b|)
+    row_error: Array  # the same, with x's largest entry in place of each
+
+
+class _Progress(NamedTuple):
+    best: _Estimate
     is_open: Array
     solves: Array
     status: Array
 
 
-def _backward_errors(a: CSR, b: Array, x: Array, residual: Array) -> tuple[Array, Array]:
-    """Return the largest |r| / (|A| |x| + |b|), and the same with x's largest entry for each."""
+class _Outcome(NamedTuple):
+    x: Array
+    status: Array
+    is_doubtful: Array  # it may have passed only because other entries of x are far larger
+
+
+def _choose(flags: Array, new: Rows, old: Rows) -> Rows:
+    """Take the flagged rows of each leaf from `new`."""
+    return jax.tree.map(jax.vmap(jnp.where), jax.tree.map(lambda _: flags, new), new, old)  # type: ignore[no-any-return]
+
+
+def _assess(a: CSR, b: Array, x: Array) -> _Estimate:
+    residual = b - multiply_vectors(a.pattern, a.values, x)
     sizes = multiply_vectors(a.pattern, jnp.abs(a.values), jnp.abs(x)) + jnp.abs(b)
     bounds = row_sums(a)[None, :] * largest_part(x, axis=1)[:, None] + jnp.abs(b)
 
@@ -75,64 +92,74 @@ def _backward_errors(a: CSR, b: Array, x: Array, residual: Array) -> tuple[Array
         return largest_part(ratios, axis=1)
 
     # Where the solution vanishes, the componentwise error has no reason to be small.
-    return largest(sizes + np.finfo(b.dtype).eps * bounds), largest(bounds)
+    return _Estimate(x, residual, largest(sizes + np.finfo(b.dtype).eps * bounds), largest(bounds))
 
 
-def _refine(solve: _Solve, a: CSR, b: Array, wanted: Array) -> tuple[Array, Array]:
-    """Return the wanted rows' solutions and statuses. No row's steps depend on another's."""
+def _refine(solve: _Solve, a: CSR, b: Array, wanted: Array) -> _Outcome:
+    """Solve for the wanted rows of `b`. No row's steps depend on another's."""
     eps = float(np.finfo(b.dtype).eps)
     # The residual of a long row has more rounding of its own.
     slack = max(1, math.sqrt(np.diff(a.pattern.indptr).max()) / 32)
 
-    def step(last: _Progress) -> _Progress:
-        correction, status = solve(jnp.where(last.is_open[:, None], last.residual, 0))
-        x = last.x + correction
-        residual = b - multiply_vectors(a.pattern, a.values, x)
-        error, row_error = _backward_errors(a, b, x, residual)
-        improves = (error < last.error) | (row_error < last.row_error)
-        is_taken = last.is_open & (improves | (last.solves == 0))
-        is_fast = (2 * error < last.error) | (2 * row_error < last.row_error)
-        return _Progress(
-            jnp.where(is_taken[:, None], x, last.x),
-            residual,
-            jnp.where(is_taken, error, last.error),
-            jnp.where(is_taken, row_error, last.row_error),
-            is_taken & is_fast & (error > _SETTLED * slack * eps) & (status == 0),
-            last.solves + 1,
-            status,
+    def step(progress: _Progress) -> _Progress:
+        old, is_open, solves, _ = progress
+        correction, status = solve(jnp.where(is_open[:, None], old.residual, 0))
+        new = _assess(a, b, old.x + correction)
+        is_taken = is_open & (
+            (new.error < old.error) | (new.row_error < old.row_error) | (solves == 0)
         )
+        is_fast = (2 * new.error < old.error) | (2 * new.row_error < old.row_error)
+        is_open = is_taken & is_fast & (new.error > _SETTLED * slack * eps) & (status == 0)
+        return _Progress(_choose(is_taken, new, old), is_open, solves + 1, status)
 
     unknown = jnp.full(len(b), np.inf, b.real.dtype)
-    start = _Progress(jnp.zeros_like(b), b, unknown, unknown, wanted, jnp.int32(0), jnp.int32(0))
-    end = lax.while_loop(
-        lambda p: p.is_open.any() & (p.solves < _MOST_SOLVES), step, *_sharding.vary_together(start)
+    zero = _Estimate(jnp.zeros_like(b), b, unknown, unknown)
+    end, _, _, matrix_status = lax.while_loop(
+        lambda progress: progress.is_open.any() & (progress.solves < _MOST_SOLVES),
+        step,
+        *_sharding.vary_together(_Progress(zero, wanted, jnp.int32(0), jnp.int32(0))),
     )
-    inaccuracy = status_if(end.row_error > _ACCEPTED * slack * eps, Status.NOT_CONVERGED)
-    return end.x, first_failure(end.status, first_failure(_overflow_status(end.x), inaccuracy))
+    is_hardly_better_than_zero = 2 * largest_part(end.residual, axis=1) > largest_part(b, axis=1)
+    statuses = [
+        matrix_status,
+        _overflow_status(end.x),
+        status_if(end.row_error > _ACCEPTED * slack * eps, Status.NOT_CONVERGED),
+        # With so small a backward error, only a condition number near 1 / eps allows this.
+        status_if(is_hardly_better_than_zero, Status.SINGULAR),
+    ]
+    return _Outcome(end.x, functools.reduce(first_failure, statuses), end.error > math.sqrt(eps))
 
 
 _overflow_status = jax.vmap(finiteness_status)
 
 
-def _solve_stack(
-    values: Array, b: Array, *, pattern: Pattern, definite: bool, on_cuda: bool
-) -> list[Array]:
-    def member(operands: tuple[Array, Array]) -> list[Array]:
-        a, scales = _equilibrated(CSR(pattern, operands[0]), definite)
-        b = operands[1] * scales[None, :]
-        down, up = safe_scale(largest_part(b, axis=1)[:, None])  # or residuals might underflow
-        b *= down
-        is_finite = jnp.isfinite(a.values).all() & jnp.isfinite(b).all(axis=1)
-        x, status = b, jnp.full(len(b), Status.NOT_FINITE.value, np.int32)
-        for solve in _attempts(a, definite, on_cuda):
-            wanted = is_finite & (status != 0)
-            new_x, new_status = _refine(solve, a, b, wanted)
-            x, status = jnp.where(wanted[:, None], new_x, x), jnp.where(wanted, new_status, status)
-        x *= up
-        return [x, first_failure(status, _overflow_status(x))]
+def _is_hermitian(a: CSR) -> Array:
+    eps = float(np.finfo(a.dtype).eps)
+    return (row_sums(a - a.T.conj()) <= _ACCEPTED * eps * row_sums(a)).all()
 
+
+def _solve_member(a: CSR, b: Array, definite: bool, on_cuda: bool) -> list[Array]:
+    a, scales = _equilibrated(a, definite)
+    b *= scales[None, :]
+    down, up = safe_scale(largest_part(b, axis=1)[:, None])  # or residuals might underflow
+    b *= down
+    is_finite = jnp.isfinite(a.values).all() & jnp.isfinite(b).all(axis=1)
+    best = _Outcome(b, jnp.full(len(b), Status.NOT_FINITE.value, np.int32), is_finite)
+    for solve in _attempts(a, definite, on_cuda):
+        wanted = is_finite & ((best.status != 0) | best.is_doubtful)
+        new = _refine(solve, a, b, wanted)
+        is_taken = wanted & ((best.status != 0) | (new.status == 0))
+        best = _choose(is_taken, new, best)
+    x, status = best.x * up, best.status
+    if definite:
+        is_misread = best.is_doubtful & ~_is_hermitian(a)
+        status = first_failure(status, status_if(is_misread, Status.NOT_CONVERGED))
+    return [x, first_failure(status, _overflow_status(x))]
+
+
+def _solve_stack(values: Array, b: Array, *, pattern: Pattern, **options: bool) -> list[Array]:
     # In turn, so that a member's factors are still there for its refinement.
-    return lax.map(member, (values, b))  # type: ignore[no-any-return]
+    return lax.map(lambda x: _solve_member(CSR(pattern, x[0]), x[1], **options), (values, b))  # type: ignore[no-any-return]
 
 
 def _factor_stack(values: Array, *, pattern: Pattern, definite: bool, on_cuda: bool) -> list[Array]:

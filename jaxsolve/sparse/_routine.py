@@ -83,7 +83,8 @@ class SparseRoutine(Routine):
             results = function(*stacks, last.reshape(batch, -1, last.shape[-1]), **options)
             return [x.reshape(aval.shape) for x, aval in zip(results, outputs, strict=True)]
 
-        return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
+        with jax.numpy_dtype_promotion("standard"):
+            return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
 
 
 def call_target(
