@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
+from matplotlib.figure import Figure
 
 from jaxsolve import ode
 
@@ -84,8 +85,6 @@ def integrate(
 
 
 def plot(times: np.ndarray, states: np.ndarray, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     history, *maps = figure.subplots(1, 3)
     for species, (name, axes) in enumerate(zip("uv", maps, strict=True)):

@@ -264,3 +264,13 @@ def test_diffrax_needs_only_the_pattern_of_the_vector_field(rng, solver):
         stepsize_controller=diffrax.PIDController(rtol=1e-9, atol=1e-9),
     )
     assert_close(solution.ys[0], scipy.linalg.expm(a) @ start, 1e-7)
+
+
+def test_arithmetic_on_stored_operators_stays_sparse(rng):
+    (first, b), (second, _) = draw(rng), draw(rng)
+    operator = 3 * stored(first) - (-stored(second)) / 2
+    assert_close(
+        lx.linear_solve(operator, b, SparseLU()).value, np.linalg.solve(3 * first + second / 2, b)
+    )
+    with pytest.raises(TypeError, match="symmetric_tag"):
+        stored(first, "symmetric")

@@ -63,7 +63,15 @@ def test_a_stiff_forcing_needs_the_derivative_in_time():
 
 
 def test_a_forcing_whose_slope_starts_infinite():
-    assert abs(solve(lambda t, y, _: jnp.sqrt(t), 0.0).ys[0] - 2 / 3) < 1e-4
+    def final(p):
+        return solve(lambda t, y, p: p * jnp.sqrt(t), 0.0, args=p).ys[0]
+
+    np.testing.assert_allclose(jax.value_and_grad(final)(3.0), [2, 2 / 3], rtol=1e-4)
+
+
+def test_a_fall_from_rest_where_the_drag_has_no_jacobian():
+    solution = solve(lambda t, v, _: jnp.array([0, -1]) - jnp.linalg.norm(v) * v, jnp.zeros(2))
+    np.testing.assert_allclose(solution.ys[0], [0, -np.tanh(1)], atol=1e-4)
 
 
 def test_robertson_as_a_pytree():
@@ -180,11 +188,19 @@ def test_a_preconditioner_of_ones_own(rng, pattern):
     assert np.isnan(step()).all()
 
 
-def test_a_pattern_that_lacks_entries_is_an_error():
-    with pytest.raises(Exception, match="entry outside `pattern`"):
-        solve(lambda t, y, _: -y[::-1], jnp.arange(4.0), Rosenbrock23(np.eye(4)))
-    with pytest.raises(ValueError, match="takes 4 numbers"):
+def test_an_entry_that_leaves_the_pattern_later_is_an_error():
+    with pytest.raises(Exception, match="entry outside the `pattern`"):
+        solve(lambda t, y, _: -y[::-1] * (t > 0.5), jnp.arange(4.0), Rosenbrock23(np.eye(4)))
+    with pytest.raises(ValueError, match="holds 4 numbers"):
         solve(lambda t, y, _: -y, jnp.arange(4.0), Rosenbrock23(np.eye(3)))
+
+
+def test_two_set_ups_of_multigrid_give_one_state():
+    a = sparse.CSR.from_scipy(-poisson(16))
+    term, solver = diffrax.ODETerm(lambda t, y, _: a @ y), Rosenbrock23(a, "gmres", "amg")
+    first, second = (solver.init(term, 0.0, 1.0, jnp.ones(256), None) for _ in range(2))
+    assert first.prolongators
+    assert jax.tree.structure(first) == jax.tree.structure(second)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ class SparseOperator(lx.AbstractLinearOperator):
                 "`CSR.from_scipy`, `CSR.from_dense` or `CSR.from_jax`"
             )
         check_single(a)
+        if isinstance(tags, str):
+            raise TypeError(f"`tags` takes objects such as `lineax.symmetric_tag`, not {tags!r}")
         self.a = a
         self.tags = frozenset(tags if isinstance(tags, Iterable) else [tags])
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxsolve.ode._stage_systems import SetUp, StageSystems
+from jaxsolve.ode._stage_systems import Coarsening, StageSystems
 from jaxsolve.sparse import CSR, Preconditioner
 
 _GAMMA = 1 / (2 + math.sqrt(2))
@@ -39,19 +39,32 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
         return jax.tree.map(at, self.y0, self.k1, self.k2)
 
 
-class Rosenbrock23(diffrax.AbstractAdaptiveSolver[SetUp]):
+def _differentiable_point(
+    f: Callable[[Array, Array], Array], t: Array, h: Array, y: Array, step: Array
+) -> tuple[Array, Array]:
+    """Return (t, y), or a point just ahead if f has no slope there, as sqrt(t) and |y| lack at 0.
+
+    The method's order does not depend on the slopes being exact.
+    """
+    slope = jax.jvp(f, (t, y), (h, jnp.ones_like(y)))[1]
+    fraction = jnp.where(jnp.isfinite(slope).all(), 0.0, 1 / 64)
+    return t + fraction * h, y + fraction * lax.stop_gradient(step)
+
+
+class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
     """An L-stable method of order 2 with an error estimate, for stiff ODEs at modest tolerances.
 
     Each step evaluates the Jacobian J once, and solves three times with I - gamma h J. A solve
-    that fails rejects the step.
+    that fails rejects the step. `jax.jvp` must work on the vector field, in t and in y.
 
     Args:
-        pattern: Where J may have entries, for the state flattened as `ravel_pytree` does: a
-            `sparse.Pattern`, or a sparse or dense matrix. With None, a direct solver is dense, and
-            GMRES is matrix-free.
-        linear_solver: "direct" or "gmres".
+        pattern: Where J may ever have entries besides the diagonal, for the state flattened as
+            `ravel_pytree` does: a `sparse.Pattern`, or a sparse or dense matrix. An entry outside
+            it raises. With None, a direct solver is dense, and GMRES is matrix-free.
+        linear_solver: "direct" or "gmres". GMRES needs the state's entries to be of like size.
         preconditioner: For GMRES: None, "ilu0", "amg", or anything that `sparse.gmres` takes. Given
-            a pattern, a result of `sparse.ilu0` or `sparse.amg` is updated in each step.
+            a pattern, a result of `sparse.ilu0` or `sparse.amg` is updated in each step. "amg"
+            coarsens at trace time, by running the vector field with ones for all that is traced.
         linear_rtol: The `rtol` of `sparse.gmres`.
         restart: Its `restart`.
         linear_max_steps: Its `max_steps`.
@@ -76,7 +89,7 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[SetUp]):
         restart: int = 30,
         linear_max_steps: int = 1000,
     ) -> None:
-        self._systems = StageSystems.of(
+        self._systems = StageSystems(
             pattern, linear_solver, preconditioner, linear_rtol, restart, linear_max_steps
         )
 
@@ -89,7 +102,7 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[SetUp]):
     def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> SetUp:
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Coarsening | None:
         y, unflatten = ravel_pytree(y0)
         control = jax.tree.map(jnp.ones_like, terms.contr(t0, t1))
         return self._systems.set_up(
@@ -97,8 +110,15 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[SetUp]):
         )
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: SetUp, made_jump: Any
-    ) -> tuple[Any, Any, dict[str, Any], SetUp, diffrax.RESULTS]:
+        self,
+        terms: Any,
+        t0: Any,
+        t1: Any,
+        y0: Any,
+        args: Any,
+        solver_state: Coarsening | None,
+        made_jump: Any,
+    ) -> tuple[Any, Any, dict[str, Any], Coarsening | None, diffrax.RESULTS]:
         y, unflatten = ravel_pytree(y0)
         control = terms.contr(t0, t1)
         t0, t1 = (jnp.asarray(t, jnp.result_type(t0, t1, 0.0)) for t in (t0, t1))
@@ -107,18 +127,18 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[SetUp]):
         def f(t: Array, y: Array) -> Array:
             return ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
 
-        f0, jacobian = jax.linearize(lambda y: f(t0, y), y)
+        f0 = f(t0, y)
+        t_near, y_near = _differentiable_point(f, t0, t1 - t0, y, f0)
+        _, jacobian = jax.linearize(lambda y: f(t_near, y), y_near)
         solve = self._systems.solver(lambda v: _GAMMA * jacobian(v), y, solver_state)
-        drift = _GAMMA * jax.jvp(lambda t: f(t, y), (t0,), (t1 - t0,))[1]
-        # The order does not depend on this term, so a forcing such as sqrt(t) can start at zero.
-        drift = jnp.where(jnp.isfinite(drift), drift, 0)
+        drift = _GAMMA * jax.jvp(lambda t: f(t, y_near), (t_near,), (t1 - t0,))[1]
 
         k1, solved_first = solve(f0 + drift)
         f1 = f((t0 + t1) / 2, y + k1 / 2)
         change, solved_second = solve(f1 - k1)
         k2 = k1 + change
         k3, solved_third = solve(f(t1, y + k2) - _E32 * (k2 - f1) - 2 * (k1 - f0) + drift)
-        ok = solved_first & solved_second & solved_third & solver_state.is_checked
+        ok = solved_first & solved_second & solved_third
 
         y1 = jnp.where(ok, y + k2, jnp.nan)
         error = jnp.where(ok, lax.stop_gradient(k1 - 2 * k2 + k3) / 6, jnp.inf)
