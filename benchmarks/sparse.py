@@ -46,6 +46,10 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def another_process() -> concurrent.futures.Executor:
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def median_milliseconds(function: Callable[[], Any], rounds: int = 9) -> float:
     return 1000 * statistics.median(timed(function)[0] for _ in range(rounds))
 
@@ -156,17 +160,14 @@ def integration_rows(n: int, solvers: dict[str, diffrax.AbstractSolver], bdf: An
         )
 
 
-def integration() -> None:
+def integration(bdf: dict[int, Any]) -> None:
     def ours(n: int, *names: str) -> dict[str, diffrax.AbstractSolver]:
         return {name: brusselator.make_solver(name, n) for name in names}
 
     print_header(["solver", "N", "compile, s", "run, s", "against BDF", "steps", "error"])
-    # BDF takes minutes on one core, so it runs meanwhile.
-    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        small, large = (pool.submit(scipy_bdf, n) for n in (32, 128))
-        solvers = ours(32, "direct", "dense", "gmres", "ilu0", "amg")
-        integration_rows(32, {**solvers, "diffrax's Kvaerno5": diffrax.Kvaerno5()}, small)
-        integration_rows(128, ours(128, "direct", "amg"), large)
+    solvers = ours(32, "direct", "dense", "gmres", "ilu0", "amg")
+    integration_rows(32, {**solvers, "diffrax's Kvaerno5": diffrax.Kvaerno5()}, bdf[32])
+    integration_rows(128, ours(128, "direct", "amg"), bdf[128])
 
 
 def iterative_row(n: int) -> list[str]:
@@ -218,11 +219,11 @@ def memory() -> None:
     ]
     for name in "direct", "amg":
         with (
-            concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+            another_process() as process,
             subprocess.Popen(poll, stdout=subprocess.PIPE, text=True) as poller,
         ):
             try:
-                cells = pool.submit(largest_integration, name).result()
+                cells = process.submit(largest_integration, name).result()
             finally:
                 poller.terminate()
             mebibytes = max(map(int, poller.communicate()[0].split()))
@@ -230,16 +231,25 @@ def memory() -> None:
 
 
 def main() -> None:
+    bdf: dict[int, Any] = {}
     # Memory comes first, while this process holds none.
-    parts = {part.__name__: part for part in (memory, direct, integration, iterative)}
+    parts = {
+        "memory": memory,
+        "direct": direct,
+        "iterative": iterative,
+        "integration": lambda: integration(bdf),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
     chosen = parser.parse_args().parts or parts
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")
-    for name in filter(chosen.__contains__, parts):
-        parts[name]()
-        print()
+    with another_process() as process:
+        if "integration" in chosen:  # BDF takes minutes on one core, so it runs meanwhile
+            bdf.update((n, process.submit(scipy_bdf, n)) for n in (32, 128))
+        for name in filter(chosen.__contains__, parts):
+            parts[name]()
+            print()
 
 
 if __name__ == "__main__":
