@@ -14,13 +14,20 @@ INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py) $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-.PHONY: demo test lint benchmark check-cuda-build
+.PHONY: demo test stress sanitize lint benchmark check-cuda-build
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/quickstart.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+
+stress: $(INSTALLED)
+	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/test_random_cases.py
+	$(BIN)/pytest --stress tests/test_stress.py
+
+sanitize: $(INSTALLED)
+	$(BIN)/python tests/sanitize.py
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/dense.py

@@ -17,6 +17,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--stress", action="store_true", help="run the whole sweep and the huge sizes")
     parser.addoption(
         "--require-extension",
         action="store_true",
