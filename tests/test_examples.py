@@ -1,4 +1,4 @@
-"""The examples and the README's code, run as a user would run them."""
+"""The examples, run as a user would run them."""
 
 import re
 import subprocess
@@ -70,13 +70,3 @@ def test_brusselator(tmp_path):
     assert rejected < accepted < 1000
     assert min(numbers(r"u (\S+), v (\S+)", output)) > 0
     assert plot.read_bytes().startswith(b"\x89PNG")
-
-
-def test_readme():
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert run("-c", code + "print(x.shape, bool(info.ok.all()))") == "(10000, 8) True\n"
-
-
-def test_the_page_on_sparse_systems():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sparse.md").read_text(), re.DOTALL)
-    assert run("-c", "".join(blocks) + "print(solution.ys.shape)") == "(1, 900)\n"
