@@ -5,6 +5,7 @@ import typing as _typing
 
 from jaxsolve._extension import ExtensionWarning, load_extension, show_config
 from jaxsolve._info import Info, Status
+from jaxsolve._memory import set_memory_limit
 from jaxsolve._version import __version__
 from jaxsolve.dense import (
     EighResult,
@@ -55,6 +56,7 @@ __all__ = [
     "hermitian_power",
     "load_extension",
     "posv",
+    "set_memory_limit",
     "show_config",
     "solve",
     "spectral_projector",

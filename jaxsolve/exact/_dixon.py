@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsolve.exact import _bareiss, _bounds, _integers, _primes, _proof
+from jaxsolve.exact import _bareiss, _bounds, _footprint, _integers, _primes, _proof
 from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import singular_matrix, unproved
@@ -113,6 +113,7 @@ def _solve_by_elimination(a: Integers, b: Integers, progress: Progress) -> Itera
 def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
     """Return the one solution, over a common denominator, or raise `SingularMatrixError`."""
     check_order(len(a))
+    _footprint.check_eager_solve(a, b)
     solve = _solve_by_elimination if _bareiss.is_faster_than_lifting(a, b) else _solve_by_lifting
     for solution, dependent in solve(a, b, progress):
         if dependent is None:

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsolve._memory import check_memory
+
 Integers = np.ndarray  # uint8[..., width]
 AnyIntegers = Any  # the same in a NumPy or a JAX array
 WORD_BYTES = 4
 _MACHINE_WIDTHS = (1, 2, 4, 8)
+PLANE_BYTES = 12  # for each byte of an entry, which a CPU turns into an int32 and a float64
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -28,6 +31,12 @@ def width_for(bits: int) -> int:
     if needed <= _MACHINE_WIDTHS[-1]:
         return next(width for width in _MACHINE_WIDTHS if width >= needed)
     return round_up(needed, max(WORD_BYTES, 1 << max(needed.bit_length() - 3, 0)))
+
+
+def check_widening(count: int, width: int) -> None:
+    """All entries take the width of the widest, so one can make a small input huge."""
+    work = f"work on {count} entries, each widened to {8 * width} bits,"
+    check_memory(work, PLANE_BYTES * count * width)
 
 
 def _signed_bits(least: int, greatest: int) -> int:
@@ -51,6 +60,7 @@ def from_ints(values: Any, width: int | None = None) -> Integers:
         width = width_for(_signed_bits(values.min(initial=0), values.max(initial=0)))
         if width in _MACHINE_WIDTHS:
             return from_machine(values.astype(np.int64))
+        check_widening(values.size, width)
     joined = b"".join([value.to_bytes(width, "little", signed=True) for value in values.flat])
     return np.frombuffer(joined, np.uint8).reshape(*values.shape, width)
 

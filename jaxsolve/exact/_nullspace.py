@@ -5,12 +5,14 @@ each other column bounds it from above.
 """
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import gmpy2
 import numpy as np
 
-from jaxsolve.exact import _integers, _operands, _primes, _proof
+from jaxsolve._memory import check_memory
+from jaxsolve.exact import _footprint, _integers, _operands, _primes, _proof
 from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import unproved
@@ -29,6 +31,9 @@ class _Echelon(NamedTuple):
 
 
 def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
+    check_memory(
+        f"eliminating a matrix of shape {a.shape[:2]}", _footprint.inversion_bytes(*a.shape)
+    )
     padded = _integers.pad_matrix(a)
     for prime in itertools.islice(_primes.random_primes(), _primes.MAX_ATTEMPTS):
         progress.start("finding pivots modulo a prime")
@@ -76,7 +81,9 @@ def exact_nullspace(a: Any, *, progress: bool = False) -> np.ndarray:
     integers = _operands.concrete_matrix("exact_nullspace", a, square=False).integers
     with eager_call(progress) as bar:
         pivots, free, (numerators, denominator) = _echelon_form(integers, bar)
-    basis = np.zeros((integers.shape[1], len(free)), object)
+    shape = integers.shape[1], len(free)
+    check_memory(f"a basis of shape {shape}", math.prod(shape) * np.dtype(object).itemsize)
+    basis = np.zeros(shape, object)
     basis[pivots] = -_integers.to_ints(numerators)
     basis[free, np.arange(len(free))] = denominator
     for vector in basis.T:

@@ -150,6 +150,8 @@ def _from_rationals(name: str, matrix: np.ndarray) -> ScaledRows:
     for row, scaled in zip(matrix, integers, strict=True):
         ratios = [_ratio(name, value) for value in row]
         common = math.lcm(*{denominator for _, denominator in ratios})
+        least = min((denominator for numerator, denominator in ratios if numerator), default=1)
+        _integers.check_widening(matrix.size, (common // least).bit_length() // 8)
         scaled[:] = [numerator * (common // denominator) for numerator, denominator in ratios]
         denominators.append(common)
     return ScaledRows(_integers.from_ints(integers), denominators)
@@ -166,6 +168,7 @@ def _from_floats(name: str, matrix: np.ndarray) -> ScaledRows:
     lowest_bits = exponents + np.bitwise_count((mantissas & -mantissas) - 1)
     row_shifts = -lowest_bits.min(axis=1, initial=0, where=nonzero)[:, None]
     width = _integers.width_for(int((top_bits + row_shifts).max(initial=0, where=nonzero)))
+    _integers.check_widening(matrix.size, width)
     words = np.empty((*matrix.shape, -(-width // 8)), "<i8")
     for word in range(words.shape[-1]):
         shifts = exponents + row_shifts - 64 * word
@@ -182,4 +185,6 @@ def right_hand_sides(a: ScaledRows, b: ScaledRows) -> tuple[Integers, int]:
     factors = list(map(Fraction, a.denominators, b.denominators))
     common = math.lcm(*{factor.denominator for factor in factors})
     whole = np.array([int(factor * common) for factor in factors], object)
+    growth = whole.max(initial=1).bit_length() // 8
+    _integers.check_widening(math.prod(b.integers.shape[:2]), growth)
     return _integers.from_ints(_integers.to_ints(b.integers) * whole[:, None]), common

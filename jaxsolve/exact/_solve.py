@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxsolve._checks import check_flag
-from jaxsolve.exact import _integers, _operands
+from jaxsolve.exact import _footprint, _integers, _operands
 from jaxsolve.exact._dixon import check_order, solve_integers
 from jaxsolve.exact._integers import WORD_BYTES
 from jaxsolve.exact._operands import ScaledRows
@@ -44,6 +44,7 @@ def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
 
     Raises:
         SingularMatrixError: If `a` is singular, in an eager call.
+        MemoryError: If it may need more memory than `set_memory_limit` allows.
     """
     check_flag("progress", progress)
     a, b = _operands.as_array("a", a), _operands.as_array("b", b)
@@ -55,9 +56,9 @@ def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
     check_order(len(a))
     sides = b[:, None] if b.ndim == 1 else b
     if _operands.is_traced(a) or _operands.is_traced(b):
-        numerators, *others = solve_traced(
-            _operands.traceable_integers("a", a), _operands.traceable_integers("b", sides)
-        )
+        operands = _operands.traceable_integers("a", a), _operands.traceable_integers("b", sides)
+        _footprint.check_traced_solve(*operands)
+        numerators, *others = solve_traced(*operands)
     else:
         with eager_call(progress) as bar:
             bar.start("reading the input")

@@ -1,0 +1,59 @@
+"""Estimates of peak memory. The factors are measured on a CPU."""
+
+from typing import Any
+
+from jaxsolve._memory import check_memory, fits
+from jaxsolve.exact import _bareiss, _bounds, _primes
+from jaxsolve.exact._integers import PLANE_BYTES, WORD_BYTES, Integers, padded_length
+from jaxsolve.exact._reconstruction import steps_needed
+
+_INVERSION_BYTES = 32  # for each entry
+_RESIDUAL_BYTES = 32  # for each byte of a right-hand side
+_DIGIT_COPIES, _TRACED_DIGIT_COPIES = 5, 7  # a traced loop also carries its buffers
+_TABLE_COPIES, _MINOR_COPIES = 8, 2
+
+
+def inversion_bytes(rows: int, columns: int, width: int) -> int:
+    return padded_length(rows) * padded_length(columns) * (_INVERSION_BYTES + 2 * width)
+
+
+def _lifting_bytes(a: Any, b: Any, solution_bits: int, copies: int = _DIGIT_COPIES) -> int:
+    """Only the shapes of `a` and `b` matter."""
+    order, width = padded_length(len(a)), a.shape[-1]
+    entries = order * (padded_length(b.shape[1]) if b.shape[1] > 4 else max(b.shape[1], 1))
+    steps = steps_needed(solution_bits, _primes.LEAST_PRIME_BITS)
+    table_rows = steps // 2 if steps <= 32 * entries else 0
+    return int(
+        order**2 * (_INVERSION_BYTES + PLANE_BYTES * width)
+        + _RESIDUAL_BYTES * entries * max(width, b.shape[-1])
+        + WORD_BYTES * (copies * steps * entries + _TABLE_COPIES * table_rows**2)
+    )
+
+
+def _elimination_bytes(a: Any, b: Any, solution_bits: int) -> int:
+    return int(_MINOR_COPIES * len(a) * (len(a) + 4 * b.shape[1]) * solution_bits // 8)
+
+
+def _describe(a: Any, b: Any) -> str:
+    return (
+        f"an exact solve of order {len(a)}, with {b.shape[1]} right-hand sides and entries of "
+        f"{8 * max(a.shape[-1], b.shape[-1])} bits,"
+    )
+
+
+def _bits_for_widths(a: Any, b: Any) -> int:
+    return _bounds.solution_bits_for_widths(len(a), a.shape[-1], b.shape[-1])
+
+
+def check_traced_solve(a: Any, b: Any) -> None:
+    check_memory(
+        _describe(a, b), _lifting_bytes(a, b, _bits_for_widths(a, b), _TRACED_DIGIT_COPIES)
+    )
+
+
+def check_eager_solve(a: Integers, b: Integers) -> None:
+    estimate = _elimination_bytes if _bareiss.is_faster_than_lifting(a, b) else _lifting_bytes
+    # The sharper bound reads every entry, so it is found only if it could matter.
+    if not fits(estimate(a, b, _bits_for_widths(a, b))):
+        bits = _bounds.solution_bits(a, b) if b.size else _bounds.determinant_bits(a)
+        check_memory(_describe(a, b), estimate(a, b, bits))
