@@ -3,9 +3,12 @@
 import numpy as np
 import scipy.sparse
 
+from jaxsolve.sparse._pattern import checked_product
+
 # Levels end at this size, where a dense inverse is cheaper than a few more launches.
 _COARSEST = 200
 _MOST_LEVELS = 30
+_STRONG_COUPLING = 0.25
 
 
 def prolongators(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array]:
@@ -29,14 +32,19 @@ def prolongators(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array]
     turned = scipy.sparse.csr_array(
         (scipy.sparse.diags_array(scales) @ matrix).real, dtype=float, copy=True
     )
-    if turned.shape[0] <= _COARSEST:
-        return []
     turned.eliminate_zeros()
     turned.sort_indices()
-    hierarchy = pyamg.ruge_stuben_solver(
-        turned, max_coarse=_COARSEST, max_levels=_MOST_LEVELS, presmoother=None, postsmoother=None
-    )
-    results = [scipy.sparse.csr_array(level.P) for level in hierarchy.levels[:-1]]
+    # Level by level, since one dense row can make the next level a dense matrix.
+    level = turned
+    results: list[scipy.sparse.csr_array] = []
+    while level.shape[0] > _COARSEST and len(results) + 1 < _MOST_LEVELS:
+        strong = pyamg.strength.classical_strength_of_connection(level, theta=_STRONG_COUPLING)
+        is_coarse = pyamg.classical.split.RS(strong)
+        if is_coarse.all() or not is_coarse.any():
+            break
+        p = pyamg.classical.interpolate.classical_interpolation(level, strong, is_coarse)
+        results.append(scipy.sparse.csr_array(p))
+        level = checked_product(checked_product(p.T.tocsr(), level), p)
     if not all(np.isfinite(p.data).all() for p in results):
         raise ValueError("multigrid's interpolation broke down on this matrix; try `ilu0`")
     return results

@@ -1,6 +1,7 @@
 """A sparse matrix with a static pattern and traced values."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 
 from jaxsolve import _checks
 from jaxsolve._checks import Operand
+from jaxsolve._memory import check_memory
 from jaxsolve.sparse import _conversion, _pattern
 from jaxsolve.sparse._arguments import known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
@@ -67,7 +69,9 @@ class CSR:
 
     @jax.jit
     def to_dense(self) -> Array:
-        dense = jnp.zeros_like(self._values, shape=(*self._values.shape[:-1], *self.shape))
+        shape = (*self._values.shape[:-1], *self.shape)
+        check_memory(f"a dense array of shape {shape}", math.prod(shape) * self.dtype.itemsize)
+        dense = jnp.zeros_like(self._values, shape=shape)
         places = dense.at[..., opaque(self._pattern.rows), opaque(self._pattern.indices)]
         return places.set(self._values, unique_indices=True)
 

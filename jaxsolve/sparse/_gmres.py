@@ -1,12 +1,15 @@
 """One cycle of GMRES, preconditioned on the right, so that its residual is the true one."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve import _sharding
+from jaxsolve._memory import check_memory
 from jaxsolve.dense._members import matmul
 from jaxsolve.dense._scaling import largest_part, unit_scale
 from jaxsolve.sparse._iteration import Goal, norm
@@ -36,6 +39,16 @@ def _unit(x: Array, length: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class GmresCycle:
     restart: int
+
+    def check_basis(self, sides: Array, is_preconditioned: bool) -> None:
+        """Each right-hand side has its own basis, rotation and triangle."""
+        n = sides.shape[0]
+        size = jax.core.min_dim(self.restart, n) + 1
+        entries = (2 + is_preconditioned) * size * n + 2 * size**2  # XLA may copy the basis
+        check_memory(
+            f"GMRES with restart={self.restart}, for `b` of shape {sides.shape},",
+            entries * math.prod(sides.shape[1:]) * sides.dtype.itemsize,
+        )
 
     def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
         n, dtype = goal.residual.size, goal.residual.dtype

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsolve import _checks
 from jaxsolve._derivatives import nan_where
+from jaxsolve._memory import check_memory
 from jaxsolve.dense._members import any_member, scattered_values
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._arguments import as_floats
@@ -22,6 +23,7 @@ from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._routine import opaque, take
 
 _MOST_COMPRESSED_ENTRIES = np.iinfo(np.int32).max
+_LISTED_BYTES = 56  # a Python int in a list, and its share of the arrays
 _SCALES = 2 ** (np.arange(8) / 8)
 
 
@@ -60,6 +62,8 @@ def _check_size(pattern: Pattern, colours: int) -> None:
             f"{pattern} needs at least {colours} colours, whose products would pass the limit of "
             f"{_MOST_COMPRESSED_ENTRIES} entries; each entry of a row takes a colour of its own"
         )
+    lists = _LISTED_BYTES * (pattern.nnz + sum(pattern.shape))
+    check_memory(f"colouring {pattern}", lists + colours * pattern.shape[0] // 8)
 
 
 def matrix_of(product: Callable[[Array], Array], x: Array, pattern: Pattern) -> CSR:
@@ -70,6 +74,8 @@ def matrix_of(product: Callable[[Array], Array], x: Array, pattern: Pattern) -> 
             f"the pattern has shape {pattern.shape}, but the function takes {shape[1]} numbers "
             f"and returns {shape[0]}"
         )
+    colours = colouring(pattern).size
+    check_memory(f"a Jacobian from {colours} products", colours * sum(shape) * x.dtype.itemsize)
     return _decompress(pattern, jax.vmap(product)(_seeds(pattern, x)))  # type: ignore[no-any-return]
 
 

@@ -112,6 +112,8 @@ def _solve(
         sides, restore = jnp.asarray(b, working_dtype(a.values, b)), lambda x: x
         like = np.broadcast_to(np.zeros((), sides.dtype), len(sides))
     preconditioner = _as_preconditioner(preconditioner, like, sides)
+    if isinstance(cycle, GmresCycle):
+        cycle.check_basis(sides, preconditioner is not None)
     x, report = _iterate(
         a,
         sides,

@@ -10,7 +10,12 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from jaxsolve._memory import check_memory, fits
+
 _MOST_ENTRIES = np.iinfo(np.int32).max - 1
+# Measured peaks, with NumPy's temporaries: for each row or entry built, and each term tried.
+_ROW_BYTES, _ENTRY_BYTES, _TERM_BYTES = 32, 48, 80
+_SAMPLED_ROWS = 64
 Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
 
@@ -86,6 +91,11 @@ def checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return rows, columns
 
 
+def _check_pattern_memory(shape: tuple[int, int], entries: int) -> None:
+    work = f"a pattern of shape {shape} with {entries} entries"
+    check_memory(work, _ROW_BYTES * shape[0] + _ENTRY_BYTES * entries)
+
+
 def _whole_numbers(name: str, value: ArrayLike) -> np.ndarray:
     array = np.asarray(value)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
@@ -137,6 +147,7 @@ def keys_of(pattern: Pattern) -> np.ndarray:
 
 def from_keys(keys: np.ndarray, shape: tuple[int, int]) -> Pattern:
     """Return the pattern with these ascending keys."""
+    _check_pattern_memory(shape, keys.size)
     rows, columns = np.divmod(keys, max(shape[1], 1))
     return Pattern(np.append(0, np.bincount(rows, minlength=shape[0]).cumsum()), columns, shape)
 
@@ -176,6 +187,7 @@ class Rearrangement(NamedTuple):
 
 @derived
 def transposition(pattern: Pattern) -> Rearrangement:
+    _check_pattern_memory(pattern.shape[::-1], pattern.nnz)
     by_columns = scipy_matrix(pattern, np.arange(pattern.nnz, dtype=np.int32)).tocsc()
     transposed = Pattern(by_columns.indptr, by_columns.indices, pattern.shape[::-1])
     return Rearrangement(pattern if transposed == pattern else transposed, by_columns.data)
@@ -197,6 +209,7 @@ def union(first: Pattern, second: Pattern) -> Pattern:
 @derived
 def diagonal_pattern(pattern: Pattern) -> Pattern:
     shape = pattern.shape
+    _check_pattern_memory(shape, min(shape))
     return from_keys(np.arange(min(shape), dtype=np.int64) * (shape[1] + 1), shape)
 
 
@@ -213,11 +226,24 @@ def lower_triangle(pattern: Pattern) -> Pattern:
     return from_keys(keys_of(pattern)[pattern.indices <= pattern.rows], pattern.shape)
 
 
+def checked_product(left: scipy.sparse.csr_array, right: scipy.sparse.csr_array) -> Any:
+    """Return `left @ right`, unless a pattern of its size would pass the memory limit."""
+    ends = np.append(0, np.diff(right.indptr)[left.indices].cumsum(dtype=np.int64))[left.indptr]
+    terms = int(ends[-1])
+    if terms and not fits(_ENTRY_BYTES * terms):
+        # Many terms may share an entry. Rows drawn in proportion to their terms tell how many.
+        drawn = (np.arange(_SAMPLED_ROWS) + 0.5) * terms / _SAMPLED_ROWS
+        rows = np.searchsorted(ends, drawn) - 1
+        shares = [(left[[row]] @ right).nnz / (ends[row + 1] - ends[row]) for row in rows]
+        _check_pattern_memory((left.shape[0], right.shape[1]), int(terms * np.mean(shares)))
+    return left @ right
+
+
 @derived
 def product_pattern(left: Pattern, right: Pattern) -> Pattern:
     """Return the pattern of `left right^T`."""
     first, second = (scipy_matrix(p, np.ones(p.nnz, bool)) for p in (left, right))
-    product = (first @ second.T).tocsr()
+    product = checked_product(first, second.T.tocsr())
     product.sort_indices()
     return Pattern(product.indptr, product.indices, product.shape)
 
@@ -234,11 +260,13 @@ class Terms(NamedTuple):
 def product_terms(left: Pattern, right: Pattern, result: Pattern) -> Terms:
     """List the terms of `left right^T` within `result`. Of two rows, the shorter is walked."""
     sides = (left, result.rows), (right, result.indices)
-    left_is_shorter = np.diff(left.indptr)[result.rows] <= np.diff(right.indptr)[result.indices]
+    lengths = np.diff(left.indptr)[result.rows], np.diff(right.indptr)[result.indices]
+    left_is_shorter, tried = lengths[0] <= lengths[1], int(np.minimum(*lengths).sum(dtype=np.int64))
+    check_memory(f"listing {tried} terms of a sparse product or ILU", _TERM_BYTES * tried)
 
     def walk(chosen: np.ndarray, side: int) -> np.ndarray:
         (walked, walked_rows), (searched, searched_rows) = sides[side], sides[1 - side]
-        counts = np.diff(walked.indptr)[walked_rows] * chosen
+        counts = lengths[side] * chosen
         entries = np.repeat(np.arange(result.nnz), counts)
         places = (
             np.arange(entries.size)
