@@ -35,6 +35,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/eigh.py
 	$(BIN)/python benchmarks/exact.py
 	$(BIN)/python benchmarks/sparse.py
+	$(BIN)/python benchmarks/scaling.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check .

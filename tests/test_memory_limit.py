@@ -105,6 +105,11 @@ def test_an_eager_solve_is_judged_by_its_values():
         jax.jit(jaxsolve.exact_inverse)(a)
 
 
+def test_many_short_answers_are_not_refused(rng):
+    a, x = small_integers(rng, 150, 150), small_integers(rng, 150, 150)
+    np.testing.assert_array_equal(jaxsolve.exact_solve(a, a.astype(int) @ x).numerators, x)
+
+
 def test_huge_shapes():
     assert_refused_early(lambda: sparse.CSR.from_scipy(one_entry(10**7, 1)), "pattern")
     wide = sparse.CSR.from_scipy(one_entry(1, 10**7))

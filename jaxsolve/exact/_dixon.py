@@ -13,7 +13,7 @@ from jaxsolve.exact import _bareiss, _bounds, _footprint, _integers, _primes, _p
 from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import singular_matrix, unproved
-from jaxsolve.exact._integers import AnyIntegers, Integers
+from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
 from jaxsolve.exact._lifting import MAX_ORDER, lift_routine, steps_per_call, to_planes
 from jaxsolve.exact._product import Multiply, multiply
 from jaxsolve.exact._progress import Progress
@@ -110,10 +110,19 @@ def _solve_by_elimination(a: Integers, b: Integers, progress: Progress) -> Itera
         yield solution, dependent
 
 
+def _measured_bits(a: Integers, b: Integers, progress: Progress) -> int:
+    """Solve for one combination of the columns, whose answer is about as long as the longest."""
+    weights = np.random.default_rng(0).integers(1, 2**15, (b.shape[1], 1))
+    width = _integers.width_for(8 * b.shape[-1] + 16 + b.shape[1].bit_length())
+    combined = multiply(b, _integers.from_machine(weights), _integers.round_up(width, WORD_BYTES))
+    numerators, denominator = solve_integers(a, np.asarray(combined), progress)
+    return int(max(np.abs(_integers.to_ints(numerators)).max(), denominator)).bit_length()
+
+
 def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
     """Return the one solution, over a common denominator, or raise `SingularMatrixError`."""
     check_order(len(a))
-    _footprint.check_eager_solve(a, b)
+    _footprint.check_eager_solve(a, b, lambda: _measured_bits(a, b, progress))
     solve = _solve_by_elimination if _bareiss.is_faster_than_lifting(a, b) else _solve_by_lifting
     for solution, dependent in solve(a, b, progress):
         if dependent is None:

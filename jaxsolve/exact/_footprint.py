@@ -1,5 +1,6 @@
 """Estimates of peak memory. The factors are measured on a CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 from jaxsolve._memory import check_memory, fits
@@ -11,6 +12,7 @@ _INVERSION_BYTES = 32  # for each entry
 _RESIDUAL_BYTES = 32  # for each byte of a right-hand side
 _DIGIT_COPIES, _TRACED_DIGIT_COPIES = 5, 7  # a traced loop also carries its buffers
 _TABLE_COPIES, _MINOR_COPIES = 8, 2
+_OVERSHOOT = 3  # of the first attempt at reconstruction that has enough digits
 
 
 def inversion_bytes(rows: int, columns: int, width: int) -> int:
@@ -51,9 +53,16 @@ def check_traced_solve(a: Any, b: Any) -> None:
     )
 
 
-def check_eager_solve(a: Integers, b: Integers) -> None:
+def check_eager_solve(a: Integers, b: Integers, measure_bits: Callable[[], int]) -> None:
+    """Each bound on the answer's length costs more than the last, and is found only if needed."""
     estimate = _elimination_bytes if _bareiss.is_faster_than_lifting(a, b) else _lifting_bytes
-    # The sharper bound reads every entry, so it is found only if it could matter.
-    if not fits(estimate(a, b, _bits_for_widths(a, b))):
-        bits = _bounds.solution_bits(a, b) if b.size else _bounds.determinant_bits(a)
-        check_memory(_describe(a, b), estimate(a, b, bits))
+    if fits(estimate(a, b, _bits_for_widths(a, b))):
+        return
+    bits = _bounds.solution_bits(a, b) if b.size else _bounds.determinant_bits(a)
+    # Hadamard's bound alone would refuse many columns of short answers, which lifting finds early.
+    can_measure = (
+        estimate is _lifting_bytes and b.shape[1] > 1 and fits(estimate(a, b[:, :1], bits))
+    )
+    if can_measure and not fits(estimate(a, b, bits)) and fits(estimate(a, b, 0)):
+        bits = min(bits, _OVERSHOOT * measure_bits())
+    check_memory(_describe(a, b), estimate(a, b, bits))
