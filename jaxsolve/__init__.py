@@ -3,7 +3,12 @@
 import importlib as _importlib
 import typing as _typing
 
-from jaxsolve._extension import ExtensionWarning, load_extension, show_config
+from jaxsolve._extension import (
+    ExtensionWarning,
+    disabled_export_checks,
+    load_extension,
+    show_config,
+)
 from jaxsolve._info import Info, Status
 from jaxsolve._memory import set_memory_limit
 from jaxsolve._version import __version__
@@ -41,6 +46,7 @@ __all__ = [
     "SingularMatrixError",
     "Status",
     "__version__",
+    "disabled_export_checks",
     "eigh",
     "eigvalsh",
     "exact_det",

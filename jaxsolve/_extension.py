@@ -20,6 +20,11 @@ _MODULE = "jaxsolve._cuda"
 # Each library comes after those it needs. CUDA 12's wheels have a folder each; 13's share one.
 _WHEEL_LIBRARIES = ("nvJitLink", "cublasLt", "cublas", "cusparse", "cusolver")
 _CUDSS = "libcudss.so.0"
+# JAX's own calls for a product with Q, which it has not declared stable.
+_JAX_TARGETS = (
+    "cusolver_ormqr_ffi",
+    *(f"lapack_{name}_ffi" for name in ("sormqr", "dormqr", "cunmqr", "zunmqr")),
+)
 _lock = threading.Lock()
 
 
@@ -137,6 +142,17 @@ def load_extension() -> bool:
     early, or before running a program that `jax.export` serialised.
     """
     return loaded_module() is not None
+
+
+def disabled_export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """Return the `disabled_checks` with which `jax.export.export` accepts jaxsolve's custom calls.
+
+    Those calls may change in any release, so run the result with the jaxsolve and jaxlib that
+    exported it.
+    """
+    module = loaded_module()
+    names = [*_JAX_TARGETS, *(module.targets() if module else ())]
+    return [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
 
 
 def loaded_module() -> ModuleType | None:
