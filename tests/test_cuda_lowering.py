@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType
 from operations import BLOCKED, LARGE, OPERATIONS, OWN_GRADIENT, every_route
 from sparse_matrices import poisson
 
@@ -157,12 +158,48 @@ def test_sharding_attributes_are_those_of_jaxs_own_solvers():
     assert ours == attributes(jnp.linalg.cholesky)
 
 
+def assert_calls_split_along_the_batch(text, size):
+    calls = [line for line in text.splitlines() if "custom_call @jaxsolve_" in line]
+    assert calls
+    for call in calls:
+        rule = re.search(r"op_sharding_rule<(.*?) {i=(\d+)", call)
+        assert rule, call
+        arrays = re.findall(r"\[(.*?)\]", rule[1])
+        assert [axes.split(", ")[0] for axes in arrays] == ["i"] * len(arrays), call
+        assert len(arrays) == call.rpartition(" : ")[2].count(f"tensor<{size}x"), call
+        assert int(rule[2]) == size, call
+        assert re.search(r'num_batch_dims = "[1-9]"', call), call
+
+
+@pytest.mark.parametrize("n", [OWN_GRADIENT, LARGE, BLOCKED])
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_dense_call_has_a_rule_that_shards_the_batch(rng, name, n):
+    function = jax.value_and_grad(lambda a, b: OPERATIONS[name].ours(a, b).sum(), (0, 1))
+    assert_calls_split_along_the_batch(lower(function, *OPERATIONS[name].operands(rng, (3,), n)), 3)
+
+
+def test_the_vendors_eigh_has_that_rule_too():
+    a = jax.ShapeDtypeStruct((3, LARGE, LARGE), np.complex64)
+    assert_calls_split_along_the_batch(lower(jaxsolve.eigh, a), 3)
+
+
+@pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
+@pytest.mark.parametrize("name", ["posv", "gesv", "gels-tall"])
+def test_sharded_sides_of_one_matrix_become_a_batch_of_shards(rng, name, mode):
+    mesh = jax.make_mesh((4,), ("members",), (mode,), devices=jax.devices("cpu")[:4])
+    a, b = OPERATIONS[name].operands(rng, (8,), BLOCKED)
+    b = jax.device_put(b, jax.NamedSharding(mesh, jax.P("members")))
+    with jax.set_mesh(mesh):
+        lines = lower(OPERATIONS[name].ours, a[0], b).splitlines()
+    # The factorisation itself is not sharded.
+    on_sides = [line for line in lines if re.search(r"custom_call.*x2xf64>", line)]
+    assert_calls_split_along_the_batch("\n".join(on_sides), 4)
+
+
 @every_route
 def test_symbolic_batch_size(rng, operation, n):
     specs = jax.export.symbolic_args_specs(operation.operands(rng, (3,), n), "batch, _, _")
-    from jaxsolve import _cuda
-
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in _cuda.targets()]
+    allowed = jaxsolve.disabled_export_checks()
     export = jax.export.export(jax.jit(operation.ours), platforms=["cuda"], disabled_checks=allowed)
     assert "custom_call @jaxsolve_" in export(*specs).mlir_module()
 
