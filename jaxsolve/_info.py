@@ -96,6 +96,14 @@ class Info:
             checkify.check(code != status.value, message, **used)
 
 
+jax.export.register_pytree_node_serialization(
+    Info,
+    serialized_name="jaxsolve.Info",
+    serialize_auxdata=lambda _: b"",
+    deserialize_auxdata=lambda _: (),
+)
+
+
 def unpack_status(status: Array) -> Info:
     code = status & ((1 << _CODE_BITS) - 1)
     return Info(ok=code == 0, code=code, index=status >> _CODE_BITS)

@@ -104,7 +104,6 @@ def sparse_and_exact_cases(rng):
 
 
 def test_serialised_programs_run_in_a_fresh_process(rng, tmp_path):
-    pytest.importorskip("flatbuffers", reason="JAX serialises with flatbuffers")
     programs, expected = {}, {}
     for name, function, operands, result in *dense_cases(rng), *sparse_and_exact_cases(rng):
         programs[name] = export(function, *operands).serialize(), jax.device_get(operands)
@@ -123,6 +122,17 @@ def test_least_squares_exports_in_every_dtype(rng, dtype):
     a, b = operation.operands(rng, (2,), SMALL, dtype)
     x = export(operation.ours, a, b).call(a, b)
     assert_close(x, np.linalg.pinv(a.astype(complex)) @ b, 100 * np.finfo(dtype).eps)
+
+
+def test_results_keep_their_types():
+    def results(a):
+        return jaxsolve.eigh(a, return_info=True), jaxsolve.factorize(a, "lu").slogdet()
+
+    a = np.diag([2.0, 1])
+    (pairs, info), determinant = jax.export.deserialize(export(results, a).serialize()).call(a)
+    assert_close(pairs.eigenvalues, [1.0, 2])
+    assert_close(determinant.logabsdet, np.log(2))
+    assert info.ok
 
 
 def test_other_custom_calls_are_still_refused():

@@ -27,6 +27,9 @@ class EighResult(NamedTuple):
     eigenvectors: Array
 
 
+jax.export.register_namedtuple_serialization(EighResult, serialized_name="jaxsolve.EighResult")
+
+
 @functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def _decompose(request: Request, *matrices: Array) -> Decomposition:
     return decompose(request, *matrices)  # type: ignore[no-any-return]

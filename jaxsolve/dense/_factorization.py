@@ -33,6 +33,11 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
+jax.export.register_namedtuple_serialization(
+    SlogdetResult, serialized_name="jaxsolve.SlogdetResult"
+)
+
+
 class _NoFactors(NamedTuple):
     """Those of an empty matrix."""
 
