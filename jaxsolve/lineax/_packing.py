@@ -26,6 +26,11 @@ def _identity(value: Any) -> Hashable:
     return value  # type: ignore[no-any-return]
 
 
+def _parameters(step: Any) -> Hashable:
+    # Each trace wraps a derivative rule anew, and a packed operator is never differentiated.
+    return _identity(sorted(item for item in step.params.items() if item[0] != "jvp_jaxpr_fun"))
+
+
 def _steps(jaxpr: Any) -> Hashable:
     numbers: dict[Any, int] = {}
 
@@ -39,8 +44,7 @@ def _steps(jaxpr: Any) -> Hashable:
 
     arguments = names(jaxpr.constvars, jaxpr.invars)
     steps = tuple(
-        (step.primitive, _identity(sorted(step.params.items())), names(step.invars, step.outvars))
-        for step in jaxpr.eqns
+        (step.primitive, _parameters(step), names(step.invars, step.outvars)) for step in jaxpr.eqns
     )
     return arguments, steps, names(jaxpr.outvars)
 
