@@ -78,13 +78,16 @@ def eigenproblems(rng):
     )
 
 
-def exact_and_sparse(rng):
+def exact_arithmetic(rng):
     a = rng.integers(-(2**20), 2**20, (40, 40))
     for sides in 1, 9:
         jaxsolve.exact_solve(a, a[:, :sides] + 1)
     jaxsolve.exact_matmul(a, a)
+
+
+def sparse_systems(rng):
     line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400))
-    m, b = sparse.CSR.from_scipy(line), np.ones(400)
+    m, b = sparse.CSR.from_scipy(line), rng.normal(size=400)
     jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b, sparse.solve(m, b)])
 
 
@@ -93,7 +96,8 @@ GROUPS = {
     "gesv": lambda rng: square_solves(rng, "gesv"),
     "gels": least_squares,
     "eigh": eigenproblems,
-    "others": exact_and_sparse,
+    "exact": exact_arithmetic,
+    "sparse": sparse_systems,
 }
 
 

@@ -200,6 +200,8 @@ def embedding(pattern: Pattern, target: Pattern) -> Rearrangement:
 
 @derived
 def union(first: Pattern, second: Pattern) -> Pattern:
+    if first == second:
+        return first
     # A stable sort merges two ascending runs in linear time.
     keys = np.sort(np.concatenate([keys_of(first), keys_of(second)]), kind="stable")
     merged = from_keys(keys[np.diff(keys, prepend=-1) != 0], first.shape)
