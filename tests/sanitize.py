@@ -24,6 +24,7 @@ ENVIRONMENT = {
     "XLA_FLAGS": "--xla_gpu_enable_command_buffer= --xla_gpu_autotune_level=0 "
     "--xla_gpu_enable_triton_gemm=false",
 }
+PATIENCE_SECONDS = 1200
 OURS_ALONE = ["--kernel-name", "kns=jaxsolve"]
 # initcheck must see what other kernels write.
 TOOLS = {"memcheck": OURS_ALONE, "racecheck": OURS_ALONE, "initcheck": []}
@@ -32,6 +33,7 @@ F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
 
 def run_cases(rng, *cases):
     for case in cases:
+        print(case, file=sys.stderr, flush=True)  # shown if this one never ends
         operands = case.operands(rng)
         case.check(operands, jax.device_get(case.function()(*operands)))
 
@@ -40,6 +42,7 @@ def square_solves(rng, name):
     run_cases(
         rng,
         Case(name, F32, 41, 5),
+        Case(name, F32, 2, 3, columns=17),
         Case(name, C128, 2, 31, columns=300),
         Case(name, F64, 3, 70, columns=2),
         Case(name, C64, 2, 50, columns=40),
@@ -88,7 +91,12 @@ def exact_arithmetic(rng):
 def sparse_systems(rng):
     line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400))
     m, b = sparse.CSR.from_scipy(line), rng.normal(size=400)
-    jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b, sparse.solve(m, b)])
+    jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b])
+
+
+def direct_solve(rng):
+    """Apart, since cuDSS's own kernels run under the tools too."""
+    sparse.solve(sparse.CSR.from_dense(rng.normal(size=(5, 5))), np.ones(5)).block_until_ready()
 
 
 GROUPS = {
@@ -98,6 +106,7 @@ GROUPS = {
     "eigh": eigenproblems,
     "exact": exact_arithmetic,
     "sparse": sparse_systems,
+    "direct": direct_solve,
 }
 
 
@@ -122,21 +131,11 @@ def work(group, tool):
 
 
 def start(group, tool):
-    sanitizer = (
-        [
-            "compute-sanitizer",
-            "--tool",
-            tool,
-            "--print-limit",
-            "0",
-            "--show-backtrace",
-            "no",
-            *TOOLS[tool],
-        ]
-        if tool in TOOLS
-        else []
-    )
-    command = [*sanitizer, sys.executable, __file__, group, tool]
+    command = [sys.executable, __file__, group, tool]
+    if tool in TOOLS:
+        options = ["--tool", tool, "--print-limit", "0", "--show-backtrace", "no", *TOOLS[tool]]
+        command = ["compute-sanitizer", *options, *command]
+    command = ["timeout", "--kill-after=5", str(PATIENCE_SECONDS), *command]
     return subprocess.run(
         command, env=os.environ | ENVIRONMENT, capture_output=True, text=True, check=False
     )
