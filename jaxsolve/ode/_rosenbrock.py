@@ -1,4 +1,4 @@
-"""The Rosenbrock pair of Shampine and Reichelt, "The MATLAB ODE Suite" (1997), section 3.1."""
+"""Shampine and Reichelt's Rosenbrock pair, as a diffrax solver."""
 
 import math
 from collections.abc import Callable
