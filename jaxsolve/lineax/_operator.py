@@ -25,11 +25,6 @@ class SparseOperator(lx.AbstractLinearOperator):
     tags: frozenset[object] = eqx.field(static=True)
 
     def __init__(self, a: CSR, tags: object = ()) -> None:
-        if not isinstance(a, CSR):
-            raise TypeError(
-                f"`a` must be a `CSR`, but got {type(a).__name__}; convert it with "
-                "`CSR.from_scipy`, `CSR.from_dense` or `CSR.from_jax`"
-            )
         check_single(a)
         if isinstance(tags, str):
             raise TypeError(f"`tags` takes objects such as `lineax.symmetric_tag`, not {tags!r}")

@@ -29,13 +29,12 @@ def prolongators(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array]
         )
     # The method expects a positive diagonal, and pyamg has absolute thresholds.
     scales = np.sign(diagonal).conj() / np.float64(np.abs(diagonal).max(initial=0))
-    turned = scipy.sparse.csr_array(
+    level = scipy.sparse.csr_array(
         (scipy.sparse.diags_array(scales) @ matrix).real, dtype=float, copy=True
     )
-    turned.eliminate_zeros()
-    turned.sort_indices()
+    level.eliminate_zeros()
+    level.sort_indices()
     # Level by level, since one dense row can make the next level a dense matrix.
-    level = turned
     results: list[scipy.sparse.csr_array] = []
     while level.shape[0] > _COARSEST and len(results) + 1 < _MOST_LEVELS:
         strong = pyamg.strength.classical_strength_of_connection(level, theta=_STRONG_COUPLING)

@@ -183,21 +183,22 @@ def _checked_number(number: Any) -> Any:
     return _number_or_array("the factor", number)
 
 
-def check_single(a: CSR) -> None:
-    if a.values.ndim != 1:
-        raise ValueError(
-            f"this `CSR` holds a batch, with values of shape {a.values.shape}; map over it with "
-            "`jax.vmap`"
-        )
-
-
-def check_square(a: object) -> CSR:
+def check_single(a: object) -> CSR:
     if not isinstance(a, CSR):
         raise TypeError(
             f"`a` must be a `CSR`, but got {type(a).__name__}; convert it with `CSR.from_scipy`, "
             "`CSR.from_dense` or `CSR.from_jax`"
         )
-    check_single(a)
+    if a.values.ndim != 1:
+        raise ValueError(
+            f"this `CSR` holds a batch, with values of shape {a.values.shape}; map over it with "
+            "`jax.vmap`"
+        )
+    return a
+
+
+def check_square(a: object) -> CSR:
+    a = check_single(a)
     if a.shape[0] != a.shape[1]:
         raise ValueError(f"`a` must be square, but its shape is {a.shape}")
     return a

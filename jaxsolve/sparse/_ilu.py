@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve.dense._systems import first_true
+from jaxsolve.dense._systems import first_true, solution_results
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._csr import CSR, check_square, with_diagonal
 from jaxsolve.sparse._levels import in_steps, row_levels, schedule
@@ -69,21 +68,17 @@ def _call_by_levels(name: str, pattern: Pattern, *operands: Array) -> list[Array
     return [call_target(name, operands[-1].shape, *indices, *operands, in_place=True, runs=runs)]
 
 
-def _like_last_operand(shape: tuple[int, ...], dtype: np.dtype, **_: Any) -> Any:
-    return [(shape, dtype)]
-
-
 _factor = SparseRoutine(
     "ilu",
     1,
-    _like_last_operand,
+    solution_results,
     _factor_twin,
     lambda values, pattern: _call_by_levels("ilu", pattern, values[:, 0]),
 )
 _substitute = SparseRoutine(
     "ilu_solve",
     2,
-    _like_last_operand,
+    solution_results,
     _substitute_twin,
     lambda factors, x, pattern: _call_by_levels("ilu_solve", pattern, factors, x),
 )

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxsolve import _sharding
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense._scaling import largest_part, safe_scale, unit_scale
+from jaxsolve.dense._systems import solution_results
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._csr import CSR, on_pattern, row_sums
 from jaxsolve.sparse._methods import Method
@@ -182,7 +183,7 @@ def _factor_stack(values: Array, *, pattern: Pattern, definite: bool, on_cuda: b
 checked_solve = SparseRoutine(
     "sparse_solve",
     2,
-    lambda shape, dtype, **_: [(shape, dtype), ((), np.int32)],
+    functools.partial(solution_results, with_status=True),
     functools.partial(_solve_stack, on_cuda=False),
     functools.partial(_solve_stack, on_cuda=True),
 )
