@@ -8,6 +8,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import numpy as np
 import pytest
+from compiled_programs import release_programs
 
 import jaxsolve
 
@@ -33,6 +34,10 @@ def pytest_sessionstart(session):
 
 def pytest_report_header():
     return f"jax {jax.__version__} on {jax.devices()[0].device_kind}"
+
+
+def pytest_runtest_setup():
+    release_programs()
 
 
 @pytest.fixture
