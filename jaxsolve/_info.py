@@ -114,6 +114,13 @@ def status_if(failed: Array, code: Status, index: Array | int = 0) -> Array:
     return jnp.where(failed, jnp.asarray(index, jnp.int32) << _CODE_BITS | code.value, 0)
 
 
+def first_true(flags: Array) -> Array:
+    """Return the position of the first flag that is set, counted from 1, or 0."""
+    end = flags.size + 1
+    first = jnp.min(jnp.where(flags, jnp.arange(1, end, dtype=jnp.int32), end))
+    return jnp.where(first == end, 0, first)
+
+
 def first_failure(earlier: Array, later: Array) -> Array:
     return jnp.where(earlier == 0, later, earlier)
 

@@ -1,4 +1,4 @@
-// Exact scaling by powers of two, by the rules of jaxsolve/dense/_scaling.py.
+// Exact scaling by powers of two, by the rules of jaxsolve/_scaling.py.
 #pragma once
 
 #include <algorithm>

@@ -9,16 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve._primitive import Routine
-from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint, entries_read, hermitian_view
-from jaxsolve.dense._scaling import (
+from jaxsolve._linear_solve import hermitian_solve
+from jaxsolve._primitive import solution_results
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import (
     exponents,
     safe_scale,
     scale_columns,
     scale_rows,
     solve_in_range,
 )
+from jaxsolve.dense import _limits, _systems
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, entries_read, hermitian_view
 from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_upper
 
@@ -32,7 +34,7 @@ class CholeskyFactors(_systems.Factors):
     status: Array
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
-        return _systems.hermitian_solve(
+        return hermitian_solve(
             lambda r: _cholesky_solve(self.upper, self.status, r)[0], b, transpose
         )
 
@@ -131,18 +133,18 @@ _cholesky = Routine(
 _cholesky_solve = Routine(
     "cholesky_solve",
     [2, 0, 2],
-    functools.partial(_systems.solution_results, with_status=True),
+    functools.partial(solution_results, with_status=True),
     _cholesky_solve_twin,
     layout="joined",
     takes=_limits.solves_in_one_launch,
 )
 _small_posv = Routine(
-    "small_posv", [2, 2], _systems.solution_results, _posv_twin, python_options=["with_status"]
+    "small_posv", [2, 2], solution_results, _posv_twin, python_options=["with_status"]
 )
 _chip_posv = Routine(
     "chip_posv",
     [2, 2],
-    _systems.solution_results,
+    solution_results,
     _posv_twin,
     layout="joined",
     python_options=["with_status"],

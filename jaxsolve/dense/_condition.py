@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._checks import is_known
-from jaxsolve.dense._members import scattered_values
-from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve._members import scattered_values
+from jaxsolve._scaling import largest_part, unit_scale
 
 # Up to this many rows, one solve for the whole inverse is cheaper than the estimator's five.
 _MAX_EXACT_ROWS = 32

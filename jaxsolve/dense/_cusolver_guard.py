@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsolve._members import any_member, matmul
+from jaxsolve._scaling import part_size
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._members import any_member, matmul
-from jaxsolve.dense._scaling import part_size
 
 _MOST_STEPS = 4
 

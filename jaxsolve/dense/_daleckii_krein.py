@@ -22,6 +22,8 @@ from jaxsolve._derivatives import (
     with_vanishing_term,
     without_derivative,
 )
+from jaxsolve._members import matmul, scattered_values
+from jaxsolve._scaling import divide_by_real, scale_columns, unit_scale
 from jaxsolve.dense._divided_differences import (
     FirstDifferences,
     Function,
@@ -31,8 +33,6 @@ from jaxsolve.dense._divided_differences import (
     second_differences,
 )
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
-from jaxsolve.dense._members import matmul, scattered_values
-from jaxsolve.dense._scaling import divide_by_real, scale_columns, unit_scale
 
 # From the values of its parameters to a function.
 Family = Callable[[list[Array]], Function]

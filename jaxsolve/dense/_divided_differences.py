@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsolve._scaling import divide_by_real, largest_part, safe_scale
 from jaxsolve.dense._rounding import rounding_errors
-from jaxsolve.dense._scaling import divide_by_real, largest_part, safe_scale
 
 # Acts on each entry of an array.
 Function = Callable[[Array], Array]

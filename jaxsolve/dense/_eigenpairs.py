@@ -7,19 +7,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsolve._derivatives import OwnDerivative, held_where, motion, spoil, with_vanishing_term
-from jaxsolve.dense import _systems
-from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._members import matmul
-from jaxsolve.dense._scaling import (
+from jaxsolve._linear_solve import implicit_hermitian_solve
+from jaxsolve._members import matmul
+from jaxsolve._scaling import (
     divide_by_real,
     largest_part,
     scale_columns,
     scale_rows,
     unit_scale,
 )
+from jaxsolve.dense._hermitian import adjoint
 
 _ULPS = 4  # that the entries of a computed matrix may be off by
 
@@ -126,10 +126,5 @@ def _eigenpairs_jvp(vectors: bool, primals: tuple[Any, ...], tangents: tuple[Any
         rotated = matmul(adjoint(spectrum.vectors), r)
         return matmul(spectrum.vectors, divide_by_real(rotated, divisors))
 
-    dv = lax.custom_linear_solve(
-        multiply,
-        jnp.where(tied[None, :], 0, sides),
-        lambda _, r: solve(r),
-        lambda _, r: _systems.hermitian_solve(solve, r, True),
-    )
+    dv = implicit_hermitian_solve(multiply, solve, jnp.where(tied[None, :], 0, sides))
     return outputs, [value_tangent, spoil(tied[None, :], jnp.where(tied[None, :], sides, dv))]

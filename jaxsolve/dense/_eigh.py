@@ -10,11 +10,11 @@ from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
 from jaxsolve._info import Info, unpack_status
+from jaxsolve._members import map_members, narrow
 from jaxsolve.dense._eigenpairs import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense._eigh_routes import Decomposition
 from jaxsolve.dense._eigh_shortcuts import SHORTCUTS
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
-from jaxsolve.dense._members import map_members, narrow
 from jaxsolve.dense._spectrum import FullMethod, Method, Request, decompose, decompose_whole
 
 Subset = tuple[int, int] | None

@@ -11,10 +11,11 @@ from jax import Array, lax
 from jaxsolve import _extension
 from jaxsolve._checks import Shape
 from jaxsolve._info import Status, finiteness_status, first_failure, nan_if_failed, status_if
-from jaxsolve._primitive import Result, Routine
+from jaxsolve._primitive import Result
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.dense._cusolver_guard import guard, restore_orthogonality
 from jaxsolve.dense._hermitian import hermitian_matrix
-from jaxsolve.dense._scaling import largest_part, unit_scale
 
 # The eigenvalues and perhaps the eigenvectors, and the packed status if that was asked for.
 Decomposition = tuple[Sequence[Array], Array | None]

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
+from jaxsolve._members import any_member, matmul
 from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully, scaled_matrix
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint
-from jaxsolve.dense._members import any_member, matmul
 from jaxsolve.dense._subspaces import complement, condition, gaussian, orthonormalize
 
 _PROBES = 4

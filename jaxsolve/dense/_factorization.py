@@ -13,14 +13,14 @@ from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
 from jaxsolve._info import Info, nan_if_failed, unpack_status
+from jaxsolve._linear_solve import differentiable_solve, hermitian_solve
+from jaxsolve._members import map_members
 from jaxsolve.dense import _systems
 from jaxsolve.dense._cholesky import Cholesky
 from jaxsolve.dense._condition import reciprocal_condition
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
-from jaxsolve.dense._linear_solve import differentiable_solve
 from jaxsolve.dense._lu import Lu
-from jaxsolve.dense._members import map_members
 from jaxsolve.dense._qr import Fit, QrFactors
 from jaxsolve.dense._rank import default_tolerance
 from jaxsolve.dense._systems import Solution, SquareMethod
@@ -119,7 +119,7 @@ class _Member:
         if self.method is not None:
             return jnp.asarray(self.factors.solve(b, transpose))
         fit = Fit.LEAST_SQUARES if is_tall(self.a) != transpose else Fit.LEAST_NORM
-        return _systems.hermitian_solve(lambda r: self.factors.fit(r, fit)[0], b, transpose)
+        return hermitian_solve(lambda r: self.factors.fit(r, fit)[0], b, transpose)
 
 
 def _square_method(kind: Kind, uplo: Uplo) -> SquareMethod | None:

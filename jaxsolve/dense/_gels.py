@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
+from jaxsolve._members import matmul
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
-from jaxsolve.dense._members import matmul
 from jaxsolve.dense._qr import fastest_qr
 from jaxsolve.dense._rank import default_tolerance
 from jaxsolve.dense._systems import Solution

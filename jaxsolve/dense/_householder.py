@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._checks import Shape, is_known
-from jaxsolve._primitive import Result, Routine
-from jaxsolve.dense import _limits, _systems
+from jaxsolve._primitive import Result, solution_results
+from jaxsolve._routine import Routine
+from jaxsolve.dense import _limits
 
 _BLOCK_ROWS = 512
 
@@ -51,7 +52,7 @@ _qr = Routine("qr", [2], _qr_results, _qr_twin, in_place=True, takes=_limits.tak
 _apply_q = Routine(
     "apply_q",
     [2, 2, 2],
-    _systems.solution_results,
+    solution_results,
     _apply_q_twin,
     layout="joined",
     in_place=True,

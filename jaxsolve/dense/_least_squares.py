@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._derivatives import OwnDerivative
+from jaxsolve._linear_solve import Solver, differentiable_solve, hermitian_solve
+from jaxsolve._members import matmul, zero_if_failed
+from jaxsolve._scaling import scale_columns, scale_rows
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._linear_solve import differentiable_solve
-from jaxsolve.dense._members import matmul, zero_if_failed
 from jaxsolve.dense._qr import Fit, FusedQr, QrFactors
-from jaxsolve.dense._scaling import scale_columns, scale_rows
 from jaxsolve.dense._systems import Solution
 
 
@@ -48,13 +48,13 @@ class _AugmentedOperator:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _AugmentedSolver(_systems.Solver):
+class _AugmentedSolver(Solver):
     qr: QrFactors | FusedQr
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
         # The forward pass has tested the rank.
         qr = self.qr.without_rank_test() if transpose else self.qr
-        return _systems.hermitian_solve(lambda r: qr.fit(r, Fit.AUGMENTED)[0], b, transpose)
+        return hermitian_solve(lambda r: qr.fit(r, Fit.AUGMENTED)[0], b, transpose)
 
     def judge(self, b: Array, x: Array) -> Array:
         # XLA merges this call with the one that gave x.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxsolve import _extension
-from jaxsolve._primitive import Call
+from jaxsolve._routine import Call
 
 _MAX_PEERS = 32
 _MAX_RANK_ORDER = 160  # of rank.cu

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._checks import Shape
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve._primitive import Result, Routine
-from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._scaling import (
+from jaxsolve._info import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve._primitive import Result, solution_results
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import (
     exponents,
     largest_part,
     safe_scale,
@@ -20,6 +20,7 @@ from jaxsolve.dense._scaling import (
     solve_in_range,
     solve_scaled_rows,
 )
+from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
 
@@ -78,8 +79,8 @@ def _pivot_status(lu: Array) -> Array:
     """Judge by the first pivot that is zero or has overflowed. The latter would zero part of x."""
     diagonal = jnp.diagonal(lu)
     zero = jnp.abs(diagonal) < jnp.finfo(lu.dtype).tiny
-    first_bad = _systems.first_true(zero | ~jnp.isfinite(diagonal))
-    singular = (first_bad > 0) & (first_bad == _systems.first_true(zero))
+    first_bad = first_true(zero | ~jnp.isfinite(diagonal))
+    singular = (first_bad > 0) & (first_bad == first_true(zero))
     return first_failure(
         status_if(singular, Status.SINGULAR, first_bad), finiteness_status(diagonal)
     )
@@ -123,18 +124,18 @@ _lu = Routine("lu", [2], _lu_results, _lu_twin, takes=_limits.takes_panels)
 _lu_solve = Routine(
     "lu_solve",
     [2, 1, 1, 0, 2],
-    functools.partial(_systems.solution_results, with_status=True),
+    functools.partial(solution_results, with_status=True),
     _lu_solve_twin,
     layout="joined",
     takes=_limits.solves_in_one_launch,
 )
 _small_gesv = Routine(
-    "small_gesv", [2, 2], _systems.solution_results, _gesv_twin, python_options=["with_status"]
+    "small_gesv", [2, 2], solution_results, _gesv_twin, python_options=["with_status"]
 )
 _chip_gesv = Routine(
     "chip_gesv",
     [2, 2],
-    _systems.solution_results,
+    solution_results,
     _gesv_twin,
     layout="joined",
     python_options=["with_status"],

@@ -12,9 +12,9 @@ from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._derivatives import undifferentiable_where, without_derivative
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed, unpack_status
+from jaxsolve._members import map_members, narrow
 from jaxsolve.dense._daleckii_krein import Basis, function_of
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_view
-from jaxsolve.dense._members import map_members, narrow
 from jaxsolve.dense._projector import spectral_projector_of
 from jaxsolve.dense._scalar_functions import Scalar, as_family, clamped_power
 from jaxsolve.dense._spectrum import Request, decompose_whole

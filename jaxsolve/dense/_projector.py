@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
-from jaxsolve.dense import _systems
+from jaxsolve._linear_solve import implicit_hermitian_solve
+from jaxsolve._members import matmul
+from jaxsolve._scaling import divide_by_real
 from jaxsolve.dense._eigenpairs import ties_with_next
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix, hermitian_view
-from jaxsolve.dense._members import matmul
-from jaxsolve.dense._scaling import divide_by_real
 from jaxsolve.dense._spectrum import Request, decompose, decompose_whole
 
 
@@ -45,21 +45,15 @@ def _projector_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> A
         return matmul(matmul(projector, y), rest)
 
     def multiply(y: Array) -> Array:
-        return corner(matmul(matrix, y) - matmul(y, matrix)) + size.astype(y.dtype) * (
-            y - corner(y)
-        )
+        commutator = corner(matmul(matrix, y) - matmul(y, matrix))
+        return commutator + size.astype(y.dtype) * (y - corner(y))
 
     def solve(y: Array) -> Array:
         rotated = matmul(matmul(adjoint(vectors), y), vectors)
         divided = divide_by_real(rotated, jnp.where(crosses, gaps, size))
         return matmul(matmul(vectors, divided), adjoint(vectors))
 
-    y = lax.custom_linear_solve(
-        multiply,
-        corner(tangents[0]),
-        lambda _, r: solve(r),
-        lambda _, r: _systems.hermitian_solve(solve, r, True),
-    )
+    y = implicit_hermitian_solve(multiply, solve, corner(tangents[0]))
     return projector, y + adjoint(y)
 
 

@@ -11,17 +11,18 @@ from jax import Array
 
 from jaxsolve._checks import Shape, is_known
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
-from jaxsolve._primitive import Result, Routine
-from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._householder import ReflectorTree
-from jaxsolve.dense._rank import rank_status
-from jaxsolve.dense._scaling import (
+from jaxsolve._primitive import Result
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import (
     largest_part,
     scale_columns,
     solve_in_range,
     solve_scaled_rows,
     unit_scale,
 )
+from jaxsolve.dense import _limits, _systems
+from jaxsolve.dense._householder import ReflectorTree
+from jaxsolve.dense._rank import rank_status
 from jaxsolve.dense._substitution import Reading, solve_upper
 from jaxsolve.dense._systems import Solution
 

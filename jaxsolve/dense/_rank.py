@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._info import Status, status_if
-from jaxsolve._primitive import Routine
-from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._members import scattered_values
-from jaxsolve.dense._scaling import scale_columns
+from jaxsolve._info import Status, first_true, status_if
+from jaxsolve._members import scattered_values
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import scale_columns
+from jaxsolve.dense import _limits
 from jaxsolve.dense._substitution import Reading, solve_upper
 
 
@@ -40,7 +40,7 @@ def _twin(tall: Array, scales: Array, packed: Array, *, tolerance: float) -> lis
     distances = jnp.where(lengths > 0, jnp.abs(jnp.diagonal(r)) / lengths, 0)
     deficient = ~(distances > tolerance).all()
     suspect = jnp.maximum(distances.min(), jnp.finfo(r.dtype).eps ** 0.5)
-    column = _systems.first_true(~(distances > suspect))
+    column = first_true(~(distances > suspect))
     if tolerance <= 0:
         return [status_if(deficient, Status.RANK_DEFICIENT, column)]
 

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve.dense._members import scattered_values
+from jaxsolve._linear_solve import Solver
+from jaxsolve._members import scattered_values
+from jaxsolve._scaling import exponents, part_size, times_power_of_two
 from jaxsolve.dense._residual import precise_residual
-from jaxsolve.dense._scaling import exponents, part_size, times_power_of_two
-from jaxsolve.dense._systems import Factors, Solver, SquareMethod
+from jaxsolve.dense._systems import Factors, SquareMethod
 
 
 class _Progress(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Literal
 
-from jaxsolve.dense._members import scattered_values
+from jaxsolve._members import scattered_values
 
 _ULPS = 2  # that one operation may be off by
 _TRIAL = 2.0**-6  # an error whose effects neither underflow nor, added up, overflow

@@ -10,11 +10,11 @@ from jax import Array, lax
 from jaxsolve import _checks
 from jaxsolve._checks import Operand, is_known
 from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
+from jaxsolve._linear_solve import Solver, differentiable_solve
 from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._condition import reciprocal_condition
-from jaxsolve.dense._linear_solve import differentiable_solve
 from jaxsolve.dense._refinement import Equilibrated
-from jaxsolve.dense._systems import Solution, Solver, SquareMethod
+from jaxsolve.dense._systems import Solution, SquareMethod
 
 
 @jax.tree_util.register_dataclass

@@ -9,9 +9,10 @@ from jax import Array
 
 from jaxsolve._checks import is_known
 from jaxsolve._derivatives import OwnDerivative
-from jaxsolve._primitive import Routine, with_own_transpose
+from jaxsolve._members import matmul, zero_if_failed
+from jaxsolve._routine import Routine
 from jaxsolve.dense._hermitian import TRIANGLES, hermitian_view
-from jaxsolve.dense._members import matmul, zero_if_failed
+from jaxsolve.dense._own_transpose import with_own_transpose
 
 
 def _suits_kernel(n: int, columns: int) -> bool:

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._primitive import Routine
+from jaxsolve._members import matmul
+from jaxsolve._routine import Routine
 from jaxsolve.dense._gesv import gesv
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._members import matmul
 
 
 def _key(seed: int) -> Array:

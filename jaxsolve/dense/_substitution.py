@@ -4,8 +4,8 @@ import enum
 
 from jax import Array, lax
 
-from jaxsolve._primitive import Routine
-from jaxsolve.dense import _systems
+from jaxsolve._primitive import solution_results
+from jaxsolve._routine import Routine
 
 
 class Reading(enum.IntEnum):
@@ -32,7 +32,7 @@ def _twin(a: Array, b: Array, *, upper: bool, reading: int, unit_diagonal: bool)
 _substitute = Routine(
     "substitute",
     [2, 2],
-    _systems.solution_results,
+    solution_results,
     _twin,
     layout="joined",
     in_place=True,

@@ -1,6 +1,5 @@
 """What the linear solvers share: reading `b`, and reporting failure."""
 
-import abc
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,34 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxsolve import _checks, _sharding
-from jaxsolve._checks import Operand, Shape
+from jaxsolve._checks import Operand
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed, unpack_status
-from jaxsolve._primitive import Result
-from jaxsolve.dense._members import map_members, narrow
+from jaxsolve._linear_solve import Solver
+from jaxsolve._members import map_members, narrow
 from jaxsolve.dense._square_operator import SquareOperator
 
 # A solution, and its packed status.
 Solution = tuple[Array, Array]
-
-
-class Solver(abc.ABC):
-    """Solves with one square matrix, without derivatives."""
-
-    @abc.abstractmethod
-    def solve(self, b: Array, transpose: bool = False) -> Array:
-        """Return x, which is all NaN if it failed."""
-
-    def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Any]:
-        """Return x, and whatever the solve itself knows of how it went. If None, `judge` tells."""
-        return self.solve(b, transpose), None
-
-    def judge(self, b: Array, x: Array) -> Array:
-        """Return the status of `x = solve(b)`."""
-        return finiteness_status(x)
-
-    def for_reuse(self) -> "Solver":
-        """Return the solver to take if there are several solves, as in a derivative."""
-        return self
 
 
 class Factors(Solver):
@@ -45,7 +24,7 @@ class Factors(Solver):
     status: Array
 
     def judge(self, b: Array, x: Array) -> Array:
-        return first_failure(self.status, finiteness_status(x))
+        return first_failure(self.status, super().judge(b, x))
 
 
 class SquareMethod(Protocol):
@@ -121,26 +100,7 @@ def identity_if_failed(status: Array, a: Array) -> Array:
     return jnp.where(status == 0, a, jnp.eye(a.shape[0], a.shape[1], dtype=a.dtype))
 
 
-def first_true(flags: Array) -> Array:
-    """Return the position of the first flag that is set, counted from 1, or 0."""
-    end = flags.size + 1
-    first = jnp.min(jnp.where(flags, jnp.arange(1, end, dtype=jnp.int32), end))
-    return jnp.where(first == end, 0, first)
-
-
-def solution_results(
-    shape: Shape, dtype: np.dtype, with_status: bool = False, **_: Any
-) -> list[Result]:
-    """Describe the results of a routine that solves for right-hand sides of this shape."""
-    return [(shape, dtype), ((), np.int32)] if with_status else [(shape, dtype)]
-
-
 def slogdet_of_diagonal(diagonal: Array, scales: Array | None = None) -> tuple[Array, Array]:
     """Return the sign and the logarithm of the product of `diagonal / scales`."""
     logarithms = jnp.log(jnp.abs(diagonal)) - (0 if scales is None else jnp.log(scales))
     return jnp.sign(jnp.sign(diagonal).prod()), logarithms.sum()
-
-
-def hermitian_solve(solve: Callable[[Array], Array], b: Array, transpose: bool) -> Array:
-    """Solve with a Hermitian matrix, or with its plain transpose, which is its conjugate."""
-    return solve(b.conj()).conj() if transpose else solve(b)

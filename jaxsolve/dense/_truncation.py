@@ -6,12 +6,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve._members import matmul
+from jaxsolve._scaling import largest_part, scale_columns, unit_scale
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._members import matmul
 from jaxsolve.dense._projector import projector_of
 from jaxsolve.dense._qr import QrFactors
-from jaxsolve.dense._scaling import largest_part, scale_columns, unit_scale
 
 
 def _singular_pairs(tall: Array) -> tuple[Array, Array]:

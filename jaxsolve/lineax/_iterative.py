@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from jaxsolve import _checks, sparse
 from jaxsolve._info import Info
-from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.lineax._packing import PackedOperator
 from jaxsolve.lineax._recovery import find_matrix, require_matrix, solver_pattern
 from jaxsolve.lineax._solver import RESULTS, Options, Solver, State, check_square

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve._info import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve._members import matmul
 from jaxsolve.dense import gesv
-from jaxsolve.dense._members import matmul
-from jaxsolve.dense._systems import first_true
 from jaxsolve.sparse import _coarsening
 from jaxsolve.sparse._arguments import known
 from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve import _sharding
+from jaxsolve._members import matmul
 from jaxsolve._memory import check_memory
-from jaxsolve.dense._members import matmul
-from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.sparse._iteration import Goal, norm
 
 

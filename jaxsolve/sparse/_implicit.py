@@ -9,9 +9,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._derivatives import nan_where
-from jaxsolve.dense._linear_solve import differentiable_solve
-from jaxsolve.dense._members import zero_if_failed
-from jaxsolve.dense._systems import Solver
+from jaxsolve._linear_solve import Solver, differentiable_solve
+from jaxsolve._members import zero_if_failed
 
 
 class Report(NamedTuple):

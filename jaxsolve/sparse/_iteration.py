@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._info import Status, first_failure, status_if
-from jaxsolve.dense._scaling import largest_part, unit_scale
+from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 
 

@@ -13,8 +13,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsolve import _checks
 from jaxsolve._derivatives import nan_where
+from jaxsolve._members import any_member, scattered_values
 from jaxsolve._memory import check_memory
-from jaxsolve.dense._members import any_member, scattered_values
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._arguments import as_floats
 from jaxsolve.sparse._conversion import Entries

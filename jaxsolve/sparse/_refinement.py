@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve.dense._scaling import largest_part, safe_scale, unit_scale
-from jaxsolve.dense._systems import solution_results
+from jaxsolve._primitive import solution_results
+from jaxsolve._scaling import largest_part, safe_scale, unit_scale
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._csr import CSR, on_pattern, row_sums
 from jaxsolve.sparse._methods import Method

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jax.interpreters import ad, mlir
 
 from jaxsolve import _extension
-from jaxsolve._primitive import Result, Routine
+from jaxsolve._primitive import BatchedPrimitive, Result
 
 Implementation = Callable[..., Sequence[Array]]
 
 
-class SparseRoutine(Routine):
-    """A `Routine` of operands with one axis each, which is `on_cuda` there and `twin` elsewhere.
+class SparseRoutine(BatchedPrimitive):
+    """A routine whose operands have one axis each. It is `on_cuda` there, and `twin` elsewhere.
 
     Both get the last operand with shape (batch, sides, size), and the others without the middle
     axis. Their results start with those two axes. If an operand is empty, the results are zero.
@@ -31,8 +31,8 @@ class SparseRoutine(Routine):
         twin: Implementation,
         on_cuda: Implementation,
     ) -> None:
-        super().__init__(name, [1] * operands, results, twin)
-        self._on_cuda = on_cuda
+        super().__init__(name, [1] * operands, results)
+        self._twin, self._on_cuda = twin, on_cuda
 
     def define_as_bilinear(
         self, in_first: Callable[..., Array], in_last: Callable[..., Array]

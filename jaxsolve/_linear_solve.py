@@ -1,5 +1,6 @@
 """The derivatives of x = A^-1 b, through dx = A^-1 (db - dA x), and those of a failed solve."""
 
+import abc
 import functools
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -11,9 +12,10 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve import _sharding
 from jaxsolve._derivatives import nan_where
-from jaxsolve._primitive import Routine
+from jaxsolve._info import finiteness_status
+from jaxsolve._primitive import solution_results
+from jaxsolve._routine import Routine
 from jaxsolve._sealed import call_sealed
-from jaxsolve.dense._systems import Solver, solution_results
 
 
 class Operator(Protocol):
@@ -23,6 +25,26 @@ class Operator(Protocol):
 
     def shortfall(self, a: Any, da: Any, x: Array) -> Array:
         """Return -dA x for a step in `a`, where a failed x counts as zero."""
+
+
+class Solver(abc.ABC):
+    """Solves with one square matrix, without derivatives."""
+
+    @abc.abstractmethod
+    def solve(self, b: Array, transpose: bool = False) -> Array:
+        """Return x, which is all NaN if it failed."""
+
+    def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Any]:
+        """Return x, and whatever the solve itself knows of how it went. If None, `judge` tells."""
+        return self.solve(b, transpose), None
+
+    def judge(self, b: Array, x: Array) -> Array:
+        """Return the status of `x = solve(b)`."""
+        return finiteness_status(x)
+
+    def for_reuse(self) -> "Solver":
+        """Return the solver to take if there are several solves, as in a derivative."""
+        return self
 
 
 def differentiable_solve(operator: Operator, a: Any, solver: Solver, b: Array) -> tuple[Array, Any]:
@@ -43,6 +65,18 @@ def _linear_solve(
     return lax.custom_linear_solve(
         multiply, b, lambda _, r: solve(r, False), lambda _, r: solve(r, True), **options
     )
+
+
+def hermitian_solve(solve: Callable[[Array], Array], b: Array, transpose: bool) -> Array:
+    """Solve with a Hermitian matrix, or with its plain transpose, which is its conjugate."""
+    return solve(b.conj()).conj() if transpose else solve(b)
+
+
+def implicit_hermitian_solve(
+    multiply: Callable[[Array], Array], solve: Callable[[Array], Array], b: Array
+) -> Any:
+    """Return `solve(b)`, with the derivatives of the Hermitian system that `multiply` defines."""
+    return _linear_solve(multiply, functools.partial(hermitian_solve, solve), b)
 
 
 # Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
