@@ -17,6 +17,15 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
+def squares(x: Array) -> Array:
+    """Return the square of each entry's modulus."""
+    return (x * x.conj()).real
+
+
+def one_norm(a: Array) -> Array:
+    return jnp.abs(a).sum(axis=0).max()
+
+
 def zero_if_failed(x: Array) -> Array:
     return jnp.where(jnp.isnan(x), 0, x)
 

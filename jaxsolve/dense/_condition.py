@@ -6,16 +6,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._checks import is_known
-from jaxsolve._members import scattered_values
+from jaxsolve._members import one_norm, scattered_values
 from jaxsolve._scaling import largest_part, unit_scale
 
 # Up to this many rows, one solve for the whole inverse is cheaper than the estimator's five.
 _MAX_EXACT_ROWS = 32
 _ROUNDS = 2
-
-
-def _norm(x: Array) -> Array:
-    return jnp.abs(x).sum(axis=0).max()
 
 
 def _promising_columns(solve: Callable[[Array, bool], Array], a: Array, size: Array) -> Array:
@@ -50,5 +46,6 @@ def reciprocal_condition(
         columns = size * jnp.eye(len(a), dtype=a.dtype)
     else:
         columns = _promising_columns(solve, constant, size)
-    condition = _norm(matrix_of(a * down.astype(a.dtype))) * _norm(solve_differentiably(columns))
+    norm = one_norm(matrix_of(a * down.astype(a.dtype)))
+    condition = norm * one_norm(solve_differentiably(columns))
     return jnp.where(jnp.isfinite(condition), 1 / condition, 0)

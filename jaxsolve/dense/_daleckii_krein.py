@@ -64,6 +64,7 @@ def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Ar
     return result if jnp.iscomplexobj(values) else hermitian_matrix(result, TRIANGLES[None])
 
 
+# Not an `OwnDerivative`, which has no symbolic zeros. It lives only inside a solve's product.
 @jax.custom_jvp
 def _shift(inputs: Any) -> Any:
     """Return how far the inputs are from where they are now: zero, but with a derivative."""

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxsolve._derivatives import OwnDerivative, held_where, motion, spoil, with_vanishing_term
 from jaxsolve._linear_solve import implicit_hermitian_solve
-from jaxsolve._members import matmul
+from jaxsolve._members import matmul, squares
 from jaxsolve._scaling import (
     divide_by_real,
     largest_part,
@@ -19,18 +19,15 @@ from jaxsolve._scaling import (
     scale_rows,
     unit_scale,
 )
+from jaxsolve.dense._eigh_routes import in_subset
 from jaxsolve.dense._hermitian import adjoint
 
 _ULPS = 4  # that the entries of a computed matrix may be off by
 
 
-def _squares(x: Array) -> Array:
-    return (x * x.conj()).real
-
-
 def _row_lengths(a: Array) -> Array:
     down, up = unit_scale(largest_part(a))
-    return jnp.sqrt(_squares(a * down.astype(a.dtype)).sum(axis=1)) * up
+    return jnp.sqrt(squares(a * down.astype(a.dtype)).sum(axis=1)) * up
 
 
 def _times(b: Array | None, x: Array) -> Array:
@@ -55,7 +52,7 @@ def ties_with_next(w: Array, v: Array, a: Array, b: Array | None = None) -> Arra
     eps = float(np.finfo(w.dtype).eps)
 
     def rounding(matrix: Array) -> Array:
-        return (_squares(v) * (eps * _row_lengths(matrix))[:, None]).sum(axis=0)
+        return (squares(v) * (eps * _row_lengths(matrix))[:, None]).sum(axis=0)
 
     doubts = 2 * errors + _ULPS * (rounding(a) + jnp.abs(w) * (eps if b is None else rounding(b)))
     return w[1:] - w[:-1] <= doubts[1:] + doubts[:-1]
@@ -72,7 +69,7 @@ class Spectrum:
     subset: range | None = jax.tree.static()
 
     def wanted(self, x: Array) -> Array:
-        return x if self.subset is None else x[..., self.subset.start : self.subset.stop]
+        return in_subset(self.subset, x)
 
     def is_tied(self) -> Array:
         return self.wanted(jnp.pad(self.ties, (1, 0)) | jnp.pad(self.ties, (0, 1)))

@@ -1,5 +1,6 @@
 """The full eigensolvers, for one matrix, and the table that chooses among them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,10 +69,13 @@ def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Ar
     return [nan_if_failed(status, x) for x in ([w, v] if vectors else [w])], status
 
 
+def in_subset(subset: range | None, x: Array) -> Array:
+    """Slice eigenvalues or eigenvectors. A status, which has no axes, passes through."""
+    return x if subset is None or x.ndim == 0 else x[..., subset.start : subset.stop]
+
+
 def pick(subset: range | None, whole: Decomposition) -> Decomposition:
-    if subset is None:
-        return whole
-    return [x[..., subset.start : subset.stop] for x in whole[0]], whole[1]
+    return [in_subset(subset, x) for x in whole[0]], whole[1]
 
 
 def _twin(a: Array, *, triangle: int, vectors: bool, with_status: bool) -> list[Array]:
@@ -79,12 +83,11 @@ def _twin(a: Array, *, triangle: int, vectors: bool, with_status: bool) -> list[
     return [*outputs, status] if with_status else outputs
 
 
-def _columns(results: list[Array], first: int, count: int) -> list[Array]:
-    return [x[..., first : first + count] if x.ndim else x for x in results]
-
-
-def _subset_twin(a: Array, *, first: int, count: int, **options: Any) -> list[Array]:
-    return _columns(_twin(a, **options), first, count)
+def _sliced(
+    solver: Callable[..., list[Array]], a: Array, *, first: int, count: int, **options: Any
+) -> list[Array]:
+    """Take a subset from a solver that finds all pairs."""
+    return [in_subset(range(first, first + count), x) for x in solver(a, **options)]
 
 
 def _results(
@@ -100,11 +103,9 @@ def _results(
 
 
 _small_eigh = Routine("small_eigh", [2], _results, _twin, python_options=["with_status"])
-_large_eigh = Routine("large_eigh", [2], _results, _subset_twin, python_options=["with_status"])
-
-
-def _small_eigh_sliced(a: Array, *, first: int, count: int, **options: Any) -> list[Array]:
-    return _columns(_small_eigh(a, **options), first, count)
+_large_eigh = Routine(
+    "large_eigh", [2], _results, functools.partial(_sliced, _twin), python_options=["with_status"]
+)
 
 
 class _Route(NamedTuple):
@@ -116,7 +117,7 @@ class _Route(NamedTuple):
 
 # The first row that fits is taken, and what fits none goes to cuSOLVER.
 _ROUTES = [
-    _Route(_small_eigh_sliced, "float32 float64 complex64 complex128", 32),
+    _Route(functools.partial(_sliced, _small_eigh), "float32 float64 complex64 complex128", 32),
     _Route(_large_eigh, "float32", 2048),
     _Route(_large_eigh, "float64", 1024),
     _Route(_large_eigh, "float32", 4096, least_shared_memory_kb=160),

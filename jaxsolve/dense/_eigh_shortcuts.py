@@ -14,20 +14,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
-from jaxsolve._members import any_member, matmul
+from jaxsolve._members import any_member, matmul, one_norm, squares
 from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully, scaled_matrix
 from jaxsolve.dense._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense._subspaces import complement, condition, gaussian, orthonormalize
 
 _PROBES = 4
-
-
-def _squares(x: Array, axis: int | None = None) -> Array:
-    return (x * x.conj()).real.sum(axis)
-
-
-def _one_norm(x: Array) -> Array:
-    return jnp.abs(x).sum(axis=0).max()
 
 
 def _kept_rank(a: Array) -> int:
@@ -36,7 +28,7 @@ def _kept_rank(a: Array) -> int:
 
 def _lowrank_vectors(a: Array, rtol: float) -> Array:
     # A negligible multiple of the identity keeps the basis independent, whatever the rank.
-    shift = max(rtol / len(a), float(np.finfo(a.dtype).eps)) * _one_norm(a)
+    shift = max(rtol / len(a), float(np.finfo(a.dtype).eps)) * one_norm(a)
     shift = jnp.where(shift > 0, shift, 1).astype(a.dtype)
     q = gaussian(len(a), _kept_rank(a), a.dtype)
     for _ in range(2):
@@ -51,17 +43,17 @@ def _lowrank_vectors(a: Array, rtol: float) -> Array:
 
 def _looks_lowrank(a: Array, rtol: float) -> Array:
     """Tell whether all but the largest columns are negligible, or else the stable rank is low."""
-    rank, columns = _kept_rank(a), jnp.sort(_squares(a, axis=0))
+    rank, columns = _kept_rank(a), jnp.sort(squares(a).sum(axis=0))
     is_graded = columns[:-rank].sum() <= rtol**2 * columns[-1]
     once = matmul(a, gaussian(len(a), _PROBES, a.dtype)) / len(a)
-    square_of_norm = (_squares(matmul(a, once), axis=0) / _squares(once, axis=0)).max()
+    square_of_norm = (squares(matmul(a, once)).sum(axis=0) / squares(once).sum(axis=0)).max()
     # Eigenvalues that fall geometrically to `rtol` within the kept rank have half of this.
     most_stable_rank = rank / max(-math.log(rtol), 1)
     return is_graded | (columns.sum() <= most_stable_rank * square_of_norm)
 
 
 def _as_involution(a: Array) -> Array:
-    return a * lax.rsqrt(_squares(a) / len(a)).astype(a.dtype)
+    return a * lax.rsqrt(squares(a).sum() / len(a)).astype(a.dtype)
 
 
 def _involution_vectors(a: Array, rtol: float) -> Array:
@@ -78,7 +70,8 @@ def _involution_vectors(a: Array, rtol: float) -> Array:
 
 def _looks_involutory(a: Array, rtol: float) -> Array:
     a, probes = _as_involution(a), gaussian(len(a), _PROBES, a.dtype)
-    return _squares(matmul(a, matmul(a, probes)) - probes) <= (2 * rtol) ** 2 * _squares(probes)
+    defect = matmul(a, matmul(a, probes)) - probes
+    return squares(defect).sum() <= (2 * rtol) ** 2 * squares(probes).sum()
 
 
 class _Shortcut(NamedTuple):
@@ -97,11 +90,11 @@ def _checked(a: Array, v: Array, rtol: float) -> tuple[Array, Array, Array]:
     """Return the Rayleigh quotients and the vectors, sorted, and whether they are good enough."""
     image = matmul(a, v)
     w = (v.conj() * image).real.sum(axis=0)
-    residual = _one_norm(image - v * w.astype(a.dtype)[None, :])
-    departure = _one_norm(matmul(adjoint(v), v) - jnp.eye(len(a), dtype=a.dtype))
+    residual = one_norm(image - v * w.astype(a.dtype)[None, :])
+    departure = one_norm(matmul(adjoint(v), v) - jnp.eye(len(a), dtype=a.dtype))
     # The check is rounded too, so it keeps a margin.
     unit = max(len(a), 16) * float(np.finfo(a.dtype).eps)
-    passed = (residual <= 0.9 * rtol * _one_norm(a)) & (departure <= 6 * unit)
+    passed = (residual <= 0.9 * rtol * one_norm(a)) & (departure <= 6 * unit)
     order = jnp.argsort(w)
     return w[order], v[:, order], passed
 

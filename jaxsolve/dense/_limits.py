@@ -27,10 +27,12 @@ def largest_on_chip(dtype: np.dtype, batch: float) -> int:
     """Return the order up to which a block keeps a matrix in shared memory, as in on_chip.cu."""
     kilobytes = _extension.shared_memory_kb()
     if kilobytes >= 227 and batch <= _extension.multiprocessors():
-        return {4: 224, 8: 160, 16: 112}[dtype.itemsize]
-    return ({4: 160, 8: 112, 16: 80} if kilobytes >= 113 else {4: 144, 8: 96, 16: 64})[
-        dtype.itemsize
-    ]
+        orders = {4: 224, 8: 160, 16: 112}
+    elif kilobytes >= 113:
+        orders = {4: 160, 8: 112, 16: 80}
+    else:
+        orders = {4: 144, 8: 96, 16: 64}
+    return orders[dtype.itemsize]
 
 
 def fits_on_chip(call: Call) -> bool:

@@ -27,9 +27,8 @@ def _reduces_a_scalar(jaxpr: Jaxpr) -> bool:
 
 
 def _as_number(value: Any, real: np.dtype) -> Array:
-    if not isinstance(value, Array | np.ndarray | np.generic | int | float | complex) or jnp.ndim(
-        value
-    ):
+    is_numeric = isinstance(value, Array | np.ndarray | np.generic | int | float | complex)
+    if not is_numeric or jnp.ndim(value):
         found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
         raise ValueError(f"`fn` must give one number for one eigenvalue, but it gave {found}")
     return jnp.asarray(

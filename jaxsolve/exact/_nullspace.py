@@ -38,10 +38,8 @@ def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
     for prime in itertools.islice(_primes.random_primes(), _primes.MAX_ATTEMPTS):
         progress.start("finding pivots modulo a prime")
         pivot_rows = np.asarray(invert(prime, padded).pivot_rows)[: a.shape[1]]
-        pivots, free = (
-            np.flatnonzero(pivot_rows != NO_PIVOT),
-            np.flatnonzero(pivot_rows == NO_PIVOT),
-        )
+        has_pivot = pivot_rows != NO_PIVOT
+        pivots, free = np.flatnonzero(has_pivot), np.flatnonzero(~has_pivot)
         if len(pivots) == 0 or len(free) == 0:
             if not a[:, free].any():
                 nothing = np.zeros((len(pivots), len(free), WORD_BYTES), np.uint8)
@@ -64,11 +62,10 @@ def exact_rank(a: Any, *, progress: bool = False) -> int:
     """
     integers = _operands.concrete_matrix("exact_rank", a, square=False).integers
     rows, columns, _ = integers.shape
+    # The tall form has fewer null vectors to prove.
+    tall = integers if rows >= columns else integers.swapaxes(0, 1)
     with eager_call(progress) as bar:
-        # The tall form has fewer null vectors to prove.
-        return len(
-            _echelon_form(integers if rows >= columns else integers.swapaxes(0, 1), bar).pivots
-        )
+        return len(_echelon_form(tall, bar).pivots)
 
 
 def exact_nullspace(a: Any, *, progress: bool = False) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Gives a sparse or matrix-free solver the derivatives of the system that it solves."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -58,7 +60,12 @@ class _Product:
         return jax.jvp(product, ({i: leaves[i] for i in steps},), (steps,))[1]  # type: ignore[no-any-return]
 
 
+def by_columns(solve: Callable[[Array], tuple[Array, Report]], b: Array) -> tuple[Array, Report]:
+    """Give a solver of columns a vector, or columns."""
+    x, report = solve(b[:, None] if b.ndim == 1 else b)
+    return x.reshape(b.shape), report
+
+
 def implicit_solve(a: Any, solver: ReportingSolver, b: Array) -> tuple[Array, Report]:
     """Solve for a vector or for columns. Derivatives flow through `a` and `b`."""
-    x, report = differentiable_solve(_Product(), a, solver, b[:, None] if b.ndim == 1 else b)
-    return x.reshape(b.shape), report
+    return by_columns(functools.partial(differentiable_solve, _Product(), a, solver), b)

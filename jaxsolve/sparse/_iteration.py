@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._info import Status, first_failure, status_if
+from jaxsolve._members import squares
 from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 
@@ -29,7 +30,7 @@ class Cycle(Protocol):
 
 
 def norm(x: Array) -> Array:
-    return jnp.sqrt((x * x.conj()).real.sum())
+    return jnp.sqrt(squares(x).sum())
 
 
 def default_rtol(dtype: np.dtype) -> float:

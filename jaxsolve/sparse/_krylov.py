@@ -18,7 +18,7 @@ from jaxsolve.sparse._arguments import as_floats, working_dtype
 from jaxsolve.sparse._cg import cg_cycle
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
 from jaxsolve.sparse._gmres import GmresCycle
-from jaxsolve.sparse._implicit import Report, implicit_solve
+from jaxsolve.sparse._implicit import Report, by_columns, implicit_solve
 from jaxsolve.sparse._iteration import Cycle, Iteration, default_rtol
 from jaxsolve.sparse._linear_map import LinearMap
 from jaxsolve.sparse._preconditioner import Preconditioner
@@ -211,10 +211,7 @@ def _iterate(
     if all(f.is_transposable() for f in (a, preconditioner) if isinstance(f, LinearMap)):
         return implicit_solve(a, solver, b)
     a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
-    x, report = dataclasses.replace(solver, a=a).solve_and_report(
-        b[:, None] if b.ndim == 1 else b, False
-    )
-    return x.reshape(b.shape), report
+    return by_columns(lambda r: dataclasses.replace(solver, a=a).solve_and_report(r, False), b)
 
 
 _NOT_TRANSPOSABLE = (
