@@ -11,7 +11,6 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -19,6 +18,7 @@ import flint
 import jax
 import numpy as np
 from tables import format_milliseconds, print_header, print_row
+from timing import timed
 
 import jaxsolve
 from jaxsolve.exact._progress import Progress
@@ -80,12 +80,6 @@ def run_ours(case: Case, operands: list[np.ndarray]) -> Any:
     if isinstance(result, jaxsolve.RationalArray):
         _ = result.numerators, result.denominator  # these are made when first read
     return result
-
-
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function(*arguments)
-    return 1000 * (time.perf_counter() - start), result
 
 
 def run_in_stages(case: Case, operands: list[np.ndarray]) -> tuple[dict[str, float], Any]:

@@ -18,7 +18,6 @@ import math
 import multiprocessing
 import os
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +29,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from tables import format_milliseconds, print_header, print_row
+from timing import timed
 
 import jaxsolve
 from jaxsolve import sparse
@@ -125,12 +125,6 @@ def peak_until(done: threading.Event) -> int:
     return max(peak, resident_bytes())
 
 
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return 1000 * (time.perf_counter() - start), result
-
-
 def measure(name: str, size: int) -> Measurement:
     device = jax.devices()[0]
     jaxsolve.gesv(np.eye(2), np.ones(2)).block_until_ready()  # loads the compiler and the kernels
@@ -148,7 +142,7 @@ def measure(name: str, size: int) -> Measurement:
     statistics = device.memory_stats()
     return Measurement(
         first_time,
-        timed(lambda: second(result))[0],
+        timed(second, result)[0],
         (host_peak.result() - held_on_host) / 1e6,
         (statistics["peak_bytes_in_use"] - held_on_device) / 1e6 if statistics else None,
     )

@@ -32,6 +32,7 @@ import scipy.sparse.linalg
 from jax import Array
 from jax.experimental.sparse import BCSR
 from tables import format_milliseconds, print_header, print_row
+from timing import timed
 
 from jaxsolve import sparse
 
@@ -40,18 +41,12 @@ jax.config.update("jax_enable_x64", True)
 RTOL, ATOL, REFERENCE_RTOL = 1e-3, 1e-8, 1e-6
 
 
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return time.perf_counter() - start, result
-
-
 def another_process() -> concurrent.futures.Executor:
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def median_milliseconds(function: Callable[[], Any], rounds: int = 9) -> float:
-    return 1000 * statistics.median(timed(function)[0] for _ in range(rounds))
+    return statistics.median(timed(function)[0] for _ in range(rounds))
 
 
 def scipy_jacobian(n: int) -> Callable[[float, np.ndarray], scipy.sparse.sparray]:
@@ -83,14 +78,14 @@ def direct_row(n: int) -> list[str]:
     w, b = system(n)
     a, on_device = sparse.CSR.from_scipy(w), jnp.asarray(b)
     solve = jax.jit(sparse.solve).lower(a, on_device).compile()
-    first, x = timed(lambda: solve(a, on_device))
+    first, x = timed(solve, a, on_device)
     # New values each time, or the cache would spare it the factorisation.
     fresh = iter(jax.block_until_ready([a * (1 + 1e-9 * i) for i in range(1, 10)]))
     both = median_milliseconds(lambda: solve(next(fresh), on_device))
     again = median_milliseconds(lambda: solve(a, on_device))
     peer = median_milliseconds(lambda: scipy.sparse.linalg.splu(w, "MMD_AT_PLUS_A").solve(b), 3)
     error = np.abs(b - w @ x).max() / (scipy.sparse.linalg.norm(w, np.inf) * np.abs(x).max())
-    times = map(format_milliseconds, (1000 * first - both, both, again, peer))
+    times = map(format_milliseconds, (first - both, both, again, peer))
     return [str(n), *times, f"{peer / both:.0f}", f"{error:.0e}"]
 
 
@@ -138,8 +133,8 @@ def compiled(solver: diffrax.AbstractSolver, n: int) -> tuple[float, Callable[[f
         return solution.stats["num_steps"], solution.ys[-1]
 
     state = jnp.asarray(brusselator.initial_state(n))
-    seconds, program = timed(lambda: jax.jit(run).lower(state, RTOL).compile())
-    return seconds, lambda rtol: program(state, rtol)
+    milliseconds, program = timed(lambda: jax.jit(run).lower(state, RTOL).compile())
+    return milliseconds / 1000, lambda rtol: program(state, rtol)
 
 
 def integration_rows(n: int, solvers: dict[str, diffrax.AbstractSolver], bdf: Any) -> None:
@@ -149,8 +144,8 @@ def integration_rows(n: int, solvers: dict[str, diffrax.AbstractSolver], bdf: An
         if reference is None:
             reference = np.asarray(run(REFERENCE_RTOL)[1])
         sparse.clear_cache()  # so the time includes the analysis
-        seconds, (steps, state) = timed(lambda run=run: run(RTOL))
-        rows.append((name, f"{compiling:.1f}", seconds, steps, state))
+        milliseconds, (steps, state) = timed(run, RTOL)
+        rows.append((name, f"{compiling:.1f}", milliseconds / 1000, steps, state))
     rows.append(("SciPy's BDF", "", *bdf.result()))
     for name, compiling, seconds, steps, state in rows:
         error = np.abs(state / reference - 1).max()
@@ -173,9 +168,9 @@ def integration(bdf: dict[int, Any]) -> None:
 def iterative_row(n: int) -> list[str]:
     w, b = system(n)
     a, b = sparse.CSR.from_scipy(w), jnp.asarray(b)
-    set_up, multigrid = timed(lambda: sparse.amg(a))
+    set_up, multigrid = timed(sparse.amg, a)
     update = jax.jit(lambda m, a: m.update(a))
-    cells = [str(n), f"{set_up:.1f}"]
+    cells = [str(n), f"{set_up / 1000:.1f}"]
     for m in multigrid, sparse.ilu0(a):
         update(m, a)
         _, info = sparse.gmres(a, b, preconditioner=m, rtol=1e-8, return_info=True)
@@ -203,8 +198,13 @@ def iterative() -> None:
 
 def largest_integration(name: str) -> list[str]:
     compiling, run = compiled(brusselator.make_solver(name, 512), 512)
-    seconds, (steps, state) = timed(lambda: run(RTOL))
-    return [f"{compiling:.1f}", f"{seconds:.1f}", str(steps), f"{state[..., 0].mean():.4f}"]
+    milliseconds, (steps, state) = timed(run, RTOL)
+    return [
+        f"{compiling:.1f}",
+        f"{milliseconds / 1000:.1f}",
+        str(steps),
+        f"{state[..., 0].mean():.4f}",
+    ]
 
 
 def memory() -> None:

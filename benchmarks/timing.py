@@ -1,4 +1,4 @@
-"""How the dense benchmarks time a call."""
+"""How the benchmarks time a call."""
 
 import math
 import statistics
@@ -12,6 +12,13 @@ from cases import Case
 from contenders import Library
 
 ROUNDS = 5
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    """Return the milliseconds that one call takes to finish, and its result."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*arguments))
+    return 1000 * (time.perf_counter() - start), result
 
 
 def milliseconds(
