@@ -10,6 +10,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from jax.test_util import check_grads
 from sparse_matrices import arrow, assert_close, every_dtype, normal, real_and_complex, scattered
 
+from jaxsolve import sparse
 from jaxsolve.sparse import CSR, Pattern
 
 
@@ -38,6 +39,7 @@ def test_unsorted_and_repeated_entries_with_wide_indices():
         ("indptr", [0, 3, 2], "without falling"),
         ("indptr", [0, 1, 5], "without falling"),
         ("indptr", [0, 2], "must hold 3 offsets"),
+        ("indptr", [], "must hold 3 offsets"),
     ],
 )
 def test_malformed_indices_are_refused(field, value, message):
@@ -47,6 +49,64 @@ def test_malformed_indices_are_refused(field, value, message):
         CSR.from_scipy(a)
     with pytest.raises(ValueError, match=message):
         Pattern(a.indptr, a.indices, a.shape)
+
+
+def test_offsets_whose_differences_wrap_around():
+    indptr = [0, 2**63 - 1, -2, 1]
+    with pytest.raises(ValueError, match="without falling"):
+        Pattern(indptr, [0], (3, 3))
+    with pytest.raises(ValueError, match="without falling"):
+        CSR.from_scipy(scipy.sparse.csr_array((np.ones(1), [0], indptr), shape=(3, 3)))
+
+
+def test_a_block_index_that_would_wrap_around():
+    arrays = np.ones((1, 4, 4)), np.int32([2**30]), np.int32([0, 1, 1])
+    with pytest.raises(ValueError, match="in blocks, column index 1073741824 is outside"):
+        CSR.from_scipy(scipy.sparse.bsr_array(arrays, shape=(8, 8)))
+
+
+@pytest.mark.parametrize(
+    ("format", "field"), [("coo", "data"), ("bsr", "data"), ("dia", "offsets"), ("lil", "rows")]
+)
+def test_arrays_of_unequal_length(rng, format, field):
+    a = scattered(rng, (7, 7)).asformat(format)
+    setattr(a, field, getattr(a, field)[:1])
+    with pytest.raises(ValueError, match="unequal shapes"):
+        CSR.from_scipy(a)
+
+
+def test_other_malformed_matrices():
+    lists, rounded = scipy.sparse.lil_array((3, 3)), scipy.sparse.eye_array(3, format="csr")
+    lists.rows[1], lists.data[1] = [0, 1, 2], [1.0]
+    with pytest.raises(ValueError, match="row 1 has 3 indices but 1 values"):
+        CSR.from_scipy(lists)
+    rounded.indices = rounded.indices + 0.5
+    with pytest.raises(TypeError, match="vector of integers"):
+        CSR.from_scipy(rounded)
+    shortened = BCOO.fromdense(np.eye(3))
+    shortened.data = shortened.data[:1]
+    with pytest.raises(ValueError, match="unequal shapes"):
+        CSR.from_jax(shortened)
+
+
+@pytest.mark.parametrize("length", [1, 4, 9])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a.T,
+        lambda a: a @ np.ones(3),
+        lambda a: a + a,
+        lambda a: a.add_diagonal(1),
+        lambda a: sparse.gmres(a, np.ones(3)),
+        CSR.diagonal,
+        CSR.to_dense,
+        sparse.ilu0,
+    ],
+)
+def test_values_that_a_tree_map_has_resized(use, length):
+    a = CSR.from_dense(np.array([[4.0, 1, 0], [2, 0, 1], [0, 3, 6]]))
+    with pytest.raises(ValueError, match="has 6 entries"):
+        use(jax.tree.map(lambda values: np.resize(values, length), a))
 
 
 @pytest.mark.parametrize("kind", [BCOO, BCSR])

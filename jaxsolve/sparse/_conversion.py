@@ -10,7 +10,15 @@ from jax import Array
 
 from jaxsolve import _checks
 from jaxsolve.sparse._arguments import known, working_dtype
-from jaxsolve.sparse._pattern import Pattern, checked_shape, entry_keys, expand_offsets, from_keys
+from jaxsolve.sparse._pattern import (
+    Pattern,
+    check_pattern_memory,
+    checked_shape,
+    entry_keys,
+    expand_offsets,
+    from_keys,
+    whole_numbers,
+)
 from jaxsolve.sparse._routine import add_at
 
 
@@ -22,7 +30,9 @@ class Entries(NamedTuple):
 
     def locate(self) -> tuple[Pattern, np.ndarray]:
         """Return the pattern, and the place in it of each entry."""
-        keys = entry_keys(self.rows, self.columns, self.shape)
+        rows, columns = (whole_numbers("indices", x) for x in (self.rows, self.columns))
+        _check_counts(rows.shape, columns.shape, self.values.shape)
+        keys = entry_keys(rows, columns, self.shape)
         if (keys[1:] > keys[:-1]).all():
             return from_keys(keys, self.shape), np.arange(keys.size)
         keys, places = np.unique(keys, return_inverse=True)
@@ -44,24 +54,54 @@ class Entries(NamedTuple):
 _KEEP_PATTERN = "build the `CSR` outside `jit`, and give it traced values with `with_values`"
 
 
+def _check_counts(*shapes: tuple[int, ...]) -> None:
+    if len(set(shapes)) > 1:
+        listed = ", ".join(map(str, shapes))
+        raise ValueError(f"the matrix's indices and values have unequal shapes: {listed}")
+
+
+def _compressed_lines(indptr: np.ndarray, lines: int, stored: int) -> np.ndarray:
+    """Return the line of each entry. Arrays may have room beyond the last offset."""
+    used = int(np.clip(indptr[-1], 0, stored)) if len(indptr) else 0
+    return expand_offsets(indptr, lines, used)
+
+
+def _check_convertible(matrix: Any) -> None:
+    """SciPy's conversions trust these arrays, and crash or wrap around if they are wrong."""
+    if matrix.format == "bsr":
+        blocks = matrix.shape[0] // matrix.blocksize[0], matrix.shape[1] // matrix.blocksize[1]
+        _check_counts(matrix.indices.shape, matrix.data.shape[:1])
+        rows = _compressed_lines(matrix.indptr, blocks[0], len(matrix.indices))
+        try:
+            entry_keys(rows, whole_numbers("indices", matrix.indices), blocks)
+        except ValueError as error:
+            raise ValueError(f"counted in blocks, {error}") from None
+    elif matrix.format == "dia":
+        _check_counts(matrix.offsets.shape, matrix.data.shape[:1])
+    elif matrix.format == "lil":
+        _check_counts(matrix.shape[:1], matrix.rows.shape, matrix.data.shape)
+        for row, (columns, values) in enumerate(zip(matrix.rows, matrix.data, strict=True)):
+            if len(columns) != len(values):
+                raise ValueError(f"row {row} has {len(columns)} indices but {len(values)} values")
+
+
 def scipy_entries(matrix: Any) -> Entries:
     if not scipy.sparse.issparse(matrix):
         raise TypeError(
             f"expected a SciPy sparse matrix or array, but got {type(matrix).__name__}; see "
             "`CSR.from_dense` and `CSR.from_jax`"
         )
-    checked_shape(matrix.shape)
-    if matrix.format in ("csr", "csc", "bsr"):
-        # SciPy's own conversion would trust the offsets.
-        height = matrix.blocksize[0] if matrix.format == "bsr" else 1
-        lines = matrix.shape[matrix.format == "csc"] // height
-        stored = int(np.clip(matrix.indptr[-1], 0, min(len(matrix.indices), len(matrix.data))))
-        major, minor = expand_offsets(matrix.indptr, lines, stored), matrix.indices[:stored]
-        if matrix.format != "bsr":
-            rows, columns = (major, minor) if matrix.format == "csr" else (minor, major)
-            return Entries(rows, columns, matrix.data[:stored], matrix.shape)
+    shape = checked_shape(matrix.shape)
+    check_pattern_memory(shape, 0)
+    if matrix.format in ("csr", "csc"):
+        stored = min(len(matrix.indices), len(matrix.data))
+        major = _compressed_lines(matrix.indptr, shape[matrix.format == "csc"], stored)
+        minor = matrix.indices[: major.size]
+        rows, columns = (major, minor) if matrix.format == "csr" else (minor, major)
+        return Entries(rows, columns, matrix.data[: major.size], shape)
+    _check_convertible(matrix)
     entries = matrix.tocoo()
-    return Entries(entries.row, entries.col, entries.data, matrix.shape)
+    return Entries(entries.row, entries.col, entries.data, shape)
 
 
 def dense_entries(matrix: _checks.Operand) -> Entries:
@@ -89,9 +129,10 @@ def jax_entries(matrix: Any) -> Entries:
             f"{matrix.n_dense}; `update_layout(n_batch=0, n_dense=0)` makes them so"
         )
     indices = known("the indices", matrix.indices, _KEEP_PATTERN)
+    _check_counts(indices.shape[:1], matrix.data.shape)
     if hasattr(matrix, "indptr"):
         indptr = known("the indices", matrix.indptr, _KEEP_PATTERN)
-        rows = expand_offsets(indptr, matrix.shape[0], int(np.clip(indptr[-1], 0, indices.size)))
+        rows = _compressed_lines(indptr, matrix.shape[0], indices.size)
         columns = indices[: rows.size]
     else:
         rows, columns = indices.T

@@ -41,10 +41,7 @@ class CSR:
                 "matrix, use `CSR.from_scipy`, `CSR.from_dense` or `CSR.from_jax`"
             )
         array = _checks.as_operand("values", values)
-        if array.shape[-1:] != (pattern.nnz,):
-            raise ValueError(
-                f"the pattern has {pattern.nnz} entries, but `values` has shape {array.shape}"
-            )
+        _check_length(pattern, array)
         self._pattern, self._values = pattern, jnp.asarray(array, working_dtype(array))
 
     @classmethod
@@ -69,6 +66,7 @@ class CSR:
 
     @jax.jit
     def to_dense(self) -> Array:
+        _check_length(self._pattern, self._values)
         shape = (*self._values.shape[:-1], *self.shape)
         check_memory(f"a dense array of shape {shape}", math.prod(shape) * self.dtype.itemsize)
         dense = jnp.zeros_like(self._values, shape=shape)
@@ -172,6 +170,14 @@ class CSR:
         return matrix
 
 
+def _check_length(pattern: Pattern, values: Array | np.ndarray) -> None:
+    """Whatever indexes the values checks this again, since `jax.tree.map` can change it."""
+    if values.shape[-1:] != (pattern.nnz,):
+        raise ValueError(
+            f"the pattern has {pattern.nnz} entries, but `values` has shape {values.shape}"
+        )
+
+
 def _number_or_array(name: str, value: Any) -> Any:
     """Leave a Python number as it is, so that it does not widen the matrix's dtype."""
     return value if type(value) in (int, float, complex) else _checks.as_operand(name, value)
@@ -189,6 +195,7 @@ def check_single(a: object) -> CSR:
             f"`a` must be a `CSR`, but got {type(a).__name__}; convert it with `CSR.from_scipy`, "
             "`CSR.from_dense` or `CSR.from_jax`"
         )
+    _check_length(a.pattern, a.values)
     if a.values.ndim != 1:
         raise ValueError(
             f"this `CSR` holds a batch, with values of shape {a.values.shape}; map over it with "
@@ -217,6 +224,7 @@ def checked_sides(name: str, value: Operand, shape: tuple[int, int]) -> Array | 
 
 def on_pattern(a: CSR, pattern: Pattern) -> CSR:
     """Drop the entries that `pattern` lacks, and store zeros for those that `a` lacks."""
+    _check_length(a.pattern, a.values)
     return a if a.pattern == pattern else _embedded(a, pattern)
 
 
@@ -254,6 +262,7 @@ def _embedded(a: CSR, pattern: Pattern) -> CSR:
 
 @jax.jit
 def _transposed(a: CSR) -> CSR:
+    _check_length(a.pattern, a.values)
     pattern, sources = _pattern.transposition(a.pattern)
     return CSR(pattern, take(a.values, sources))
 

@@ -30,7 +30,7 @@ class Pattern:
 
     def __init__(self, indptr: ArrayLike, indices: ArrayLike, shape: tuple[int, int]) -> None:
         self._shape = checked_shape(shape)
-        indptr, indices = _whole_numbers("indptr", indptr), _whole_numbers("indices", indices)
+        indptr, indices = whole_numbers("indptr", indptr), whole_numbers("indices", indices)
         keys = entry_keys(expand_offsets(indptr, self._shape[0], indices.size), indices, shape)
         if (keys[1:] <= keys[:-1]).any():
             raise ValueError(
@@ -91,12 +91,12 @@ def checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return rows, columns
 
 
-def _check_pattern_memory(shape: tuple[int, int], entries: int) -> None:
+def check_pattern_memory(shape: tuple[int, int], entries: int) -> None:
     work = f"a pattern of shape {shape} with {entries} entries"
     check_memory(work, _ROW_BYTES * shape[0] + _ENTRY_BYTES * entries)
 
 
-def _whole_numbers(name: str, value: ArrayLike) -> np.ndarray:
+def whole_numbers(name: str, value: ArrayLike) -> np.ndarray:
     array = np.asarray(value)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(
@@ -112,20 +112,17 @@ def _frozen(indices: np.ndarray) -> np.ndarray:
     return np.frombuffer(indices.astype(np.int32, copy=False).tobytes(), np.int32)
 
 
-def expand_offsets(indptr: np.ndarray, lines: int, entries: int) -> np.ndarray:
+def expand_offsets(indptr: ArrayLike, lines: int, entries: int) -> np.ndarray:
     """Return the line of each entry, given where each line starts."""
-    lengths: np.ndarray = np.diff(indptr.astype(np.int64, copy=False))
-    if (
-        indptr.shape != (lines + 1,)
-        or indptr[0] != 0
-        or indptr[-1] != entries
-        or (lengths < 0).any()
-    ):
+    offsets = whole_numbers("indptr", indptr)
+    # Compared and not subtracted, since a difference could wrap around.
+    is_ordered = offsets.size == lines + 1 and (offsets[1:] >= offsets[:-1]).all()
+    if not (is_ordered and offsets[0] == 0 and offsets[-1] == entries):
         raise ValueError(
             f"`indptr` must hold {lines + 1} offsets that run from 0 to {entries} without "
-            f"falling, but it is {indptr}"
+            f"falling, but it is {offsets}"
         )
-    return np.repeat(np.arange(lines), lengths)
+    return np.repeat(np.arange(lines), np.diff(offsets))
 
 
 def entry_keys(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -147,7 +144,7 @@ def keys_of(pattern: Pattern) -> np.ndarray:
 
 def from_keys(keys: np.ndarray, shape: tuple[int, int]) -> Pattern:
     """Return the pattern with these ascending keys."""
-    _check_pattern_memory(shape, keys.size)
+    check_pattern_memory(shape, keys.size)
     rows, columns = np.divmod(keys, max(shape[1], 1))
     return Pattern(np.append(0, np.bincount(rows, minlength=shape[0]).cumsum()), columns, shape)
 
@@ -187,7 +184,7 @@ class Rearrangement(NamedTuple):
 
 @derived
 def transposition(pattern: Pattern) -> Rearrangement:
-    _check_pattern_memory(pattern.shape[::-1], pattern.nnz)
+    check_pattern_memory(pattern.shape[::-1], pattern.nnz)
     by_columns = scipy_matrix(pattern, np.arange(pattern.nnz, dtype=np.int32)).tocsc()
     transposed = Pattern(by_columns.indptr, by_columns.indices, pattern.shape[::-1])
     return Rearrangement(pattern if transposed == pattern else transposed, by_columns.data)
@@ -211,7 +208,7 @@ def union(first: Pattern, second: Pattern) -> Pattern:
 @derived
 def diagonal_pattern(pattern: Pattern) -> Pattern:
     shape = pattern.shape
-    _check_pattern_memory(shape, min(shape))
+    check_pattern_memory(shape, min(shape))
     return from_keys(np.arange(min(shape), dtype=np.int64) * (shape[1] + 1), shape)
 
 
@@ -237,7 +234,7 @@ def checked_product(left: scipy.sparse.csr_array, right: scipy.sparse.csr_array)
         drawn = (np.arange(_SAMPLED_ROWS) + 0.5) * terms / _SAMPLED_ROWS
         rows = np.searchsorted(ends, drawn) - 1
         shares = [(left[[row]] @ right).nnz / (ends[row + 1] - ends[row]) for row in rows]
-        _check_pattern_memory((left.shape[0], right.shape[1]), int(terms * np.mean(shares)))
+        check_pattern_memory((left.shape[0], right.shape[1]), int(terms * np.mean(shares)))
     return left @ right
 
 
