@@ -1,30 +1,55 @@
-"""A seeded sweep. `--stress` makes it 2000 cases."""
+"""A seeded sweep. `--stress` makes it 2000 plain dense cases, and 37 of each other kind."""
 
 import functools
+import zlib
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import pytest
 import random_cases
-from operations import ON_GPU
+import random_exact
+import random_least_squares
+import random_sparse
+import random_spectral
+from poison import assert_same_bits, compiled_call, results_on_poison
+
+from jaxsolve import sparse
+from jaxsolve.sparse._methods import settings
+
+DRAWS = {
+    "svd": functools.partial(random_least_squares.draw, method="svd"),
+    "damped": functools.partial(random_least_squares.draw, method="qr"),
+    "pencil": random_spectral.draw_pencil,
+    "power": random_spectral.draw_power,
+    "exact_solve": random_exact.draw_solve,
+    "exact_matmul": random_exact.draw_product,
+    "exact_det": random_exact.draw_determinant,
+    "sparse_product": random_sparse.draw_product,
+    "sparse_solve": random_sparse.draw_direct,
+    "gmres": functools.partial(random_sparse.draw_iterative, solver="gmres"),
+    "cg": functools.partial(random_sparse.draw_iterative, solver="cg"),
+}
 
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(2000 if metafunc.config.getoption("--stress") else 16))
+        few, many = (1, 37) if "kind" in metafunc.fixturenames else (16, 2000)
+        metafunc.parametrize("seed", range(many if metafunc.config.getoption("--stress") else few))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def filled(size, byte):
-    return jnp.full(size, byte, np.uint8)
+@pytest.fixture
+def deterministic_cudss():
+    before = settings.deterministic
+    sparse.configure(deterministic=True)
+    yield
+    sparse.configure(deterministic=before)
 
 
-def poison_free_memory(byte):
-    """Fill blocks of every size and free them, for the next call's buffers to land in."""
-    if ON_GPU:
-        jax.block_until_ready(
-            [filled(4**k, byte) for k in range(14, 3, -1) for _ in range(1 + (k < 12) * 3)]
-        )
+def run_twice(call, seed):
+    results = results_on_poison(call)
+    if seed % 16 == 15:
+        jax.clear_caches()  # or the programs would fill the GPU
+    return results
 
 
 def test_a_random_case_is_right_and_repeats_its_bits(seed):
@@ -32,14 +57,19 @@ def test_a_random_case_is_right_and_repeats_its_bits(seed):
     case = random_cases.draw(rng)
     print(case)
     operands = case.operands(rng)
-    on_device = jax.device_put(case.given(*operands))
-    function, results = case.function().lower(*on_device).compile(), []
-    for byte in 0xFF, 0x7E:  # NaN, and a huge number
-        poison_free_memory(byte)
-        results.append(jax.device_get(function(*on_device)))
-    if seed % 16 == 15:
-        jax.clear_caches()  # or the programs would fill the GPU
-    case.check(operands, results[0])
-    first, second = ([x.tobytes() for x in jax.tree.leaves(result)] for result in results)
-    is_repeated = first == second  # pytest would take minutes to explain a difference
-    assert is_repeated
+    first, second = run_twice(compiled_call(case.function(), *case.given(*operands)), seed)
+    case.check(operands, first)
+    assert_same_bits(first, second)
+
+
+@pytest.mark.usefixtures("deterministic_cudss")
+@pytest.mark.parametrize("kind", DRAWS)
+def test_a_random_case_of_another_kind(kind, seed):
+    rng = np.random.default_rng([zlib.crc32(kind.encode()), seed])
+    trial = DRAWS[kind](rng)
+    first, second = run_twice(trial.call, seed)
+    trial.check(first)
+    if trial.repeats:
+        assert_same_bits(first, second)
+    else:
+        trial.check(second)
