@@ -76,6 +76,15 @@ def assert_diagonalizes(a, w, v):
     assert_at_most(departure, np.full_like(departure, 8 * unit(a)))
 
 
+def assert_diagonalizes_pencil(a, b, w, v):
+    bound = unit(a)
+    a, b, w, v = map(widen, (a, b, w, v))
+    condition = np.linalg.cond(b.astype(np.complex128))
+    size = (norm(a) + np.abs(w).max(axis=-1) * norm(b)) * norm(v)
+    assert_at_most(norm(a @ v - b @ v * w[..., None, :]), 3 * bound * size * condition**0.5)
+    assert_at_most(norm(adjoint(v) @ b @ v - np.eye(v.shape[-1])), 8 * bound * condition)
+
+
 def assert_same_spectrum(a, w, reference):
     difference = np.abs(widen(w) - widen(reference)).max(axis=-1)
     assert_at_most(difference, unit(a) * norm(widen(a)))

@@ -129,7 +129,7 @@ class Case:
             assert_solves(*operands, result)
 
 
-def _near(rng, limits):
+def near(rng, limits):
     return max(1, int(rng.choice(limits) + rng.choice([-1, 0, 0, 1, 1])))
 
 
@@ -138,13 +138,13 @@ def draw(rng):
         rng.choice(["posv", "gesv", "gels", "eigh", "eigvalsh"], p=[0.2, 0.25, 0.25, 0.2, 0.1])
     )
     is_spectral = operation.startswith("eig")
-    n = _near(rng, LAST_ORDERS) if rng.random() < 0.7 else int(np.exp(rng.uniform(0, np.log(300))))
+    n = near(rng, LAST_ORDERS) if rng.random() < 0.7 else int(np.exp(rng.uniform(0, np.log(300))))
     if not is_spectral and rng.random() < 0.04:
-        n = _near(rng, [512, 1024])
+        n = near(rng, [512, 1024])
     rows = None
     if operation == "gels":
         rows = (
-            _near(rng, LAST_ROWS) if rng.random() < 0.6 else max(1, round(n * rng.uniform(0.5, 3)))
+            near(rng, LAST_ROWS) if rng.random() < 0.6 else max(1, round(n * rng.uniform(0.5, 3)))
         )
     columns = int(rng.choice([1, 1, 1, 2, 4, 5, 32, 33, 70]))
     full = jaxsolve._extension.multiprocessors()

@@ -6,8 +6,9 @@ import math
 import jax
 import numpy as np
 from poison import compiled_call
+from random_cases import near
 from rationals import assert_same, integers
-from trials import Trial, describe, near, pick
+from trials import Trial, describe, pick
 
 import jaxsolve
 

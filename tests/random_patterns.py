@@ -3,8 +3,9 @@
 import matrices
 import numpy as np
 import scipy.sparse
+from random_cases import near
 from sparse_matrices import poisson
-from trials import describe, near, pick
+from trials import describe, pick
 
 # Past each of these mean lengths, a row gets twice the lanes.
 LAST_MEAN_LENGTHS = [3, 6, 12, 24, 48]

@@ -6,10 +6,9 @@ import functools
 import matrices
 import numpy as np
 import scipy.linalg
-from accuracy import assert_at_most, norm, unit, widen
+from accuracy import assert_at_most, assert_diagonalizes_pencil, norm, unit, widen
 from matrices import adjoint, hermitian_part
 from poison import compiled_call
-from test_eigh_options import assert_diagonalizes_pencil
 from trials import Trial, dense_case, describe, orthonormal, pick
 
 import jaxsolve

@@ -6,21 +6,17 @@ import matrices
 import numpy as np
 import pytest
 import scipy.linalg
-from accuracy import assert_at_most, assert_diagonalizes, assert_same_spectrum, norm, unit, widen
-from matrices import DTYPES, adjoint
+from accuracy import (
+    assert_diagonalizes,
+    assert_diagonalizes_pencil,
+    assert_same_spectrum,
+    unit,
+)
+from matrices import DTYPES
 from operations import BLOCKED, LARGE, ON_GPU, SMALL, assert_close
 
 import jaxsolve
 from jaxsolve import Status
-
-
-def assert_diagonalizes_pencil(a, b, w, v):
-    bound = unit(a)
-    a, b, w, v = map(widen, (a, b, w, v))
-    condition = np.linalg.cond(b.astype(np.complex128))
-    size = (norm(a) + np.abs(w).max(axis=-1) * norm(b)) * norm(v)
-    assert_at_most(norm(a @ v - b @ v * w[..., None, :]), 3 * bound * size * condition**0.5)
-    assert_at_most(norm(adjoint(v) @ b @ v - np.eye(v.shape[-1])), 8 * bound * condition)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -16,9 +16,6 @@ class Trial(NamedTuple):
     repeats: bool = True
 
 
-near = random_cases._near
-
-
 def pick(rng, choices):
     """Unlike `rng.choice`, this keeps Python's types."""
     return choices[rng.integers(len(choices))]
