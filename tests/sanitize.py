@@ -1,113 +1,36 @@
 """Run every kernel under compute-sanitizer's memcheck, racecheck and initcheck: `make sanitize`.
 
-It fails on a finding in one of our kernels, or if the calls below leave one of them out.
+It fails on any finding, on a run that does not end, or if the calls leave a kernel out.
 """
 
+import argparse
 import concurrent.futures
+import faulthandler
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import jax
 import numpy as np
-import scipy.sparse
-from random_cases import Case
+from sanitized_calls import GROUPS
 
 import jaxsolve
-from jaxsolve import sparse
 
+ROOT = Path(__file__).parents[1]
 ENVIRONMENT = {
-    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",  # in a pool, an overrun would hit valid memory
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
     "XLA_FLAGS": "--xla_gpu_enable_command_buffer= --xla_gpu_autotune_level=0 "
     "--xla_gpu_enable_triton_gemm=false",
 }
-PATIENCE_SECONDS = 1200
 OURS_ALONE = ["--kernel-name", "kns=jaxsolve"]
-# initcheck must see what other kernels write.
-TOOLS = {"memcheck": OURS_ALONE, "racecheck": OURS_ALONE, "initcheck": []}
-F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
-
-
-def run_cases(rng, *cases):
-    for case in cases:
-        print(case, file=sys.stderr, flush=True)  # shown if this one never ends
-        operands = case.operands(rng)
-        case.check(operands, jax.device_get(case.function()(*operands)))
-
-
-def square_solves(rng, name):
-    run_cases(
-        rng,
-        Case(name, F32, 41, 5),
-        Case(name, F32, 2, 3, columns=17),
-        Case(name, C128, 2, 31, columns=300),
-        Case(name, F64, 3, 70, columns=2),
-        Case(name, C64, 2, 50, columns=40),
-        Case(name, F32, 41, 7, stored=True),
-        Case(name, F32, 3, 70, stored=True),
-        Case(name, F64, 2, 200, stored=True),
-        Case(name, C128, 2, 230, columns=40),
-        Case(name, F64, 1, 530, columns=2),
-    )
-    a, b = Case(name, F32, 3, 32, columns=4).operands(rng)
-    a[1] = np.nan
-    jax.block_until_ready(jax.grad(lambda a: getattr(jaxsolve, name)(a, b).sum())(a))
-
-
-def least_squares(rng):
-    run_cases(
-        rng,
-        Case("gels", F32, 41, 8, rows=30),
-        Case("gels", C128, 3, 40, rows=100, columns=3),
-        Case("gels", F64, 2, 170, rows=600, columns=40),
-        Case("gels", F32, 1, 20, rows=3000),
-        Case("gels", C64, 2, 50, rows=20, stored=True),
-    )
-
-
-def eigenproblems(rng):
-    run_cases(
-        rng,
-        Case("eigh", F32, 41, 3),
-        Case("eigh", C128, 5, 20),
-        Case("eigh", F32, 3, 70),
-        Case("eigh", F64, 1, 300),
-        Case("eigh", F32, 2, 130, options=(("subset_by_index", (0, 2)),)),
-        Case("eigvalsh", F64, 3, 70),
-        Case("eigh", C64, 2, 40),
-    )
-
-
-def exact_arithmetic(rng):
-    a = rng.integers(-(2**20), 2**20, (40, 40))
-    for sides in 1, 9:
-        jaxsolve.exact_solve(a, a[:, :sides] + 1)
-    jaxsolve.exact_matmul(a, a)
-
-
-def sparse_systems(rng):
-    line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400))
-    m, b = sparse.CSR.from_scipy(line), rng.normal(size=400)
-    jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b])
-
-
-def direct_solve(rng):
-    """Apart, since cuDSS's own kernels run under the tools too."""
-    sparse.solve(sparse.CSR.from_dense(rng.normal(size=(5, 5))), np.ones(5)).block_until_ready()
-
-
-GROUPS = {
-    "posv": lambda rng: square_solves(rng, "posv"),
-    "gesv": lambda rng: square_solves(rng, "gesv"),
-    "gels": least_squares,
-    "eigh": eigenproblems,
-    "exact": exact_arithmetic,
-    "sparse": sparse_systems,
-    "direct": direct_solve,
-}
+# initcheck must see what other kernels write, and whether they read what ours left unwritten.
+SANITIZERS = {"memcheck": OURS_ALONE, "racecheck": OURS_ALONE, "initcheck": []}
+TOOLS = ["profiler", *SANITIZERS]
 
 
 def launched_kernels(run):
@@ -119,62 +42,90 @@ def launched_kernels(run):
     return {event.name for plane in devices for line in plane.lines for event in line.events}
 
 
-def work(group, tool):
+def work(tool, group):
+    faulthandler.register(signal.SIGTERM, chain=True)  # shows where a run that never ends stood
     jax.config.update("jax_enable_x64", True)
     assert jax.default_backend() == "gpu"
     assert jaxsolve.load_extension()
     rng = np.random.default_rng(0)
-    if tool in TOOLS:
+    if tool in SANITIZERS:
         GROUPS[group](rng)
     else:
         print("\n".join(launched_kernels(lambda: GROUPS[group](rng))))
+    if (jax.devices()[0].memory_stats() or {}).get("pool_bytes"):
+        sys.exit("this JAX allocates from a pool, in which an overrun hits valid memory")
 
 
-def start(group, tool):
-    command = [sys.executable, __file__, group, tool]
-    if tool in TOOLS:
-        options = ["--tool", tool, "--print-limit", "0", "--show-backtrace", "no", *TOOLS[tool]]
-        command = ["compute-sanitizer", *options, *command]
-    command = ["timeout", "--kill-after=5", str(PATIENCE_SECONDS), *command]
-    return subprocess.run(
-        command, env=os.environ | ENVIRONMENT, capture_output=True, text=True, check=False
-    )
+def run_logged(command, log, seconds):
+    """Return the exit status and the output, which is also in `log` while it runs."""
+    with log.open("w") as output:
+        done = subprocess.run(
+            ["timeout", "--kill-after=5", str(seconds), *command],
+            env=os.environ | ENVIRONMENT,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+    return done.returncode, log.read_text(errors="replace")
 
 
-def kernel_names(text):
-    return set(re.findall(r"\b\w+_kernel\b", text))
+def command_for(tool, group):
+    command = [sys.executable, __file__, "--work", tool, group]
+    if tool not in SANITIZERS:
+        return command
+    options = ["--tool", tool, "--print-limit", "20", "--show-backtrace", "no", *SANITIZERS[tool]]
+    return ["compute-sanitizer", *options, *command]
+
+
+def fault(tool, status, output):
+    """Return what is wrong with a run, or None."""
+    summaries = re.findall(r"SUMMARY: (.*)", output)
+    if findings := [line for line in summaries if re.search("[1-9]", line)]:
+        return "; ".join(findings)
+    if status:
+        return "it did not end" if status == 124 else f"exit status {status}"
+    return "no summary" if tool in SANITIZERS and not summaries else None
+
+
+def kernel_names(pattern, text):
+    return set(re.findall(r"\b\w+_kernel\b", " ".join(re.findall(pattern, text))))
+
+
+def never_launched(profiles):
+    sources = "".join(path.read_text() for path in (ROOT / "csrc/kernels").rglob("*.*"))
+    return kernel_names(r"__global__[^{]*", sources) - kernel_names(r"jaxsolve::.*", profiles)
 
 
 def main():
-    sources = "".join(
-        path.read_text() for path in (Path(__file__).parents[1] / "csrc/kernels").rglob("*.*")
-    )
-    missed = kernel_names(" ".join(re.findall(r"__global__[^{]*", sources)))
-    is_clean = True
-    with concurrent.futures.ThreadPoolExecutor(2 * os.cpu_count()) as pool:
-        jobs = {pool.submit(start, g, t): (g, t) for t in ("profiler", *TOOLS) for g in GROUPS}
-        for job in concurrent.futures.as_completed(jobs):
-            (group, tool), done = jobs[job], job.result()
-            findings = [
-                x for x in re.split(r"(?m)^=========\s*$", done.stdout) if "jaxsolve::" in x
-            ]
-            if tool not in TOOLS:
-                missed -= kernel_names(
-                    " ".join(x for x in done.stdout.splitlines() if "jaxsolve::" in x)
-                )
-                findings = []
-            summary = re.findall(r"SUMMARY: (.*)", done.stdout)
-            print(
-                f"{tool} {group}: exit {done.returncode}, {len(findings)} ours of {summary}",
-                flush=True,
-            )
-            if findings or done.returncode or (tool in TOOLS and not summary):
-                is_clean = False
-                places = {re.sub(r"(?m)^.*(by thread|Address).*\n", "", x)[:600] for x in findings}
-                print(*sorted(places)[:8], done.stderr[-1500:], sep="\n", flush=True)
-    print(f"never launched: {sorted(missed)}")
-    sys.exit(0 if is_clean and not missed else 1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--seconds", type=int, default=1200, help="the longest that a run may take")
+    parser.add_argument("--processes", type=int, default=4, help="they take turns on the GPU")
+    parser.add_argument("--logs", type=Path, default=ROOT / "build/sanitize")
+    parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.work:
+        return work(*options.work)
+    options.logs.mkdir(parents=True, exist_ok=True)
+
+    def run(tool, group):
+        log, start = options.logs / f"{tool}-{group}.log", time.monotonic()
+        status, output = run_logged(command_for(tool, group), log, options.seconds)
+        problem = fault(tool, status, output)
+        verdict = f"{problem}; see {log}" if problem else "clean"
+        print(f"{tool} {group}, {time.monotonic() - start:.0f} s: {verdict}", flush=True)
+        return problem, output if tool == "profiler" else ""
+
+    with concurrent.futures.ThreadPoolExecutor(options.processes) as pool:
+        jobs = [pool.submit(run, t, g) for g in options.groups for t in options.tools]
+    problems, profiles = zip(*(job.result() for job in jobs), strict=True)
+    is_whole = "profiler" in options.tools and set(options.groups) == set(GROUPS)
+    missed = never_launched("\n".join(profiles)) if is_whole else set()
+    if missed:
+        print(f"never launched: {sorted(missed)}")
+    return int(any(problems) or bool(missed))
 
 
 if __name__ == "__main__":
-    work(*sys.argv[1:]) if sys.argv[1:] else main()
+    sys.exit(main())

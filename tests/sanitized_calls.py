@@ -1,0 +1,108 @@
+"""Small calls that reach every kernel, in groups that `sanitize.py` runs apart."""
+
+import sys
+
+import jax
+import numpy as np
+import scipy.sparse
+from operations import ON_GPU
+from random_cases import Case
+
+import jaxsolve
+from jaxsolve import sparse
+
+F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
+
+
+def run_cases(rng, *cases):
+    for case in cases:
+        print(case, file=sys.stderr, flush=True)  # shown if this one never ends
+        operands = case.operands(rng)
+        case.check(operands, jax.device_get(case.function()(*operands)))
+
+
+def square_solves(rng, name):
+    run_cases(
+        rng,
+        Case(name, F32, 41, 5),
+        Case(name, F32, 2, 3, columns=17),
+        Case(name, C128, 2, 31, columns=300),
+        Case(name, F64, 3, 70, columns=2),
+        Case(name, C64, 2, 50, columns=40),
+        Case(name, F32, 41, 7, stored=True),
+        Case(name, F32, 3, 70, stored=True),
+        Case(name, F64, 2, 200, stored=True),
+        Case(name, C128, 2, 230, columns=40),
+    )
+    a, b = Case(name, F32, 3, 32, columns=4).operands(rng)
+    a[1] = np.nan
+    jax.block_until_ready(jax.grad(lambda a: getattr(jaxsolve, name)(a, b).sum())(a))
+
+
+def least_squares(rng):
+    run_cases(
+        rng,
+        Case("gels", F32, 41, 8, rows=30),
+        Case("gels", C128, 3, 40, rows=100, columns=3),
+        Case("gels", F64, 2, 170, rows=500, columns=40),
+        Case("gels", F32, 1, 20, rows=3000),
+        Case("gels", C64, 2, 50, rows=20, stored=True),
+    )
+
+
+def eigenproblems(rng):
+    run_cases(
+        rng,
+        Case("eigh", F32, 41, 3),
+        Case("eigh", C128, 5, 20),
+        Case("eigh", F32, 3, 70),
+        Case("eigh", F64, 1, 300),
+        Case("eigh", F32, 2, 130, options=(("subset_by_index", (0, 2)),)),
+        Case("eigvalsh", F64, 3, 70),
+    )
+
+
+def shared_panels(rng):
+    run_cases(rng, Case("gesv", F64, 1, 530, columns=2), Case("gels", F64, 1, 70, rows=530))
+
+
+def shared_reductions(rng):
+    run_cases(rng, Case("eigvalsh", F64, 1, 390), Case("eigh", F32, 1, 420))
+
+
+def around_cusolver(rng):
+    run_cases(rng, Case("posv", F64, 1, 530, columns=2), Case("eigh", C64, 2, 40))
+
+
+def exact_arithmetic(rng):
+    a = rng.integers(-(2**20), 2**20, (40, 40))
+    for sides in 1, 9:
+        jaxsolve.exact_solve(a, a[:, :sides] + 1)
+    jaxsolve.exact_matmul(a, a)
+
+
+def sparse_systems(rng):
+    line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400))
+    m, b = sparse.CSR.from_scipy(line), rng.normal(size=400)
+    jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b])
+
+
+def direct_solve(rng):
+    assert not ON_GPU or sparse.load_cudss(), "SuperLU would take the place of cuDSS"
+    a = sparse.CSR.from_dense(rng.normal(size=(5, 5)))
+    assert sparse.solve(a, np.ones(5), return_info=True)[1].ok
+
+
+GROUPS = {
+    "posv": lambda rng: square_solves(rng, "posv"),
+    "gesv": lambda rng: square_solves(rng, "gesv"),
+    "gels": least_squares,
+    "eigh": eigenproblems,
+    "exact": exact_arithmetic,
+    "sparse": sparse_systems,
+    # Apart, so that blocks that wait for each other, or a vendor's kernels, hold up no others.
+    "panels": shared_panels,
+    "reductions": shared_reductions,
+    "cusolver": around_cusolver,
+    "cudss": direct_solve,
+}
