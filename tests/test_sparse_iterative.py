@@ -142,6 +142,19 @@ def test_the_scale_of_the_matrix_does_not_matter(rng, solver):
         assert relative_residual(m * scale, solver(CSR.from_scipy(m * scale), b), b) < 1e-4
 
 
+@both_solvers
+@pytest.mark.parametrize("size", [1e-3, 9.0])
+def test_a_function_that_is_not_linear_fails(solver, size):
+    def function(v):
+        return v + 0.05 * v**3
+
+    b = size * np.linspace(0.3, 1, 5)
+    x, info = solver(function, b, return_info=True)
+    assert info.code == Status.NOT_CONVERGED
+    assert np.isnan(x).all()
+    assert info.residual > 1e-3
+
+
 def test_a_function_without_a_transpose_solves_but_has_no_derivative():
     def solve(b):
         return sparse.gmres(

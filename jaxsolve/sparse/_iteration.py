@@ -14,6 +14,8 @@ from jaxsolve._members import squares
 from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 
+_SLACK = 2  # a residual that is formed again may round differently
+
 
 class Goal(NamedTuple):
     """A cycle solves a y = residual, until what is left is within `tolerance`."""
@@ -58,6 +60,7 @@ class Iteration(ReportingSolver):
     atol: Array
     cycle: Cycle = jax.tree.static()
     max_steps: int = jax.tree.static()
+    may_be_nonlinear: bool = jax.tree.static(default=False)
 
     def for_derivative(self) -> "Iteration":
         """A tangent has any size, so only a relative tolerance means something for it."""
@@ -103,6 +106,9 @@ class Iteration(ReportingSolver):
             *_sharding.vary_together(assess(guess, jnp.int32(0), self.first_status)),
         )
         x = end.x * up
+        if self.may_be_nonlinear:  # then a solution at unit size says nothing of x
+            left = norm(b - (self.a @ x) * down)
+            end = end._replace(norm=jnp.where(left <= _SLACK * tolerance, end.norm, left))
         status = first_failure(
             end.status, status_if(~(end.norm <= tolerance), Status.NOT_CONVERGED)
         )

@@ -208,10 +208,16 @@ def _iterate(
     solver = lax.stop_gradient(
         Iteration(a, preconditioner, status, guess, rtol, atol, cycle, max_steps)
     )
-    if all(f.is_transposable() for f in (a, preconditioner) if isinstance(f, LinearMap)):
+    is_linear = _is_transposable(a)
+    if is_linear and _is_transposable(preconditioner):
         return implicit_solve(a, solver, b)
     a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
-    return by_columns(lambda r: dataclasses.replace(solver, a=a).solve_and_report(r, False), b)
+    solver = dataclasses.replace(solver, a=a, may_be_nonlinear=not is_linear)
+    return by_columns(lambda r: solver.solve_and_report(r, False), b)
+
+
+def _is_transposable(matrix: Any) -> bool:
+    return not isinstance(matrix, LinearMap) or matrix.is_transposable()
 
 
 _NOT_TRANSPOSABLE = (
