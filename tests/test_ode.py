@@ -195,6 +195,19 @@ def test_an_entry_that_leaves_the_pattern_later_is_an_error():
         solve(lambda t, y, _: -y, jnp.arange(4.0), Rosenbrock23(np.eye(3)))
 
 
+def test_a_vector_field_with_an_inexact_derivative(rng):
+    a, y0 = sparse.CSR.from_scipy(poisson(4)), rng.normal(size=16)
+
+    def end(**options):
+        solver = Rosenbrock23(np.ones((16, 16)), **options)
+        return solve(lambda t, y, _: -sparse.cg(a, y, rtol=1e-3), y0, solver, rtol=1e-4).ys[0]
+
+    with pytest.raises(Exception, match="`check_pattern=False`"):
+        end()
+    expected = scipy.linalg.expm(-np.linalg.inv(a.to_dense())) @ y0
+    assert np.abs(end(check_pattern=False) - expected).max() < 3e-3 * np.abs(y0).max()
+
+
 def test_two_set_ups_of_multigrid_give_one_state():
     a = sparse.CSR.from_scipy(-poisson(16))
     term, solver = diffrax.ODETerm(lambda t, y, _: a @ y), Rosenbrock23(a, "gmres", "amg")

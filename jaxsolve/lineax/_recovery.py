@@ -17,7 +17,8 @@ from jaxsolve.sparse._pattern import Pattern, with_diagonal
 _BEYOND_PATTERN = (
     "the Jacobian or operator has an entry outside the `pattern` that its solver was given, or is "
     "complex and not holomorphic. The pattern must hold every entry that is ever not zero, with "
-    "rows and columns numbered as by `jax.flatten_util.ravel_pytree`"
+    "rows and columns numbered as by `jax.flatten_util.ravel_pytree`. Inexact products, as of an "
+    "iterative solve, look the same: for those, `Rosenbrock23` takes `check_pattern=False`"
 )
 
 

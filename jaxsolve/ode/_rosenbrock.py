@@ -68,6 +68,8 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         linear_rtol: The `rtol` of `sparse.gmres`.
         restart: Its `restart`.
         linear_max_steps: Its `max_steps`.
+        check_pattern: Whether to test `pattern` in each step. The test also fails if the vector
+            field's derivative is inexact, as that of a loose iterative solve is.
     """
 
     term_structure: ClassVar[Any] = diffrax.AbstractTerm
@@ -88,9 +90,16 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         linear_rtol: float | None = None,
         restart: int = 30,
         linear_max_steps: int = 1000,
+        check_pattern: bool = True,
     ) -> None:
         self._systems = StageSystems(
-            pattern, linear_solver, preconditioner, linear_rtol, restart, linear_max_steps
+            pattern,
+            linear_solver,
+            preconditioner,
+            linear_rtol,
+            restart,
+            linear_max_steps,
+            check_pattern,
         )
 
     def order(self, terms: Any) -> int:

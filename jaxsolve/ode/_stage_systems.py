@@ -16,6 +16,7 @@ from jaxsolve.ode._sampling import sampled_couplings
 from jaxsolve.sparse._amg import with_prolongators
 from jaxsolve.sparse._coarsening import prolongators
 from jaxsolve.sparse._csr import CSR
+from jaxsolve.sparse._jacobian import matrix_of
 
 Function = Callable[[Array], Array]
 
@@ -43,6 +44,7 @@ class StageSystems(eqx.Module):
     rtol: float | None = eqx.field(static=True)
     restart: int = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
+    check_pattern: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -52,7 +54,9 @@ class StageSystems(eqx.Module):
         rtol: Any,
         restart: Any,
         max_steps: Any,
+        check_pattern: bool,
     ) -> None:
+        _checks.check_flag("check_pattern", check_pattern)
         _checks.check_option("linear_solver", linear_solver, ("direct", "gmres"))
         is_given = callable(preconditioner) or isinstance(
             preconditioner, sparse.Preconditioner | CSR
@@ -69,6 +73,7 @@ class StageSystems(eqx.Module):
         self.rtol = _checks.as_tolerance("linear_rtol", rtol)
         self.restart = _checks.as_count("restart", restart, least=1)
         self.max_steps = _checks.as_count("linear_max_steps", max_steps, least=1)
+        self.check_pattern = bool(check_pattern)
 
     def set_up(self, field: Function, y: Array) -> Coarsening | None:
         if self.pattern is None:
@@ -98,7 +103,8 @@ class StageSystems(eqx.Module):
     ) -> Callable[..., Any]:
         w: Any
         if self.pattern is not None:
-            w = (-checked_matrix(product, y, self.pattern)).add_diagonal(1)
+            recover = checked_matrix if self.check_pattern else matrix_of
+            w = (-recover(product, y, self.pattern)).add_diagonal(1)
         elif self.is_direct:
             identity = jnp.eye(y.size, dtype=y.dtype)
             return dense.factorize(identity - jax.vmap(product, 1, 1)(identity), "lu").solve

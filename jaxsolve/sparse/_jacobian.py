@@ -159,7 +159,8 @@ def jacobian(fn: Callable[[Any], Any], x: Any, pattern: Any = None, *, check: bo
     if np.any(np.asarray(is_wrong)):
         raise ValueError(
             f"row {np.argmax(np.asarray(is_wrong))} of the Jacobian has an entry outside the "
-            "pattern" + (", or `fn` is not holomorphic" if jnp.iscomplexobj(vector) else "")
+            f"pattern{', or `fn` is not holomorphic' if jnp.iscomplexobj(vector) else ''}. An "
+            "inexact derivative, as of an iterative solve, looks the same and needs `check=False`"
         )
     return matrix
 
