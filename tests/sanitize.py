@@ -31,6 +31,7 @@ OURS_ALONE = ["--kernel-name", "kns=jaxsolve"]
 # initcheck must see what other kernels write, and whether they read what ours left unwritten.
 SANITIZERS = {"memcheck": OURS_ALONE, "racecheck": OURS_ALONE, "initcheck": []}
 TOOLS = ["profiler", *SANITIZERS]
+CUT_OFF = 124, -signal.SIGKILL  # what `timeout` returns after its first signal, and its second
 
 
 def launched_kernels(run):
@@ -47,13 +48,14 @@ def work(tool, group):
     jax.config.update("jax_enable_x64", True)
     assert jax.default_backend() == "gpu"
     assert jaxsolve.load_extension()
+    jax.device_put(np.ones(1)).block_until_ready()
+    if (jax.devices()[0].memory_stats() or {}).get("pool_bytes"):
+        sys.exit("this JAX allocates from a pool, in which an overrun hits valid memory")
     rng = np.random.default_rng(0)
     if tool in SANITIZERS:
         GROUPS[group](rng)
     else:
         print("\n".join(launched_kernels(lambda: GROUPS[group](rng))))
-    if (jax.devices()[0].memory_stats() or {}).get("pool_bytes"):
-        sys.exit("this JAX allocates from a pool, in which an overrun hits valid memory")
 
 
 def run_logged(command, log, seconds):
@@ -73,7 +75,7 @@ def command_for(tool, group):
     command = [sys.executable, __file__, "--work", tool, group]
     if tool not in SANITIZERS:
         return command
-    options = ["--tool", tool, "--print-limit", "20", "--show-backtrace", "no", *SANITIZERS[tool]]
+    options = ["--tool", tool, "--print-limit", "2000", "--show-backtrace", "no", *SANITIZERS[tool]]
     return ["compute-sanitizer", *options, *command]
 
 
@@ -83,7 +85,7 @@ def fault(tool, status, output):
     if findings := [line for line in summaries if re.search("[1-9]", line)]:
         return "; ".join(findings)
     if status:
-        return "it did not end" if status == 124 else f"exit status {status}"
+        return "it did not end" if status in CUT_OFF else f"exit status {status}"
     return "no summary" if tool in SANITIZERS and not summaries else None
 
 
@@ -117,9 +119,10 @@ def main():
         print(f"{tool} {group}, {time.monotonic() - start:.0f} s: {verdict}", flush=True)
         return problem, output if tool == "profiler" else ""
 
+    jobs = [(tool, group) for group in options.groups for tool in options.tools]
     with concurrent.futures.ThreadPoolExecutor(options.processes) as pool:
-        jobs = [pool.submit(run, t, g) for g in options.groups for t in options.tools]
-    problems, profiles = zip(*(job.result() for job in jobs), strict=True)
+        # Unlike `submit`, this drops the waiting runs after an interrupt.
+        problems, profiles = zip(*pool.map(lambda job: run(*job), jobs), strict=True)
     is_whole = "profiler" in options.tools and set(options.groups) == set(GROUPS)
     missed = never_launched("\n".join(profiles)) if is_whole else set()
     if missed:

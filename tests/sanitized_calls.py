@@ -5,7 +5,6 @@ import sys
 import jax
 import numpy as np
 import scipy.sparse
-from operations import ON_GPU
 from random_cases import Case
 
 import jaxsolve
@@ -88,7 +87,7 @@ def sparse_systems(rng):
 
 
 def direct_solve(rng):
-    assert not ON_GPU or sparse.load_cudss(), "SuperLU would take the place of cuDSS"
+    assert sparse.load_cudss(), "SuperLU would take the place of cuDSS"
     a = sparse.CSR.from_dense(rng.normal(size=(5, 5)))
     assert sparse.solve(a, np.ones(5), return_info=True)[1].ok
 

@@ -18,6 +18,7 @@ RACES = "========= RACECHECK SUMMARY: {} hazards displayed (0 errors, {} warning
         ("initcheck", 0, "========= ERROR SUMMARY: 10 errors", "10 errors"),
         ("racecheck", 0, RACES.format(2, 2), "2 hazards displayed (0 errors, 2 warnings)"),
         ("memcheck", 1, CLEAN, "exit status 1"),
+        ("memcheck", -9, "", "it did not end"),
         ("memcheck", 0, "", "no summary"),
     ],
 )
