@@ -65,8 +65,27 @@ def test_a_block_index_that_would_wrap_around():
         CSR.from_scipy(scipy.sparse.bsr_array(arrays, shape=(8, 8)))
 
 
+def test_room_beyond_the_last_block_is_ignored(rng):
+    a = scattered(rng, (6, 6)).tobsr((2, 2))
+    expected = a.toarray()
+    a.indices, a.data = np.append(a.indices, 99), np.concatenate([a.data, a.data[:1]])
+    np.testing.assert_array_equal(CSR.from_scipy(a).to_dense(), expected)
+    a.data = a.data[:1]
+    with pytest.raises(ValueError, match="run from 0 to 1 "):
+        CSR.from_scipy(a)
+
+
+def test_a_diagonal_whose_offset_would_wrap_around():
+    a = scipy.sparse.dia_array((np.ones((2, 1000)), [0, 1]), shape=(1000, 1000))
+    a.offsets = np.array([2**32, 1])
+    np.testing.assert_array_equal(CSR.from_scipy(a).to_dense(), np.eye(1000, k=1))
+    a.offsets = np.array([0.5, 1])
+    with pytest.raises(TypeError, match="vector of integers"):
+        CSR.from_scipy(a)
+
+
 @pytest.mark.parametrize(
-    ("format", "field"), [("coo", "data"), ("bsr", "data"), ("dia", "offsets"), ("lil", "rows")]
+    ("format", "field"), [("coo", "data"), ("dia", "offsets"), ("lil", "rows")]
 )
 def test_arrays_of_unequal_length(rng, format, field):
     a = scattered(rng, (7, 7)).asformat(format)

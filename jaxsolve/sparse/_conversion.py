@@ -66,23 +66,38 @@ def _compressed_lines(indptr: np.ndarray, lines: int, stored: int) -> np.ndarray
     return expand_offsets(indptr, lines, used)
 
 
-def _check_convertible(matrix: Any) -> None:
+def _checked_blocks(matrix: Any) -> Any:
+    """Return a BSR matrix without the room beyond its last offset."""
+    shape = matrix.shape[0] // matrix.blocksize[0], matrix.shape[1] // matrix.blocksize[1]
+    rows = _compressed_lines(matrix.indptr, shape[0], min(len(matrix.indices), len(matrix.data)))
+    columns = whole_numbers("indices", matrix.indices[: rows.size])
+    try:
+        entry_keys(rows, columns, shape)
+    except ValueError as error:
+        raise ValueError(f"counted in blocks, {error}") from None
+    return scipy.sparse.bsr_array((matrix.data[: rows.size], columns, matrix.indptr), matrix.shape)
+
+
+def _checked_diagonals(matrix: Any) -> Any:
+    """Return a DIA matrix without the diagonals that lie outside it."""
+    offsets = whole_numbers("offsets", matrix.offsets)
+    _check_counts(offsets.shape, matrix.data.shape[:1])
+    is_inside = (-matrix.shape[0] < offsets) & (offsets < matrix.shape[1])
+    return scipy.sparse.dia_array((matrix.data[is_inside], offsets[is_inside]), matrix.shape)
+
+
+def _convertible(matrix: Any) -> Any:
     """SciPy's conversions trust these arrays, and crash or wrap around if they are wrong."""
     if matrix.format == "bsr":
-        blocks = matrix.shape[0] // matrix.blocksize[0], matrix.shape[1] // matrix.blocksize[1]
-        _check_counts(matrix.indices.shape, matrix.data.shape[:1])
-        rows = _compressed_lines(matrix.indptr, blocks[0], len(matrix.indices))
-        try:
-            entry_keys(rows, whole_numbers("indices", matrix.indices), blocks)
-        except ValueError as error:
-            raise ValueError(f"counted in blocks, {error}") from None
-    elif matrix.format == "dia":
-        _check_counts(matrix.offsets.shape, matrix.data.shape[:1])
-    elif matrix.format == "lil":
+        return _checked_blocks(matrix)
+    if matrix.format == "dia":
+        return _checked_diagonals(matrix)
+    if matrix.format == "lil":
         _check_counts(matrix.shape[:1], matrix.rows.shape, matrix.data.shape)
         for row, (columns, values) in enumerate(zip(matrix.rows, matrix.data, strict=True)):
             if len(columns) != len(values):
                 raise ValueError(f"row {row} has {len(columns)} indices but {len(values)} values")
+    return matrix
 
 
 def scipy_entries(matrix: Any) -> Entries:
@@ -99,8 +114,7 @@ def scipy_entries(matrix: Any) -> Entries:
         minor = matrix.indices[: major.size]
         rows, columns = (major, minor) if matrix.format == "csr" else (minor, major)
         return Entries(rows, columns, matrix.data[: major.size], shape)
-    _check_convertible(matrix)
-    entries = matrix.tocoo()
+    entries = _convertible(matrix).tocoo()
     return Entries(entries.row, entries.col, entries.data, shape)
 
 
