@@ -143,16 +143,26 @@ def test_the_scale_of_the_matrix_does_not_matter(rng, solver):
 
 
 @both_solvers
-@pytest.mark.parametrize("size", [1e-3, 9.0])
-def test_a_function_that_is_not_linear_fails(solver, size):
-    def function(v):
-        return v + 0.05 * v**3
-
-    b = size * np.linspace(0.3, 1, 5)
-    x, info = solver(function, b, return_info=True)
+@pytest.mark.parametrize("term", [lambda v: v**3, jnp.abs], ids=["cube", "abs"])
+def test_a_function_that_is_not_linear_fails(solver, term):
+    x, info = solver(lambda v: v + term(v) / 20, np.linspace(3, 9, 5), return_info=True)
     assert info.code == Status.NOT_CONVERGED
     assert np.isnan(x).all()
     assert info.residual > 1e-3
+
+
+def test_a_finite_difference_serves_at_any_size_of_b(rng):
+    m, u, b = poisson(4).toarray(), normal(rng, 16), normal(rng, 16)
+
+    def difference(v):
+        return m @ np.asarray(v) + ((u + 1e-7 * np.asarray(v)) ** 3 - u**3) / 1e-7
+
+    @jax.jit
+    def solve(b):
+        return sparse.gmres(lambda v: jax.pure_callback(difference, jax.typeof(v), v), b, rtol=1e-5)
+
+    for size in 1e-300, 1e-9, 1.0, 1e300:
+        assert relative_residual(m + np.diag(3 * u**2), solve(size * b) / size, b) < 2e-5
 
 
 def test_a_function_without_a_transpose_solves_but_has_no_derivative():

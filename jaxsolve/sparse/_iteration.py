@@ -105,10 +105,11 @@ class Iteration(ReportingSolver):
             run_cycle,
             *_sharding.vary_together(assess(guess, jnp.int32(0), self.first_status)),
         )
-        x = end.x * up
-        if self.may_be_nonlinear:  # then a solution at unit size says nothing of x
-            left = norm(b - (self.a @ x) * down)
+        if self.may_be_nonlinear:
+            # Not at x's own size, where a finite difference or half precision would give noise.
+            left = norm(b + self.a @ (-2 * end.x) / 2)
             end = end._replace(norm=jnp.where(left <= _SLACK * tolerance, end.norm, left))
+        x = end.x * up
         status = first_failure(
             end.status, status_if(~(end.norm <= tolerance), Status.NOT_CONVERGED)
         )
