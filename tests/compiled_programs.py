@@ -4,6 +4,7 @@ JAX caches every program that it compiles, and each takes several mappings for e
 kernels. At the limit, 65,530 by default, XLA's compiler dies of a segmentation fault.
 """
 
+import gc
 from pathlib import Path
 
 import jax
@@ -21,3 +22,4 @@ def mapping_count():
 def release_programs(above=_MOST_KEPT):
     if mapping_count() > above:
         jax.clear_caches()
+        gc.collect()  # some programs are held in reference cycles
