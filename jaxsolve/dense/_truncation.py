@@ -21,6 +21,19 @@ def _singular_pairs(tall: Array) -> tuple[Array, Array]:
     return values, adjoint(rows)
 
 
+def _onto_kept(vectors: Array, kept: Array) -> Array:
+    """Sum over the kept or the dropped vectors, whichever are fewer, as their errors add up.
+
+    At full rank that gives exactly the identity.
+    """
+    keeps_most = 2 * kept.sum() > kept.size
+    fewer = jnp.where((kept != keeps_most)[None, :], vectors, 0)
+    rough = matmul(fewer, adjoint(fewer))
+    # This squares the vectors' departure from orthonormality, which would otherwise reach x.
+    onto = 2 * rough - matmul(rough, rough)
+    return jnp.where(keeps_most, jnp.eye(kept.size, dtype=vectors.dtype) - onto, onto)
+
+
 def kept_projector(tall: Array, rcond: float | None) -> tuple[Array, Array, Array]:
     """Return the projector, a positive number near the matrix's norm, and a status."""
     size = largest_part(lax.stop_gradient(tall))
@@ -31,11 +44,9 @@ def kept_projector(tall: Array, rcond: float | None) -> tuple[Array, Array, Arra
     if rcond is None:
         rcond = jax.core.max_dim(tall.shape[1], 16) * float(np.finfo(tall.dtype).eps)
     kept = values > rcond * values[0]
-    # From the dropped vectors, so that at full rank it is exactly the identity.
-    dropped = jnp.where(kept[None, :], 0, vectors)
-    projector = jnp.eye(vectors.shape[0], dtype=vectors.dtype) - matmul(dropped, adjoint(dropped))
     gaps = (values[:, None] - values[None, :]) * (values[:, None] + values[None, :])
-    projector = projector_of(matmul(adjoint(unit), unit), projector, vectors, kept, gaps)
+    gram = matmul(adjoint(unit), unit)
+    projector = projector_of(gram, _onto_kept(vectors, kept), vectors, kept, gaps)
     lost = ~(jnp.isfinite(values).all() & jnp.isfinite(vectors).all())
     norm = jnp.minimum(up * jnp.maximum(values[0], 1), jnp.finfo(up.dtype).max / 4)
     return projector, norm, first_failure(status, status_if(lost, Status.NOT_CONVERGED))
