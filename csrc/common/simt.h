@@ -256,7 +256,7 @@ __device__ __forceinline__ uint64_t multiply_high(uint64_t a, uint64_t b) {
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
 __device__ __forceinline__ int highest_bit(unsigned bits) { return 31 - __clz(bits); }
 
-// Within an ulp or two, without the branches of IEEE division. The argument is a normal number.
+// Within an ulp or two. For a float it spares the branches of IEEE division.
 __device__ __forceinline__ float rough_reciprocal(float x) {
   float result;
   asm("rcp.approx.f32 %0, %1;" : "=f"(result) : "f"(x));

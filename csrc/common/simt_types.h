@@ -5,8 +5,8 @@
 
 namespace jaxsolve::simt {
 
-// A launch with dynamic shared memory. Each `together` consecutive blocks may wait for each other,
-// and if that is more than one, the whole grid must fit on the device at once.
+// A launch with dynamic shared memory. Blocks may wait for each other in consecutive groups of
+// `together`. If that is more than one, the whole grid must fit on the device at once.
 struct Shape {
   int64_t blocks;
   int threads;

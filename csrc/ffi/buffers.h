@@ -1,7 +1,6 @@
 // From XLA's untyped buffers to typed pointers, and from exceptions to XLA's errors.
 #pragma once
 
-#include <functional>
 #include <numeric>
 #include <stdexcept>
 

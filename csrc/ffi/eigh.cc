@@ -1,9 +1,9 @@
 // Handlers for the eigensolvers. The optional results of ours are the eigenvectors and the status.
 #include "kernels/eigh/eigh.h"
-#include "ffi/buffers.h"
+#include "ffi/stacks.h"
 #include "ffi/targets.h"
 #include "kernels/small.h"
-#include "solvers/eigh.h"
+#include "vendor/eigh.h"
 
 namespace jaxsolve {
 namespace {
@@ -54,12 +54,10 @@ ffi::Error handle_syevd(simt::Stream stream, Input a, Output eigenvectors, Outpu
   if (a.element_count() == 0) return ffi::Error::Success();
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
-    const StackShape shape(a);
     start_as(stream, a, eigenvectors);
-    const Matrices<T> stack = {data<T>(*eigenvectors, shape.count * shape.rows * shape.rows),
-                               shape.count, checked_int(shape.rows, "the order")};
+    const Stack<T> matrices = stack_like<T>(*eigenvectors, square_stack<const T>(a));
     Context context(stream, workspace_of(scratch));
-    syevd(context, stack, data<Real<T>>(*values, shape.count * shape.rows), vectors);
+    syevd(context, matrices, data<Real<T>>(*values, matrices.count * matrices.rows), vectors);
   });
 }
 

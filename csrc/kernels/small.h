@@ -1,5 +1,5 @@
 // Kernels that take a matrix from input to answer without workspace, at the orders in the table of
-// each small_*.cu. All arrays are contiguous and row-major. A member that fails gets NaN outputs.
+// each small_*.cu. All arrays are contiguous and row-major. A problem that fails gets NaN outputs.
 #pragma once
 
 #include "kernels/eigenproblems.h"

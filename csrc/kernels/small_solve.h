@@ -142,7 +142,7 @@ inline constexpr int kSpreadThreads = 256;
 
 // Where teams shared a problem's columns, fails the whole problem if one share failed.
 template <typename T>
-__global__ void spread_failure_kernel(SmallSystems<T> systems, int64_t share_length) {
+__global__ void join_shares_kernel(SmallSystems<T> systems, int64_t share_length) {
   const int64_t problem = simt::block(), size = systems.n * systems.columns;
   T* x = systems.x + problem * size;
   FinitenessProbe<T> probe;
@@ -166,7 +166,7 @@ void launch_small_solve(simt::Stream stream, const SmallSystems<T>& systems,
   const int64_t blocks = ceil_div(systems.batch << split.bits(), kTeams * Tiles::kWarps);
   simt::launch(small_solve_kernel<Method>, blocks, Tiles::kThreads, stream, systems, split, option);
   if (split.columns.bits > 0) {
-    simt::launch(spread_failure_kernel<T>, systems.batch * systems.problems, kSpreadThreads, stream,
+    simt::launch(join_shares_kernel<T>, systems.batch * systems.problems, kSpreadThreads, stream,
                  systems, split.columns.length);
   }
 }

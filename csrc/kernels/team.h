@@ -10,6 +10,7 @@ namespace jaxsolve {
 inline constexpr int kWarpSize = 32;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int round_up(int n, int unit) { return (n + unit - 1) / unit * unit; }
 constexpr int ceil_power_of_two(int n) { return n <= 1 ? 1 : 2 * ceil_power_of_two((n + 1) / 2); }
 
 JAXSOLVE_INLINE int warp_lane() { return unsigned(simt::thread()) % kWarpSize; }

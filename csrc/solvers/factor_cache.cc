@@ -137,7 +137,7 @@ class DeviceCache {
       ++factorizations_;
     } catch (const OutOfMemory& error) {
       entry.factor.reset();
-      cudaGetLastError();  // or XLA would take it for its own
+      cudaGetLastError();  // clears the error, or XLA would blame its next launch
       if (entries_.empty()) {
         throw OutOfMemory(std::string(error.what()) +
                           "; factors live outside JAX's memory pool, so leave them room with "

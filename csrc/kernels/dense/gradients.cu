@@ -1,6 +1,7 @@
 // What the gradient of a solve needs besides the transposed solve.
-#include "kernels/dense/failures.h"
+#include "kernels/dense/dense.h"
 #include "kernels/dense/shared_layout.h"
+#include "kernels/flat_grid.h"
 
 namespace jaxsolve {
 namespace {

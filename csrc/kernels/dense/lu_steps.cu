@@ -81,7 +81,7 @@ struct Step {
 
 template <typename T>
 __global__ void __launch_bounds__(kPanelRows<T>, 1)
-    panel_kernel(Step<T> step, int64_t first_member, Peers peers) {
+    lu_panel_kernel(Step<T> step, int64_t first_member, Peers peers) {
   constexpr int kWidth = kPanelWidth<T>;
   const int warps = simt::threads() / kWarpSize, first = step.first;
   const auto storage = SharedLayout::place<PanelStorage<T>>(warps, peers.count);
@@ -172,8 +172,8 @@ void eliminate_panel(simt::Stream stream, PostOffice& post, LuFactors<T> factors
       stream, post, batch, step.n() - first,
       [&](int64_t first_member, int64_t members, int threads, Peers peers) {
         const int bytes = SharedLayout::bytes<PanelStorage<T>>(threads / kWarpSize, peers.count);
-        simt::launch(panel_kernel<T>, {members * peers.count, threads, bytes, peers.count}, stream,
-                     step, first_member, peers);
+        simt::launch(lu_panel_kernel<T>, {members * peers.count, threads, bytes, peers.count},
+                     stream, step, first_member, peers);
       });
   const unsigned blocks = ceil_div(step.n() - (first + step.width() - begin), kRowsThreads);
   simt::launch(rows_kernel<T>,

@@ -6,7 +6,7 @@ namespace {
 
 template <typename T>
 __global__ void __launch_bounds__(kPanelRows<T>, 1)
-    panel_kernel(QrFactors<T> factors, TeamGrid grid, int rows_per_block, Peers peers) {
+    qr_panel_kernel(QrFactors<T> factors, TeamGrid grid, int rows_per_block, Peers peers) {
   const Stack<T> a = factors.packed;
   HouseholderPanel<T> panel(grid, a.columns, peers);
   const int64_t member = peers.group() * grid.members() + panel.member_in_block();
@@ -176,7 +176,7 @@ void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel) {
         TeamGrid::covering<T>(rows, peers.count > 1 ? kPanelWidth<T> : panel.packed.columns);
     const int bytes = SharedLayout::bytes<typename HouseholderPanel<T>::Storage>(grid, peers.count);
     simt::launch(
-        panel_kernel<T>,
+        qr_panel_kernel<T>,
         {ceil_div(members, grid.members()) * peers.count, grid.threads(), bytes, peers.count},
         stream,
         QrFactors<T>{panel.packed.members(first, members), panel.overlaps.members(first, members)},

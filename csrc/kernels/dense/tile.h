@@ -9,7 +9,6 @@ namespace jaxsolve {
 // The rows or columns that a thread works on at once.
 inline constexpr int kStep = 16;
 
-constexpr int round_up(int n, int unit) { return (n + unit - 1) / unit * unit; }
 constexpr int padded(int n) { return round_up(n, kStep); }
 
 // The multiples of `kStride` in a range. Each is pinned, or the compiler would give every row that

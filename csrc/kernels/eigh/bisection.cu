@@ -67,8 +67,7 @@ JAXSOLVE_INLINE int count_below(const TridiagonalRow<T>* rows, int n, T x) {
 template <typename T>
 __global__ void bisect_kernel(Tridiagonals<T> matrices, Subset subset, int lanes, T* values) {
   using Key = typename Ordinal<T>::Type;
-  const int n = matrices.n, lane = warp_lane(),
-            threads = ceil_div(subset.count * lanes, kWarpSize) * kWarpSize;
+  const int n = matrices.n, lane = warp_lane(), threads = round_up(subset.count * lanes, kWarpSize);
   const int64_t member = thread_in_grid() / threads;
   if (member >= matrices.batch) return;
   const int wanted = thread_in_grid() % threads / lanes;

@@ -115,20 +115,20 @@ void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>&
   for (level.size = 2 * leaf; level.size < padded; level.size *= 2) {
     solve_merges(stream, level, halves, {0, level.size}, factors);
     const int size = level.size, half = size / 2;
-    multiply<Form::kPlain, T>(stream, {{halves, half, half * half},
-                                       {factors, size, half * size},
-                                       {merged, size, half * size},
-                                       rows / half,
-                                       half,
-                                       size,
-                                       half});
+    multiply<ProductForm::kPlain, T>(stream, {{halves, half, half * half},
+                                              {factors, size, half * size},
+                                              {merged, size, half * size},
+                                              rows / half,
+                                              half,
+                                              size,
+                                              half});
     std::swap(halves, merged);
   }
   solve_merges(stream, level, halves, last, factors);
   const int half = padded / 2, count = subset.count;
   for (const int side : {0, 1}) {
     const int live = std::min(half, n - side * half);
-    multiply<Form::kPlain, T>(
+    multiply<ProductForm::kPlain, T>(
         stream, {{halves + side * half * half, half, 2 * half * half},
                  {factors + side * half * last.count, last.count, padded * last.count},
                  {vectors + side * half * count, count, int64_t{n} * count},

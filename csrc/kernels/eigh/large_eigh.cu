@@ -34,7 +34,7 @@ void solve(simt::Stream stream, Arena arena, const Eigenproblems<T>& problems, T
                                    arena.take<Status>(batch), batch, n};
   Reflectors<T> reflectors = {};
   if (vectors != nullptr) {
-    const int order = ceil_div(n, kReflectorGroup) * kReflectorGroup;
+    const int order = round_up(n, kReflectorGroup);
     reflectors = {arena.take<T>(batch * order * order), arena.take<T>(batch * order), order};
   }
   tridiagonalize(stream, arena, a, triangle, plan, reduced, reflectors);

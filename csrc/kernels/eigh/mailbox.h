@@ -1,8 +1,8 @@
 // How the blocks of one matrix add up their parts of a product, without a barrier.
 //
-// A reader polls each number until it is no longer all ones, which no arithmetic gives. Each step
-// of a panel has its own vectors, in two sets: one is emptied while the other is in use. The
-// barrier between panels keeps those two apart.
+// A reader polls each word until its upper half is no longer all ones, which finite input never
+// gives. Each step of a panel has its own vectors, in two sets: one is emptied while the other is
+// in use. The barrier between panels keeps those two apart.
 #pragma once
 
 #include <cstring>

@@ -122,7 +122,9 @@ __global__ void deflate_kernel(Merges<T> level, const T* halves, int threads) {
       (comes_before ? low : high) = middle + comes_before;
     }
     const int place = row + low - left_live;
-    sorted[place] = {scale.times(value), in_left || coupling >= 0 ? z[row] : -z[row]};
+    // NaN from a half that has failed would leave the eigenvalues, and so the indices, unordered.
+    const T weight = std::fmin(std::fmax(z[row], T(-2)), T(2));
+    sorted[place] = {scale.times(value), in_left || coupling >= 0 ? weight : -weight};
     rows[place] = row;
   }
   simt::sync_block();

@@ -59,7 +59,7 @@ template <typename T>
 EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   constexpr int64_t kLeastWorkspace = 16 << 20;
   const int tiles = count_tiles(n), processors = device.multiprocessors;
-  const int64_t bytes = tiles * sizeof(Tile<T>), input_bytes = batch * n * n * sizeof(T);
+  const int64_t bytes = tiles * sizeof(SquareTile<T>), input_bytes = batch * n * n * sizeof(T);
   EighPlan plan = {};
   plan.block_bits = choose_block_bits(batch, tiles, bytes, processors);
   plan.warp_bits =
@@ -78,7 +78,7 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
                                 std::to_string(n) + "; pass method=\"cusolver\"");
   }
   // Smaller blocks share a multiprocessor, and its first-level cache holds all of their tiles.
-  if (plan.warp_bits == kMaxWarpBits) plan.tiles_on_chip = spare_bytes() / sizeof(Tile<T>);
+  if (plan.warp_bits == kMaxWarpBits) plan.tiles_on_chip = spare_bytes() / sizeof(SquareTile<T>);
   return plan;
 }
 

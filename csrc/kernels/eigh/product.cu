@@ -103,10 +103,10 @@ struct Blocking {
   static constexpr int kThreads = 2 * kAcross * kWarpSize;
 };
 
-template <typename T, Form kForm, typename Blocks>
+template <typename T, ProductForm kForm, typename Blocks>
 struct Stage {
-  Slab<T, Blocks::kRows, kForm != Form::kSubtractTransposed, false> left;
-  Slab<T, Blocks::kColumns, kForm == Form::kRightTransposed, true> right;
+  Slab<T, Blocks::kRows, kForm != ProductForm::kSubtractTransposed, false> left;
+  Slab<T, Blocks::kColumns, kForm == ProductForm::kRightTransposed, true> right;
 };
 
 template <bool kSubtract, typename T>
@@ -148,11 +148,11 @@ JAXSOLVE_INLINE void store_strip(Corner<T> strip, const StripSums<T>& sums) {
                  [&](int i, int part, int c, T& target) { target = values[i][part][c]; });
 }
 
-template <typename T, Form kForm, typename Blocks>
+template <typename T, ProductForm kForm, typename Blocks>
 __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
     product_kernel(Products<T> job, unsigned blocks_down, unsigned blocks_across) {
-  constexpr bool kLeftByRows = kForm != Form::kSubtractTransposed;
-  constexpr bool kRightByRows = kForm == Form::kRightTransposed;
+  constexpr bool kLeftByRows = kForm != ProductForm::kSubtractTransposed;
+  constexpr bool kRightByRows = kForm == ProductForm::kRightTransposed;
   const unsigned block = simt::block(), member = block / blocks_across / blocks_down;
   const int top = block / blocks_across % blocks_down * Blocks::kRows;
   const int start = block % blocks_across * Blocks::kColumns;
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
   StripSums<T> sums[Blocks::kStrips] = {};
   const unsigned steps = unsigned(job.depth + kStripDepth<T> - 1) / kStripDepth<T>;
   fetch(0);
-  if constexpr (kForm == Form::kSubtractTransposed) {
+  if constexpr (kForm == ProductForm::kSubtractTransposed) {
 #pragma unroll
     for (int s = 0; s < Blocks::kStrips; ++s) {
       const Corner<T> row = result.from(s * kStripLines + warp_lane(), 0);
@@ -201,11 +201,12 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
   }
 #pragma unroll
   for (int s = 0; s < Blocks::kStrips; ++s) {
-    store_strip<kForm == Form::kSubtractTransposed>(result.from(s * kStripLines, 0), sums[s]);
+    store_strip<kForm == ProductForm::kSubtractTransposed>(result.from(s * kStripLines, 0),
+                                                           sums[s]);
   }
 }
 
-template <Form kForm, typename Blocks, typename T>
+template <ProductForm kForm, typename Blocks, typename T>
 void launch_product(simt::Stream stream, const Products<T>& job) {
   const unsigned down = ceil_div(job.rows, Blocks::kRows),
                  across = ceil_div(job.columns, Blocks::kColumns);
@@ -216,7 +217,7 @@ void launch_product(simt::Stream stream, const Products<T>& job) {
 
 }  // namespace
 
-template <Form kForm, typename T>
+template <ProductForm kForm, typename T>
 void multiply(simt::Stream stream, const Products<T>& job) {
   using Small = Blocking<1, 2, sizeof(T) == 4 ? 3 : 2>;
   using Large = Blocking<2, 2, 3>;
@@ -233,10 +234,10 @@ void multiply(simt::Stream stream, const Products<T>& job) {
   launch_product<kForm, Small>(stream, job);
 }
 
-#define INSTANTIATE(T)                                                              \
-  template void multiply<Form::kPlain>(simt::Stream, const Products<T>&);           \
-  template void multiply<Form::kRightTransposed>(simt::Stream, const Products<T>&); \
-  template void multiply<Form::kSubtractTransposed>(simt::Stream, const Products<T>&);
+#define INSTANTIATE(T)                                                                     \
+  template void multiply<ProductForm::kPlain>(simt::Stream, const Products<T>&);           \
+  template void multiply<ProductForm::kRightTransposed>(simt::Stream, const Products<T>&); \
+  template void multiply<ProductForm::kSubtractTransposed>(simt::Stream, const Products<T>&);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

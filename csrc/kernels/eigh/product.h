@@ -26,13 +26,13 @@ struct Products {
   int rows, columns, depth;
 };
 
-enum class Form {
+enum class ProductForm {
   kPlain,               // result = left * right
   kRightTransposed,     // result = left * right^T
   kSubtractTransposed,  // result -= left^T * right
 };
 
-template <Form kForm, typename T>
+template <ProductForm kForm, typename T>
 void multiply(simt::Stream stream, const Products<T>& products);
 
 }  // namespace jaxsolve

@@ -17,7 +17,7 @@ using Warp = Team<kWarpSize>;
 
 template <typename T>
 struct Reduction {
-  Tile<T>* tiles;
+  SquareTile<T>* tiles;
   T* tile_sizes;  // the largest entry of each, or infinity if one is not finite
   T* mail;        // these two serve a member's blocks, if they are several
   unsigned* arrivals;
@@ -337,7 +337,7 @@ class Reducer {
   const int64_t member_;
   const int rank_;  // among the member's blocks
   const WorkerGrid blocks_;
-  Tile<T>* const tiles_;
+  SquareTile<T>* const tiles_;
   WarpShare<T, kWarpBits> share_;
   Mailbox<T> mailbox_;
   ReductionScalars<T>& scalars_;

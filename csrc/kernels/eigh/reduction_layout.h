@@ -48,7 +48,7 @@ struct ReductionLayout {
 
   template <typename T>
   constexpr int64_t bytes() const {
-    return sizeof(ReductionScalars<T>) + end * sizeof(T) + tiles * sizeof(Tile<T>);
+    return sizeof(ReductionScalars<T>) + end * sizeof(T) + tiles * sizeof(SquareTile<T>);
   }
 };
 

@@ -16,7 +16,7 @@ constexpr int tiles_before_row(int tile_row) { return unsigned(tile_row * (tile_
 constexpr int count_tiles(int n) { return tiles_before_row(tiles_along(n)); }
 
 template <typename T>
-struct Tile {
+struct SquareTile {
   static constexpr int kChunk = kChunkSize<T>, kChunksPerRow = kLaneColumns / kChunk;
   using Row = Pack<T, kLaneColumns>;
 

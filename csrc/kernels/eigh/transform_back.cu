@@ -81,7 +81,7 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
     }
   };
   for_each_block([&](auto v, int offset, int count, int length) {
-    multiply<Form::kRightTransposed, T>(
+    multiply<ProductForm::kRightTransposed, T>(
         stream, {v, v, {scratch + offset, width, stride}, batch, count, count, length});
   });
   launch_threads(triangular_factors_kernel<T>, batch * order, stream, blocks, batch,
@@ -89,21 +89,21 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
   for_each_block([&](auto v, int offset, int count, int length) {
     const int64_t size = int64_t{z.n} * z.count;
     const int rows = std::min(length, z.n);
-    multiply<Form::kPlain, T>(stream, {{factors + offset, width, stride},
-                                       v,
-                                       {weighted, order, stride},
-                                       batch,
-                                       count,
-                                       length,
-                                       count});
-    multiply<Form::kPlain, T>(stream, {{weighted, order, stride},
-                                       {z.data, z.count, size},
-                                       {scratch, order, stride},
-                                       batch,
-                                       count,
-                                       z.count,
-                                       rows});
-    multiply<Form::kSubtractTransposed, T>(
+    multiply<ProductForm::kPlain, T>(stream, {{factors + offset, width, stride},
+                                              v,
+                                              {weighted, order, stride},
+                                              batch,
+                                              count,
+                                              length,
+                                              count});
+    multiply<ProductForm::kPlain, T>(stream, {{weighted, order, stride},
+                                              {z.data, z.count, size},
+                                              {scratch, order, stride},
+                                              batch,
+                                              count,
+                                              z.count,
+                                              rows});
+    multiply<ProductForm::kSubtractTransposed, T>(
         stream,
         {v, {scratch, order, stride}, {z.data, z.count, size}, batch, rows, z.count, count});
   });

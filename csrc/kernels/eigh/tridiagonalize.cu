@@ -35,10 +35,10 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
   FinitenessProbe<T> probe;
   T largest = 0;
   for (int r = warp; r < kLaneRows; r += kWarps) {
-    typename Tile<T>::Row row;
+    typename SquareTile<T>::Row row;
 #pragma unroll
     for (int c = 0; c < kLaneColumns; ++c) {
-      const int i = Tile<T>::first_row() + r, j = Tile<T>::first_column() + c;
+      const int i = SquareTile<T>::first_row() + r, j = SquareTile<T>::first_column() + c;
       const T x = staged.lower[i][j], y = staged.upper[i][j];
       row[c] = top + i == left + j ? x : triangle == Triangle::kBoth ? mean(x, y) : x + y;
       probe.see(row[c]);
@@ -70,7 +70,7 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
   const int64_t batch = result.batch, tiles = batch * count_tiles(result.n);
   const int blocks = 1 << plan.block_bits;
   const int64_t mail = blocks > 1 ? batch * Mailbox<T>::size(result.n, plan) : 0;
-  const Reduction<T> job = {arena.take<Tile<T>>(tiles),
+  const Reduction<T> job = {arena.take<SquareTile<T>>(tiles),
                             arena.take<T>(tiles),
                             arena.take<T>(mail),
                             arena.take<unsigned>(blocks > 1 ? batch : 0),

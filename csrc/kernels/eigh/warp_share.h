@@ -38,7 +38,7 @@ JAXSOLVE_INLINE int uniform_warp() {
 template <typename T, int kWarpBits>
 class WarpShare {
  public:
-  JAXSOLVE_INLINE WarpShare(Tile<T>* tiles, T* arrays, const ReductionLayout& layout,
+  JAXSOLVE_INLINE WarpShare(SquareTile<T>* tiles, T* arrays, const ReductionLayout& layout,
                             WorkerGrid blocks, int rank)
       : tiles_(tiles), arrays_(arrays), layout_(layout), blocks_(blocks) {
     constexpr WorkerGrid kWarps(kWarpBits);
@@ -50,8 +50,8 @@ class WarpShare {
     if (rows_.first < columns_.first)
       rows_.first += 1 << rows_.bits;  // that row has none of its tiles
     tiles_in_first_row_ = CyclicRange{column, blocks.column_bits}.count_below(row + 1);
-    first_row_ = simt::pinned(Tile<T>::first_row());
-    first_column_ = simt::pinned(Tile<T>::first_column());
+    first_row_ = simt::pinned(SquareTile<T>::first_row());
+    first_column_ = simt::pinned(SquareTile<T>::first_column());
     row_sum_ = simt::pinned(layout.row_sums + kWarps.column_of(warp) * kTile + warp_lane());
     column_sum_ = simt::pinned(layout.column_sums + kWarps.row_of(warp) * kTile + first_column_ +
                                first_row_ / kLaneRows);
@@ -61,7 +61,7 @@ class WarpShare {
   template <typename Change>
   JAXSOLVE_INLINE void load(int order, Change change) {
     for_each_tile(order, [&](Place place, int, int) {
-      typename Tile<T>::Row rows[kLaneRows];
+      typename SquareTile<T>::Row rows[kLaneRows];
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r) rows[r] = place.in_memory->load(r);
 #pragma unroll
@@ -111,7 +111,7 @@ class WarpShare {
       const bool is_in_next_panel = (i + 1) * kTile > order - count;
 #pragma unroll 1
       for (int top = 0; top < kLaneRows; top += kRowsAtOnce) {
-        typename Tile<T>::Row rows[kRowsAtOnce];
+        typename SquareTile<T>::Row rows[kRowsAtOnce];
 #pragma unroll
         for (int r = 0; r < kRowsAtOnce; ++r) rows[r] = place.current->load(top + r);
         const T* down = arrays_ + (i * layout_.panel_stride + kTile + first_row_ + top);
@@ -142,9 +142,10 @@ class WarpShare {
  private:
   // Rows to be reflected are read from memory, so a tile on chip is written there too in time.
   struct Place {
-    Tile<T>*current, *in_memory;
+    SquareTile<T>*current, *in_memory;
 
-    JAXSOLVE_INLINE void store(int r, const typename Tile<T>::Row& row, bool everywhere) const {
+    JAXSOLVE_INLINE void store(int r, const typename SquareTile<T>::Row& row,
+                               bool everywhere) const {
       current->store(r, row);
       if (everywhere && current != in_memory) in_memory->store(r, row);
     }
@@ -158,11 +159,11 @@ class WarpShare {
 
   template <typename Visit>
   JAXSOLVE_INLINE void for_each_in_row(int i, Visit visit) const {
-    Tile<T>* const on_chip = reinterpret_cast<Tile<T>*>(arrays_ + layout_.end);
+    SquareTile<T>* const on_chip = reinterpret_cast<SquareTile<T>*>(arrays_ + layout_.end);
     const int own_row = i >> blocks_.row_bits, growth = blocks_.row_bits - blocks_.column_bits;
     const int own_before =
         (tiles_before_row(own_row - 1) << growth) + own_row * tiles_in_first_row_;
-    Tile<T>* const row = tiles_ + tiles_before_row(i);
+    SquareTile<T>* const row = tiles_ + tiles_before_row(i);
     columns_.for_each_below(i + 1, backwards_, [&](int j) {
       const int own = own_before + (j >> blocks_.column_bits);
       visit(Place{own < layout_.tiles ? on_chip + own : row + j, row + j}, j);
@@ -175,7 +176,7 @@ class WarpShare {
         order, [&](int i) { for_each_in_row(i, [&](Place place, int j) { visit(place, i, j); }); });
   }
 
-  Tile<T>* const tiles_;
+  SquareTile<T>* const tiles_;
   T* const arrays_;
   const ReductionLayout& layout_;
   const WorkerGrid blocks_;

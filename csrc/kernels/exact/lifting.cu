@@ -196,8 +196,8 @@ void lift(simt::Stream stream, const Workspace& workspace, const uint32_t* prime
                                 std::to_string(kMaxOrder) +
                                 ", and a residual as wide as the matrix's entries");
   }
-  const int64_t padded_rows = ceil_div(n, kMaxTileRows) * kMaxTileRows;
-  const int64_t depth = ceil_div(n, kSlabBytes) * kSlabBytes;
+  const int64_t padded_rows = round_up(n, kMaxTileRows);
+  const int64_t depth = round_up(n, kSlabBytes);
   const Iteration state = {n,
                            sides,
                            width,
