@@ -159,10 +159,8 @@ __device__ __forceinline__ void multiply_doubles(double (&sums)[2], double left,
 
 __device__ __forceinline__ void sync_block() { __syncthreads(); }
 
-// A barrier for the block's first `count` warps.
-__device__ __forceinline__ void sync_warps(int count) {
-  asm volatile("bar.sync 1, %0;" ::"r"(32 * count) : "memory");
-}
+// A barrier for the block that whole warps may reach at different places in the code.
+__device__ __forceinline__ void sync_warps() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // A barrier for the block that tells whether any thread voted true.
 __device__ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote); }

@@ -55,7 +55,7 @@ struct Fiber {
 struct Block {
   int64_t index;
   int threads, current, unfinished;
-  Barrier warp_barriers[kMaxThreads / 32], barrier, partial_barrier;
+  Barrier warp_barriers[kMaxThreads / 32], barrier;
   void* shared;
   std::deque<Fiber> fibers;
 
@@ -134,7 +134,7 @@ void start(Block& block, int64_t index, Shape shape) {
   block.index = index;
   block.threads = block.unfinished = shape.threads;
   block.shared = shape.shared_bytes > 0 ? poisoned(shape.shared_bytes) : nullptr;
-  block.barrier.waiting = block.partial_barrier.waiting = 0;
+  block.barrier.waiting = 0;
   for (Barrier& barrier : block.warp_barriers) barrier.waiting = 0;
   if (int(block.fibers.size()) < shape.threads) block.fibers.resize(shape.threads);
   for (int t = 0; t < shape.threads; ++t) restart(block.fibers[t]);
@@ -176,7 +176,7 @@ int thread() { return running->current; }
 int threads() { return running->threads; }
 int64_t block() { return running->index; }
 
-void sync_warps(int count) { meet(running->partial_barrier, 32 * count, 0); }
+void sync_warps() { meet(running->barrier, running->threads, 0); }
 
 bool sync_block_any(bool vote) {
   const uint64_t* votes = meet(running->barrier, running->threads, vote);

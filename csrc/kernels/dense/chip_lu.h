@@ -21,6 +21,8 @@ class ChipLu {
       if (warp_in_block() < warps) {
         const Status of_panel = find_columns(first, warps);
         if (status == kOk) status = of_panel;
+      } else {
+        chip_.panel.stand_by(panel_width(first));
       }
       simt::sync_block();
       const int j = simt::thread() < first ? simt::thread() : simt::thread() + kStep;
@@ -35,6 +37,8 @@ class ChipLu {
   }
 
  private:
+  JAXSOLVE_INLINE int panel_width(int first) const { return std::min(+kStep, chip_.n - first); }
+
   // Tells whether this thread's column is finite.
   JAXSOLVE_INLINE bool scale_column() const {
     const int j = simt::thread();
@@ -73,8 +77,8 @@ class ChipLu {
         for (int j = 0; j < kStep; ++j) row[j] = multiply_add(-multipliers[c], known[j], row[j]);
       }
     }
-    const auto outcome = chip_.panel.eliminate(row, exists ? simt::thread() : -1,
-                                               std::min(+kStep, chip_.n - first), first, warps);
+    const auto outcome =
+        chip_.panel.eliminate(row, exists ? simt::thread() : -1, panel_width(first), first, warps);
     if (exists) {
       panel.write(first + outcome.position, row);
       chip_.order[first + outcome.position] = origin;

@@ -51,7 +51,7 @@ class PivotedPanel {
         offers[warp_in_block()].claim = {key, position, source};
         offers[warp_in_block()].entries().write(0, row, c);
       }
-      simt::sync_warps(warps);
+      simt::sync_warps();
       Candidate* best = best_of(offers, warps);
       if (peers.count > 1) {
         peers.gather(*best, of_peers_);
@@ -68,6 +68,13 @@ class PivotedPanel {
       moves->destinations[simt::thread()] = moved ? position : simt::thread();
     }
     return {position, judge(pivot_of_lane.key - 1, width, first)};
+  }
+
+  // For the block's other warps. racecheck reports false hazards after a barrier that leaves some
+  // out.
+  static JAXSOLVE_INLINE void stand_by(int width) {
+#pragma unroll 1
+    for (int c = 0; c < width; ++c) simt::sync_warps();
   }
 
  private:

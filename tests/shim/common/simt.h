@@ -38,7 +38,7 @@ void defer_copy(void* destination, const void* source, size_t size);
 int thread();
 int threads();
 int64_t block();
-void sync_warps(int count);
+void sync_warps();
 bool sync_block_any(bool vote);
 void sync_blocks(unsigned* arrivals, unsigned target);
 void let_others_run();
