@@ -1,6 +1,7 @@
 """Run every kernel under compute-sanitizer's memcheck, racecheck and initcheck: `make sanitize`.
 
-It fails on any finding, on a run that does not end, or if the calls leave a kernel out.
+It fails on any finding, on a run that does not end, if the calls leave a kernel out, or if a fault
+that was planted goes unseen.
 """
 
 import argparse
@@ -17,19 +18,36 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from sanitized_calls import GROUPS
+from sanitized_calls import GROUPS, PLANTED_FAULTS
 
 import jaxsolve
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = {
-    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+    # The others take whole pages or more, in which an overrun hits valid memory.
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "XLA_FLAGS": "--xla_gpu_enable_command_buffer= --xla_gpu_autotune_level=0 "
     "--xla_gpu_enable_triton_gemm=false",
 }
 OURS_ALONE = ["--kernel-name", "kns=jaxsolve"]
 # initcheck must see what other kernels write, and whether they read what ours left unwritten.
-SANITIZERS = {"memcheck": OURS_ALONE, "racecheck": OURS_ALONE, "initcheck": []}
+SANITIZERS = {
+    "memcheck": ["--padding", "256", *OURS_ALONE],
+    "racecheck": OURS_ALONE,
+    "initcheck": [],
+}
+COMMON_OPTIONS = [
+    *("--target-processes", "application-only"),  # following XLA's compilers crashes the tool
+    *("--max-connections", "64"),  # a port for each run
+    *("--print-limit", "0"),
+    *("--show-backtrace", "no"),
+]
+PLANTED = "planted"
+# initcheck takes a copy of one of XLA's constants for unwritten memory. cuDSS reads such a copy of
+# the pattern, so in that run only findings in our kernels count.
+WITH_FALSE_ALARMS = "initcheck", "cudss"
+IN_OUR_KERNEL = r" at .*jaxsolve::"
 TOOLS = ["profiler", *SANITIZERS]
 CUT_OFF = 124, -signal.SIGKILL  # what `timeout` returns after its first signal, and its second
 
@@ -44,15 +62,17 @@ def launched_kernels(run):
 
 
 def work(tool, group):
+    faulthandler.enable()
     faulthandler.register(signal.SIGTERM, chain=True)  # shows where a run that never ends stood
     jax.config.update("jax_enable_x64", True)
     assert jax.default_backend() == "gpu"
     assert jaxsolve.load_extension()
-    jax.device_put(np.ones(1)).block_until_ready()
-    if (jax.devices()[0].memory_stats() or {}).get("pool_bytes"):
-        sys.exit("this JAX allocates from a pool, in which an overrun hits valid memory")
+    # Within one program, XLA packs the intermediate arrays into one allocation and reuses it.
+    jax.config.update("jax_disable_jit", True)
     rng = np.random.default_rng(0)
-    if tool in SANITIZERS:
+    if group == PLANTED:
+        PLANTED_FAULTS[tool].commit()
+    elif tool in SANITIZERS:
         GROUPS[group](rng)
     else:
         print("\n".join(launched_kernels(lambda: GROUPS[group](rng))))
@@ -75,18 +95,24 @@ def command_for(tool, group):
     command = [sys.executable, __file__, "--work", tool, group]
     if tool not in SANITIZERS:
         return command
-    options = ["--tool", tool, "--print-limit", "2000", "--show-backtrace", "no", *SANITIZERS[tool]]
-    return ["compute-sanitizer", *options, *command]
+    return ["compute-sanitizer", "--tool", tool, *COMMON_OPTIONS, *SANITIZERS[tool], *command]
 
 
-def fault(tool, status, output):
+def fault(tool, status, output, ours_alone=False):
     """Return what is wrong with a run, or None."""
     summaries = re.findall(r"SUMMARY: (.*)", output)
-    if findings := [line for line in summaries if re.search("[1-9]", line)]:
+    findings = [line for line in summaries if re.search("[1-9]", line)]
+    if findings and (not ours_alone or re.search(IN_OUR_KERNEL, output)):
         return "; ".join(findings)
     if status:
         return "it did not end" if status in CUT_OFF else f"exit status {status}"
     return "no summary" if tool in SANITIZERS and not summaries else None
+
+
+def oversight(tool, output):
+    """Return what is wrong with a run on a planted fault, or None."""
+    is_seen = re.search(rf"{PLANTED_FAULTS[tool].report}.*\n.*{IN_OUR_KERNEL}", output)
+    return None if is_seen else "the fault went unseen"
 
 
 def kernel_names(pattern, text):
@@ -114,12 +140,16 @@ def main():
     def run(tool, group):
         log, start = options.logs / f"{tool}-{group}.log", time.monotonic()
         status, output = run_logged(command_for(tool, group), log, options.seconds)
-        problem = fault(tool, status, output)
-        verdict = f"{problem}; see {log}" if problem else "clean"
+        if group == PLANTED:
+            problem = oversight(tool, output)
+        else:
+            problem = fault(tool, status, output, (tool, group) == WITH_FALSE_ALARMS)
+        verdict = f"{problem}; see {log}" if problem else "passed"
         print(f"{tool} {group}, {time.monotonic() - start:.0f} s: {verdict}", flush=True)
         return problem, output if tool == "profiler" else ""
 
-    jobs = [(tool, group) for group in options.groups for tool in options.tools]
+    jobs = [(tool, PLANTED) for tool in options.tools if tool in PLANTED_FAULTS]
+    jobs += [(tool, group) for group in options.groups for tool in options.tools]
     with concurrent.futures.ThreadPoolExecutor(options.processes) as pool:
         # Unlike `submit`, this drops the waiting runs after an interrupt.
         problems, profiles = zip(*pool.map(lambda job: run(*job), jobs), strict=True)

@@ -1,6 +1,9 @@
 """Small calls that reach every kernel, in groups that `sanitize.py` runs apart."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +12,7 @@ from random_cases import Case
 
 import jaxsolve
 from jaxsolve import sparse
+from jaxsolve.dense._eigh_routes import _syevd
 
 F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
 
@@ -70,7 +74,11 @@ def shared_reductions(rng):
 
 
 def around_cusolver(rng):
-    run_cases(rng, Case("posv", F64, 1, 530, columns=2), Case("eigh", C64, 2, 40))
+    run_cases(rng, Case("posv", F64, 1, 530, columns=2))
+    # Not through `eigh`, in whose loop initcheck takes XLA's constants for unwritten memory.
+    case = Case("eigvalsh", C64, 2, 40)
+    operands = case.operands(rng)
+    case.check(operands, np.asarray(jax.vmap(partial(_syevd, vectors=True))(*operands)[1]))
 
 
 def exact_arithmetic(rng):
@@ -104,4 +112,33 @@ GROUPS = {
     "reductions": shared_reductions,
     "cusolver": around_cusolver,
     "cudss": direct_solve,
+}
+
+
+def multiply_unchecked(column, x):
+    """A 1 x n matrix with one entry times x, without the checks of `CSR`."""
+    multiply = jax.ffi.ffi_call("jaxsolve_sparse_multiply", jax.ShapeDtypeStruct((1, 1, 1), F32))
+    multiply(np.int32([0, 1]), np.int32([column]), np.ones((1, 1), F32), x).block_until_ready()
+
+
+def unwritten_vector():
+    """The handler ignores a result that follows the eigenvalues and the status."""
+    kinds = ((1, 1), F32), ((1,), np.int32), ((1, 1, 5), F32)
+    eigh = jax.ffi.ffi_call("jaxsolve_small_eigh", [jax.ShapeDtypeStruct(*kind) for kind in kinds])
+    return eigh(np.ones((1, 1, 1), F32), triangle=np.int32(0), vectors=False)[2]
+
+
+class PlantedFault(NamedTuple):
+    report: str
+    commit: Callable[[], None]
+
+
+PLANTED_FAULTS = {
+    "memcheck": PlantedFault(
+        "Invalid __global__ read", lambda: multiply_unchecked(5, np.ones((1, 1, 5), F32))
+    ),
+    "initcheck": PlantedFault(
+        "Uninitialized __global__ memory read",
+        lambda: multiply_unchecked(0, unwritten_vector()),
+    ),
 }

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from sanitize import fault, never_launched, run_logged
+from sanitize import fault, never_launched, oversight, run_logged
 
 CLEAN = "========= ERROR SUMMARY: 0 errors"
 RACES = "========= RACECHECK SUMMARY: {} hazards displayed (0 errors, {} warnings)"
@@ -24,6 +24,25 @@ RACES = "========= RACECHECK SUMMARY: {} hazards displayed (0 errors, {} warning
 )
 def test_the_verdict_on_a_run(tool, status, output, expected):
     assert fault(tool, status, output) == expected
+
+
+def unwritten_read(kernel):
+    lines = "Uninitialized __global__ memory read of size 4 bytes", f"    at {kernel}+0x50"
+    return "".join(f"========= {line}\n" for line in (*lines, "ERROR SUMMARY: 1 error"))
+
+
+def test_a_finding_in_our_kernel_is_never_a_false_alarm():
+    ours, theirs = unwritten_read("void jaxsolve::lu_kernel()"), unwritten_read("loop_fusion")
+    assert fault("initcheck", 0, theirs + ours, ours_alone=True)
+    assert fault("initcheck", 0, theirs)
+    assert fault("initcheck", 1, theirs, ours_alone=True) == "exit status 1"
+    assert fault("initcheck", 0, theirs, ours_alone=True) is None
+
+
+def test_a_planted_fault_must_be_seen_in_our_kernel():
+    assert oversight("initcheck", unwritten_read("void jaxsolve::lu_kernel()")) is None
+    assert oversight("initcheck", unwritten_read("loop_fusion"))
+    assert oversight("memcheck", CLEAN)
 
 
 def test_a_run_that_never_ends(tmp_path):
