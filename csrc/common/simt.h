@@ -160,7 +160,7 @@ __device__ __forceinline__ void multiply_doubles(double (&sums)[2], double left,
 __device__ __forceinline__ void sync_block() { __syncthreads(); }
 
 // A barrier for the block that whole warps may reach at different places in the code.
-__device__ __forceinline__ void sync_warps() { asm volatile("bar.sync 0;" ::: "memory"); }
+__device__ __forceinline__ void sync_warps() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
 // A barrier for the block that tells whether any thread voted true.
 __device__ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
