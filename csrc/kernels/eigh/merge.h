@@ -123,7 +123,9 @@ __global__ void deflate_kernel(Merges<T> level, const T* halves, int threads) {
     }
     const int place = row + low - left_live;
     // NaN from a half that has failed would leave the eigenvalues, and so the indices, unordered.
-    const T weight = std::fmin(std::fmax(z[row], T(-2)), T(2));
+    const bool is_sound = std::fabs(z[row]) <= 2;
+    if (!is_sound) level.matrices.status[node.member] = kNotConverged;
+    const T weight = is_sound ? z[row] : 0;
     sorted[place] = {scale.times(value), in_left || coupling >= 0 ? weight : -weight};
     rows[place] = row;
   }
