@@ -24,7 +24,7 @@ test: $(INSTALLED)
 
 stress: $(INSTALLED)
 	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/test_random_cases.py
-	$(BIN)/pytest --stress tests/test_stress.py
+	$(BIN)/pytest --stress tests/test_cudss_memory.py tests/test_stress.py
 
 sanitize: $(INSTALLED)
 	$(BIN)/python tests/sanitize.py

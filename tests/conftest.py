@@ -52,3 +52,11 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip(f"there is no reference data at {folder}; set JAXSOLVE_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def whole_gpu(request):
+    if not (jax.default_backend() == "gpu" and request.config.getoption("--stress")):
+        pytest.skip("needs --stress, and a GPU of 80 GB")
+    yield
+    jax.clear_caches()

@@ -1,8 +1,6 @@
 """Threads, long runs, donation, and the sizes that break other libraries."""
 
 import concurrent.futures
-import contextlib
-import ctypes
 import functools
 import gc
 from pathlib import Path
@@ -13,21 +11,13 @@ import numpy as np
 import pytest
 from accuracy import assert_diagonalizes, assert_least_squares, assert_solves
 from operations import BLOCKED, LARGE, ON_GPU, OPERATIONS, SMALL, assert_close
-from sparse_matrices import needs_cudss, poisson
+from sparse_matrices import poisson
 
 import jaxsolve
 from jaxsolve import sparse
 
 NAMES = ["posv", "gesv", "gels-tall", "eigh"]
 ORDERS = [SMALL, LARGE, BLOCKED] if ON_GPU else [SMALL]
-
-
-@pytest.fixture
-def whole_gpu(request):
-    if not (ON_GPU and request.config.getoption("--stress")):
-        pytest.skip("needs --stress, and a GPU of 80 GB")
-    yield
-    jax.clear_caches()
 
 
 def compiled_calls(rng):
@@ -105,63 +95,6 @@ def test_running_out_of_memory_is_an_exception(rng):
     with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
         many(np.ones(1_000_000)).block_until_ready()
     assert_solves(a, b, np.asarray(many(np.ones(2))[0]))
-
-
-@contextlib.contextmanager
-def gpu_filled_outside_jax(spare_megabytes):
-    def call(name, *arguments):
-        assert getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments) == 0, name
-
-    context, block, free, total = (ctypes.c_size_t() for _ in range(4))
-    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-    call("cuCtxSetCurrent", context)
-    call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-    call(
-        "cuMemAlloc_v2", ctypes.byref(block), ctypes.c_size_t(free.value - 2**20 * spare_megabytes)
-    )
-    try:
-        yield
-    finally:
-        call("cuMemFree_v2", block)
-
-
-def direct_solver(n):
-    a, b = sparse.CSR.from_scipy(poisson(n)), jnp.ones(n * n)
-
-    def solves():
-        return bool(sparse.solve(a, b, return_info=True)[1].ok)
-
-    assert solves()  # compiles, and grows JAX's pool
-    sparse.clear_cache()
-    return solves
-
-
-@needs_cudss
-@pytest.mark.usefixtures("whole_gpu")
-def test_cudss_drops_other_factors_to_make_room():
-    smaller, larger = direct_solver(300), direct_solver(500)
-    assert larger()
-    with gpu_filled_outside_jax(spare_megabytes=32):
-        assert smaller()
-    assert sparse.cache_info().factors == 1
-
-
-@needs_cudss
-@pytest.mark.usefixtures("whole_gpu")
-def test_cudss_out_of_memory_at_any_stage_is_an_exception():
-    solves, refusals = direct_solver(500), []
-    for spare in range(32, 2000, 32):
-        with gpu_filled_outside_jax(spare):
-            try:
-                assert solves()
-                break
-            except jax.errors.JaxRuntimeError as error:
-                refusals.append(str(error))
-    else:
-        pytest.fail(refusals[-1])
-    assert all("RESOURCE_EXHAUSTED" in text and "MEM_FRACTION" in text for text in refusals)
-    for stage in "handle", "analysis", "factorisation":
-        assert any(stage in text for text in refusals), refusals
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -38,13 +38,9 @@ class DeviceCache {
     check(cudaStreamWaitEvent(stream, last_use_), "cudaStreamWaitEvent");
     // Out of the cache while in use, so that an exception discards it.
     Entry entry = take(stream, workspace, key, a);
+    substitute(stream, a, b, x, sides, entry);
     check(cudaMemcpyAsync(status, &entry.status, sizeof(Status), cudaMemcpyHostToDevice, stream),
           "cudaMemcpy");
-    if (entry.status == kOk) {
-      entry.factor->solve(stream, b, x, sides);
-    } else if (sides > 0) {
-      simt::fill_bytes(stream, x, 0, sides * a.pattern.rows * a.value_size);
-    }
     check(cudaEventRecord(last_use_, stream), "cudaEventRecord");
     entries_.push_front(std::move(entry));
   }
@@ -136,16 +132,37 @@ class DeviceCache {
       entry.status = entry.factor->factor(stream, a.values);
       ++factorizations_;
     } catch (const OutOfMemory& error) {
-      entry.factor.reset();
-      cudaGetLastError();  // clears the error, or XLA would blame its next launch
-      if (entries_.empty()) {
-        throw OutOfMemory(std::string(error.what()) +
-                          "; factors live outside JAX's memory pool, so leave them room with "
-                          "XLA_PYTHON_CLIENT_MEM_FRACTION, or use sparse.gmres");
-      }
-      entries_.clear();
+      make_room(error, entry);
       build(stream, a, ordering, entry);
     }
+  }
+
+  void substitute(simt::Stream stream, const SquareSparse& a, const void* b, void* x, int64_t sides,
+                  Entry& entry) {
+    if (entry.status != kOk) {
+      if (sides > 0) simt::fill_bytes(stream, x, 0, sides * a.pattern.rows * a.value_size);
+      return;
+    }
+    try {
+      entry.factor->solve(stream, b, x, sides);
+    } catch (const OutOfMemory& error) {
+      const Ordering ordering = entry.factor->ordering();
+      make_room(error, entry);
+      build(stream, a, ordering, entry);
+      substitute(stream, a, b, x, sides, entry);
+    }
+  }
+
+  // Drops the factor that ran out of memory, and all others. Throws if there are no others.
+  void make_room(const OutOfMemory& error, Entry& entry) {
+    entry.factor.reset();
+    cudaGetLastError();  // clears the error, or XLA would blame its next launch
+    if (entries_.empty()) {
+      throw OutOfMemory(std::string(error.what()) +
+                        "; factors live outside JAX's memory pool, so leave them room with "
+                        "XLA_PYTHON_CLIENT_MEM_FRACTION, or use sparse.gmres");
+    }
+    entries_.clear();
   }
 
   std::mutex mutex_;
