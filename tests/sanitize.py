@@ -44,10 +44,6 @@ COMMON_OPTIONS = [
     *("--show-backtrace", "no"),
 ]
 PLANTED = "planted"
-# initcheck takes a copy of one of XLA's constants for unwritten memory. cuDSS reads such a copy of
-# the pattern, so in that run only findings in our kernels count.
-WITH_FALSE_ALARMS = "initcheck", "cudss"
-IN_OUR_KERNEL = r" at .*jaxsolve::"
 TOOLS = ["profiler", *SANITIZERS]
 CUT_OFF = 124, -signal.SIGKILL  # what `timeout` returns after its first signal, and its second
 
@@ -98,12 +94,13 @@ def command_for(tool, group):
     return ["compute-sanitizer", "--tool", tool, *COMMON_OPTIONS, *SANITIZERS[tool], *command]
 
 
-def fault(tool, status, output, ours_alone=False):
+def fault(tool, status, output):
     """Return what is wrong with a run, or None."""
     summaries = re.findall(r"SUMMARY: (.*)", output)
-    findings = [line for line in summaries if re.search("[1-9]", line)]
-    if findings and (not ours_alone or re.search(IN_OUR_KERNEL, output)):
+    if findings := [line for line in summaries if re.search("[1-9]", line)]:
         return "; ".join(findings)
+    if warning := re.search(r"========= (Warning|Error|Internal).*", output):
+        return warning[0].lstrip("= ")
     if status:
         return "it did not end" if status in CUT_OFF else f"exit status {status}"
     return "no summary" if tool in SANITIZERS and not summaries else None
@@ -111,7 +108,7 @@ def fault(tool, status, output, ours_alone=False):
 
 def oversight(tool, output):
     """Return what is wrong with a run on a planted fault, or None."""
-    is_seen = re.search(rf"{PLANTED_FAULTS[tool].report}.*\n.*{IN_OUR_KERNEL}", output)
+    is_seen = re.search(rf"{PLANTED_FAULTS[tool].report}.*\n.* at .*jaxsolve::", output)
     return None if is_seen else "the fault went unseen"
 
 
@@ -140,10 +137,7 @@ def main():
     def run(tool, group):
         log, start = options.logs / f"{tool}-{group}.log", time.monotonic()
         status, output = run_logged(command_for(tool, group), log, options.seconds)
-        if group == PLANTED:
-            problem = oversight(tool, output)
-        else:
-            problem = fault(tool, status, output, (tool, group) == WITH_FALSE_ALARMS)
+        problem = oversight(tool, output) if group == PLANTED else fault(tool, status, output)
         verdict = f"{problem}; see {log}" if problem else "passed"
         print(f"{tool} {group}, {time.monotonic() - start:.0f} s: {verdict}", flush=True)
         return problem, output if tool == "profiler" else ""

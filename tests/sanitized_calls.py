@@ -13,6 +13,8 @@ from random_cases import Case
 import jaxsolve
 from jaxsolve import sparse
 from jaxsolve.dense._eigh_routes import _syevd
+from jaxsolve.sparse import _cudss
+from jaxsolve.sparse._methods import Method
 
 F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
 
@@ -75,7 +77,7 @@ def shared_reductions(rng):
 
 def around_cusolver(rng):
     run_cases(rng, Case("posv", F64, 1, 530, columns=2))
-    # Not through `eigh`, in whose loop initcheck takes XLA's constants for unwritten memory.
+    # Not through `eigh`: initcheck takes copies of XLA's constants for unwritten memory.
     case = Case("eigvalsh", C64, 2, 40)
     operands = case.operands(rng)
     case.check(operands, np.asarray(jax.vmap(partial(_syevd, vectors=True))(*operands)[1]))
@@ -97,7 +99,10 @@ def sparse_systems(rng):
 def direct_solve(rng):
     assert sparse.load_cudss(), "SuperLU would take the place of cuDSS"
     a = sparse.CSR.from_dense(rng.normal(size=(5, 5)))
-    assert sparse.solve(a, np.ones(5), return_info=True)[1].ok
+    # Not through `solve`, whose pattern is one of XLA's constants.
+    for scale in 1, 2:
+        [x], _ = _cudss.solve(Method.STATIC_LU, a * scale, np.ones((1, 5)))
+        np.testing.assert_allclose(a @ x, 1 / scale)
 
 
 GROUPS = {

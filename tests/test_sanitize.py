@@ -17,6 +17,7 @@ RACES = "========= RACECHECK SUMMARY: {} hazards displayed (0 errors, {} warning
         ("profiler", 0, "", None),
         ("initcheck", 0, "========= ERROR SUMMARY: 10 errors", "10 errors"),
         ("racecheck", 0, RACES.format(2, 2), "2 hazards displayed (0 errors, 2 warnings)"),
+        ("memcheck", 0, f"========= Warning: no room\n{CLEAN}", "Warning: no room"),
         ("memcheck", 1, CLEAN, "exit status 1"),
         ("memcheck", -9, "", "it did not end"),
         ("memcheck", 0, "", "no summary"),
@@ -29,14 +30,6 @@ def test_the_verdict_on_a_run(tool, status, output, expected):
 def unwritten_read(kernel):
     lines = "Uninitialized __global__ memory read of size 4 bytes", f"    at {kernel}+0x50"
     return "".join(f"========= {line}\n" for line in (*lines, "ERROR SUMMARY: 1 error"))
-
-
-def test_a_finding_in_our_kernel_is_never_a_false_alarm():
-    ours, theirs = unwritten_read("void jaxsolve::lu_kernel()"), unwritten_read("loop_fusion")
-    assert fault("initcheck", 0, theirs + ours, ours_alone=True)
-    assert fault("initcheck", 0, theirs)
-    assert fault("initcheck", 1, theirs, ours_alone=True) == "exit status 1"
-    assert fault("initcheck", 0, theirs, ours_alone=True) is None
 
 
 def test_a_planted_fault_must_be_seen_in_our_kernel():
