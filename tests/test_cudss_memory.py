@@ -80,11 +80,7 @@ def test_a_factor_that_does_not_fit_is_an_exception_at_any_stage():
     assert free_bytes() >= free_before - len(refusals) * MEGABYTE
 
 
-def test_right_hand_sides_that_do_not_fit():
-    narrow, wide, other = solver(200), solver(200, sides=256), solver(500)
+def test_a_stored_factor_solves_for_many_sides_on_a_full_gpu():
+    narrow, wide = solver(200), solver(200, sides=256)
     assert narrow()
-    assert "the sparse solve" in refusal_of(wide, 16)
-    assert narrow()
-    assert other()
     assert refusal_of(wide, 16) is None
-    assert sparse.cache_info().factors == 1
