@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <tuple>
 
@@ -21,9 +22,10 @@ using Key = std::tuple<std::string, cudaDataType, SparseMethod>;
 
 struct Entry {
   Key key;
-  std::unique_ptr<CudssFactor> factor;
   int64_t fingerprint = 0;
-  Status status = kOk;
+  std::unique_ptr<CudssFactor> factor;
+  Ordering inherited;            // for a factor that is yet to be made
+  std::optional<Status> status;  // none until the values are factored
 };
 
 class DeviceCache {
@@ -38,8 +40,16 @@ class DeviceCache {
     check(cudaStreamWaitEvent(stream, last_use_), "cudaStreamWaitEvent");
     // Out of the cache while in use, so that an exception discards it.
     Entry entry = take(stream, workspace, key, a);
-    substitute(stream, a, b, x, sides, entry);
-    check(cudaMemcpyAsync(status, &entry.status, sizeof(Status), cudaMemcpyHostToDevice, stream),
+    while (true) {
+      try {
+        if (!entry.status) build(stream, a, entry);
+        substitute(stream, a, b, x, sides, entry);
+        break;
+      } catch (const OutOfMemory& error) {
+        make_room(error, entry);
+      }
+    }
+    check(cudaMemcpyAsync(status, &*entry.status, sizeof(Status), cudaMemcpyHostToDevice, stream),
           "cudaMemcpy");
     check(cudaEventRecord(last_use_, stream), "cudaEventRecord");
     entries_.push_front(std::move(entry));
@@ -100,17 +110,18 @@ class DeviceCache {
     for (size_t i = 0; i < siblings.size(); ++i) {
       if (comparisons[i].differences == 0) return extract(siblings[i]);
     }
-    Entry entry = {key, nullptr, comparisons[0].fingerprint};
-    const Ordering ordering = siblings.empty() ? Ordering{} : siblings[0]->factor->ordering();
+    Entry entry;
+    entry.key = key;
+    entry.fingerprint = comparisons[0].fingerprint;
     if (!siblings.empty() && !deserves_own_factor(entry)) {
       Entry oldest = extract(siblings.back());
       displaced_.push_back(oldest.fingerprint);
       if (displaced_.size() > settings_.capacity) displaced_.pop_front();
       entry.factor = std::move(oldest.factor);
-    } else if (entries_.size() >= settings_.capacity) {
-      entries_.pop_back();
+      return entry;
     }
-    build(stream, a, ordering, entry);
+    if (!siblings.empty()) entry.inherited = siblings[0]->factor->ordering();
+    if (entries_.size() >= settings_.capacity) entries_.pop_back();
     return entry;
   }
 
@@ -123,39 +134,31 @@ class DeviceCache {
            std::count(displaced_.begin(), displaced_.end(), entry.fingerprint) > 0;
   }
 
-  void build(simt::Stream stream, const SquareSparse& a, const Ordering& ordering, Entry& entry) {
-    try {
-      if (!entry.factor) {
-        entry.factor = std::make_unique<CudssFactor>(stream, a, ordering, settings_.deterministic);
-        analyses_ += ordering.tree.empty();
-      }
-      entry.status = entry.factor->factor(stream, a.values);
-      ++factorizations_;
-    } catch (const OutOfMemory& error) {
-      make_room(error, entry);
-      build(stream, a, ordering, entry);
+  void build(simt::Stream stream, const SquareSparse& a, Entry& entry) {
+    if (!entry.factor) {
+      entry.factor =
+          std::make_unique<CudssFactor>(stream, a, entry.inherited, settings_.deterministic);
+      analyses_ += entry.inherited.tree.empty();
+      entry.inherited = {};
     }
+    entry.status = entry.factor->factor(stream, a.values);
+    ++factorizations_;
   }
 
-  void substitute(simt::Stream stream, const SquareSparse& a, const void* b, void* x, int64_t sides,
-                  Entry& entry) {
-    if (entry.status != kOk) {
-      if (sides > 0) simt::fill_bytes(stream, x, 0, sides * a.pattern.rows * a.value_size);
-      return;
-    }
-    try {
+  static void substitute(simt::Stream stream, const SquareSparse& a, const void* b, void* x,
+                         int64_t sides, const Entry& entry) {
+    if (entry.status == kOk) {
       entry.factor->solve(stream, b, x, sides);
-    } catch (const OutOfMemory& error) {
-      const Ordering ordering = entry.factor->ordering();
-      make_room(error, entry);
-      build(stream, a, ordering, entry);
-      substitute(stream, a, b, x, sides, entry);
+    } else if (sides > 0) {
+      simt::fill_bytes(stream, x, 0, sides * a.pattern.rows * a.value_size);
     }
   }
 
   // Drops the factor that ran out of memory, and all others. Throws if there are no others.
   void make_room(const OutOfMemory& error, Entry& entry) {
+    if (entry.factor) entry.inherited = entry.factor->ordering();
     entry.factor.reset();
+    entry.status.reset();
     cudaGetLastError();  // clears the error, or XLA would blame its next launch
     if (entries_.empty()) {
       throw OutOfMemory(std::string(error.what()) +
