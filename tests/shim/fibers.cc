@@ -176,8 +176,6 @@ int thread() { return running->current; }
 int threads() { return running->threads; }
 int64_t block() { return running->index; }
 
-void sync_warps() { meet(running->barrier, running->threads, 0); }
-
 bool sync_block_any(bool vote) {
   const uint64_t* votes = meet(running->barrier, running->threads, vote);
   bool any = false;

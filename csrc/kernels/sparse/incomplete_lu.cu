@@ -148,8 +148,8 @@ void run_by_levels(simt::Stream stream, Work work, int64_t problems, Levels leve
     if (!is_single && run.width > kMostThreads) {
       throw std::invalid_argument("a run of levels is wider than a block");
     }
-    const int threads = std::min<int64_t>(ceil_div(run.width, kWarpSize) * kWarpSize,
-                                          is_single ? kThreadsForWideLevel : kMostThreads);
+    const int threads = round_up(
+        std::min<int>(run.width, is_single ? kThreadsForWideLevel : kMostThreads), kWarpSize);
     const int blocks = is_single ? ceil_div(run.width, threads) : 1;
     simt::launch(by_levels_kernel<Work>, problems * blocks, threads, stream, work, levels, run,
                  blocks);

@@ -38,7 +38,6 @@ void defer_copy(void* destination, const void* source, size_t size);
 int thread();
 int threads();
 int64_t block();
-void sync_warps();
 bool sync_block_any(bool vote);
 void sync_blocks(unsigned* arrivals, unsigned target);
 void let_others_run();
@@ -69,6 +68,7 @@ inline void fill_bytes(Stream, void* memory, uint8_t value, size_t bytes) {
 }
 
 inline void sync_block() { sync_block_any(false); }
+inline void sync_warps() { sync_block(); }
 inline void sync_warp() { host::exchange(0); }
 
 inline unsigned ballot(bool vote) {
