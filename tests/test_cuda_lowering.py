@@ -204,6 +204,22 @@ def test_symbolic_batch_size(rng, operation, n):
     assert "custom_call @jaxsolve_" in export(*specs).mlir_module()
 
 
+def test_eigh_of_symbolic_order_goes_to_the_vendor():
+    specs = jax.export.symbolic_args_specs([np.ones((3, 5, 5))], "batch, n, n")
+    allowed = jaxsolve.disabled_export_checks()
+    export = jax.export.export(jax.jit(jaxsolve.eigh), platforms=["cuda"], disabled_checks=allowed)
+    assert "jaxsolve_syevd" in targets(export(*specs).mlir_module())
+
+
+def test_the_vendors_eigh_with_64_bit_types_enabled_around_the_call_alone():
+    def decompose(a):
+        with jax.enable_x64(True):
+            return jaxsolve.eigh(a)
+
+    with jax.enable_x64(False):
+        assert targets(lower(decompose, np.ones((2, 40, 40), np.complex64))) == ["jaxsolve_syevd"]
+
+
 def test_a_panel_too_tall_for_the_gpu_goes_to_the_vendor(monkeypatch):
     monkeypatch.setattr(jaxsolve._extension, "multiprocessors", lambda: 2)
     for n, is_ours in (2048, True), (2049, False):

@@ -138,6 +138,25 @@ def test_cusolvers_overlapping_vectors_are_mended_or_refused(rng, dtype):
     assert failed.tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize("n", [2, 7, 8, 9, 33, 47])
+def test_every_column_is_mended_whatever_the_order(rng, n):
+    q = np.linalg.qr(matrices.general(rng, (), n, np.complex128))[0]
+    overlaps = 1e-9 * matrices.hermitian(rng, (), n, np.complex128)
+    mended, failed = jax.jit(restore_orthogonality)(q + q @ overlaps)
+    # The nearest unitary matrix is q, the polar factor.
+    np.testing.assert_allclose(mended, q, rtol=0, atol=1e-14)
+    assert not failed
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("method", ["auto", "cusolver"])
+def test_strict_promotion(rng, method, dtype):
+    a = matrices.hermitian(rng, (2,), 35, dtype)
+    with jax.numpy_dtype_promotion("strict"):
+        w, v = jaxsolve.eigh(a, method=method)
+    assert_diagonalizes(a, w, v)
+
+
 def test_result_has_named_fields():
     result = jaxsolve.eigh([[2.0, 1.0], [1.0, 2.0]])
     np.testing.assert_allclose(result.eigenvalues, [1, 3])

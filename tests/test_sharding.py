@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 from operations import OPERATIONS, SMALL, assert_close, every_route
 
 import jaxsolve
+from jaxsolve.dense._cusolver_guard import restore_orthogonality
 
 MODES = pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
 
@@ -110,6 +111,17 @@ def test_replicated_parameters_of_matrix_functions(rng):
         jax.grad(sharded(closing))(0.5)
     as_advised = sharded(lambda a, p: closing(a, jax.lax.pcast(p, "members", to="varying")))
     assert_close(jax.value_and_grad(as_advised)(0.5), expected)
+
+
+@MODES
+def test_cusolvers_vectors_are_mended_where_they_lie(rng, mode):
+    mesh, q = make_mesh(mode), np.linalg.qr(matrices.general(rng, (8,), 35, np.float64))[0]
+    skewed = q + q @ (1e-9 * matrices.hermitian(rng, (8,), 35, np.float64))
+    with jax.set_mesh(mesh):
+        sharded = place(mesh, skewed, "members")
+        mended, failed = run_without_gathering(jax.vmap(restore_orthogonality), sharded)
+    np.testing.assert_allclose(mended, q, rtol=0, atol=1e-14)
+    assert not np.any(failed)
 
 
 def test_a_sharded_matrix_is_refused():

@@ -1,5 +1,6 @@
 """Protects against the ways in which cuSOLVER's eigensolvers go wrong with no status."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,6 +10,7 @@ from jaxsolve._scaling import part_size
 from jaxsolve.dense._hermitian import adjoint
 
 _MOST_STEPS = 4
+_SLICES = 8
 
 
 def _hash_of_place(shape: tuple[int, ...]) -> Array:
@@ -43,10 +45,32 @@ def guard(a: Array, nonzero: Array) -> tuple[Array, Array, Array]:
 def _is_skewed(v: Array) -> Array:
     """Test the columns' orthogonality on one irregular vector, in two passes over them."""
     bits = _hash_of_place((2, v.shape[0]))[1]
-    probe = (jnp.where(bits % 2 == 0, 1, -1) * (1 + bits / np.float32(2**16))).astype(v.dtype)
+    sizes = 1 + bits.astype(np.float32) / 2**16
+    probe = jnp.where(bits % 2 == 0, sizes, -sizes).astype(v.dtype)
     error = ((v * probe[None, :]).sum(axis=1)[:, None] * v.conj()).sum(axis=0) - probe
     bound = 3 * jnp.maximum(v.shape[0], 16) * np.finfo(v.dtype).eps
     return jnp.logical_not(jnp.abs(error).max() <= bound)
+
+
+def _newton_schulz_step(v: Array, is_wanted: Array) -> Array:
+    """Return `v + v (I - v^H v) / 2`, if that is wanted.
+
+    It takes a slice of columns at a time. Though it seldom runs, XLA reserves its memory in every
+    call, and tunes its products on several copies of their operands.
+    """
+    n = v.shape[0]
+    width = jax.core.min_dim(n // _SLICES + 1, n)
+
+    def step_in_slice(index: Array, stepped: Array) -> Array:
+        # 64-bit indices would fail to lower if the caller enabled them only around the call.
+        start = jnp.minimum(index * width, n - width).astype(np.int32)
+        columns = lax.dynamic_slice_in_dim(v, start, width, axis=1)
+        rows, places = (lax.broadcasted_iota(np.int32, columns.shape, axis) for axis in (0, 1))
+        defect = (rows == start + places).astype(v.dtype) - adjoint(matmul(adjoint(columns), v))
+        columns += matmul(v, jnp.where(is_wanted, defect / 2, 0))
+        return lax.dynamic_update_slice_in_dim(stepped, columns, start, axis=1)
+
+    return lax.fori_loop(0, _SLICES, step_in_slice, v)  # type: ignore[no-any-return]
 
 
 def restore_orthogonality(v: Array) -> tuple[Array, Array]:
@@ -58,8 +82,7 @@ def restore_orthogonality(v: Array) -> tuple[Array, Array]:
 
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         steps, v, is_skewed = state
-        defect = jnp.eye(v.shape[0], dtype=v.dtype) - matmul(adjoint(v), v)
-        v += matmul(v, jnp.where(is_skewed, defect / 2, 0))
+        v = _newton_schulz_step(v, is_skewed)
         return steps + 1, v, _is_skewed(v)
 
     _, v, is_skewed = lax.while_loop(
