@@ -21,6 +21,13 @@ def lower(function, *operands):
     return jax.jit(function).trace(*operands).lower(lowering_platforms=("cuda",)).as_text()
 
 
+def export_with_shapes(function, operands, shapes):
+    specs = jax.export.symbolic_args_specs(operands, shapes)
+    allowed = jaxsolve.disabled_export_checks()
+    export = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=allowed)
+    return export(*specs).mlir_module()
+
+
 def targets(text):
     return re.findall(r"stablehlo\.custom_call @(\w+)", text)
 
@@ -198,17 +205,13 @@ def test_sharded_sides_of_one_matrix_become_a_batch_of_shards(rng, name, mode):
 
 @every_route
 def test_symbolic_batch_size(rng, operation, n):
-    specs = jax.export.symbolic_args_specs(operation.operands(rng, (3,), n), "batch, _, _")
-    allowed = jaxsolve.disabled_export_checks()
-    export = jax.export.export(jax.jit(operation.ours), platforms=["cuda"], disabled_checks=allowed)
-    assert "custom_call @jaxsolve_" in export(*specs).mlir_module()
+    text = export_with_shapes(operation.ours, operation.operands(rng, (3,), n), "batch, _, _")
+    assert "custom_call @jaxsolve_" in text
 
 
 def test_eigh_of_symbolic_order_goes_to_the_vendor():
-    specs = jax.export.symbolic_args_specs([np.ones((3, 5, 5))], "batch, n, n")
-    allowed = jaxsolve.disabled_export_checks()
-    export = jax.export.export(jax.jit(jaxsolve.eigh), platforms=["cuda"], disabled_checks=allowed)
-    assert "jaxsolve_syevd" in targets(export(*specs).mlir_module())
+    text = export_with_shapes(jaxsolve.eigh, [np.ones((3, 5, 5))], "batch, n, n")
+    assert "jaxsolve_syevd" in targets(text)
 
 
 def test_the_vendors_eigh_with_64_bit_types_enabled_around_the_call_alone():
