@@ -33,6 +33,12 @@ def general(rng, batch, n, dtype):
     return gaussian(rng, (*batch, n, n), dtype)
 
 
+def nearly_unitary(rng, batch, n, dtype):
+    """Return a matrix whose columns overlap by about 1e-9, and the nearest unitary one."""
+    q = np.linalg.qr(general(rng, batch, n, dtype))[0]
+    return q + q @ (1e-9 * hermitian(rng, batch, n, dtype)), q
+
+
 def with_spectrum(rng, spectrum, dtype):
     n = len(spectrum)
     q, _ = np.linalg.qr(gaussian(rng, (n, n), np.result_type(dtype, np.float64)))

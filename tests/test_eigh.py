@@ -140,10 +140,8 @@ def test_cusolvers_overlapping_vectors_are_mended_or_refused(rng, dtype):
 
 @pytest.mark.parametrize("n", [2, 7, 8, 9, 33, 47])
 def test_every_column_is_mended_whatever_the_order(rng, n):
-    q = np.linalg.qr(matrices.general(rng, (), n, np.complex128))[0]
-    overlaps = 1e-9 * matrices.hermitian(rng, (), n, np.complex128)
-    mended, failed = jax.jit(restore_orthogonality)(q + q @ overlaps)
-    # The nearest unitary matrix is q, the polar factor.
+    skewed, q = matrices.nearly_unitary(rng, (), n, np.complex128)
+    mended, failed = jax.jit(restore_orthogonality)(skewed)
     np.testing.assert_allclose(mended, q, rtol=0, atol=1e-14)
     assert not failed
 

@@ -115,8 +115,8 @@ def test_replicated_parameters_of_matrix_functions(rng):
 
 @MODES
 def test_cusolvers_vectors_are_mended_where_they_lie(rng, mode):
-    mesh, q = make_mesh(mode), np.linalg.qr(matrices.general(rng, (8,), 35, np.float64))[0]
-    skewed = q + q @ (1e-9 * matrices.hermitian(rng, (8,), 35, np.float64))
+    mesh = make_mesh(mode)
+    skewed, q = matrices.nearly_unitary(rng, (8,), 35, np.float64)
     with jax.set_mesh(mesh):
         sharded = place(mesh, skewed, "members")
         mended, failed = run_without_gathering(jax.vmap(restore_orthogonality), sharded)
