@@ -123,15 +123,19 @@ def agree(case: Case, ours: Any, theirs: Any) -> bool:
 
 def measure(case: Case, with_flint: bool) -> tuple[list[str], list[str] | None]:
     first_time, _ = timed(run_ours, case, make_operands(case, seed=0))
-    stage_times = []
+    stage_times, results = [], []
     for seed in range(1, 8 if first_time < 1000 else 4):
         operands = make_operands(case, seed)
         times, result = run_in_stages(case, operands)
         stage_times.append(times)
+        results.append(result)
     our_times, stage_row = [statistics.median(sum(t.values()) for t in stage_times)], None
     if isinstance(result, jaxsolve.RationalArray):
-        fractions_time, result = timed(result.to_fractions)
-        our_times.append(our_times[0] + fractions_time)
+        fraction_times = []
+        for rationals in results:
+            fraction_time, result = timed(rationals.to_fractions)
+            fraction_times.append(fraction_time)
+        our_times.append(our_times[0] + statistics.median(fraction_times))
         medians = [statistics.median(t[stage] for t in stage_times) for stage in STAGES]
         stage_row = [case.label, *map(format_milliseconds, medians)]
 
