@@ -27,14 +27,20 @@ class Status(enum.IntEnum):
     SINGULAR = 3
     RANK_DEFICIENT = 4
     NOT_CONVERGED = 5
+    NOT_HERMITIAN = 6
 
 
 _CAUSES = {
     Status.NOT_FINITE: "the input holds NaN or infinity, or the result overflows",
     Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (pivot {index})",
-    Status.SINGULAR: "the matrix is singular (pivot {index}; 0 if sparse or below `rcond`)",
+    Status.SINGULAR: (
+        "the matrix is singular to working precision, or to `rcond` (zero pivot, if any: {index})"
+    ),
     Status.RANK_DEFICIENT: "the matrix is rank deficient (pivot {index})",
     Status.NOT_CONVERGED: "the iteration did not converge",
+    Status.NOT_HERMITIAN: (
+        'the matrix is not Hermitian; if it fills one triangle, pass `uplo="L"` or `uplo="U"`'
+    ),
 }
 
 

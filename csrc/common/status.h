@@ -14,6 +14,7 @@ inline constexpr Status kNotPositiveDefinite = 2;
 inline constexpr Status kSingular = 3;
 inline constexpr Status kRankDeficient = 4;
 inline constexpr Status kNotConverged = 5;
+inline constexpr Status kNotHermitian = 6;
 
 constexpr Status at_pivot(Status code, int index) { return code | index << 4; }
 
