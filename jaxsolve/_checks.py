@@ -24,6 +24,11 @@ def as_operand(name: str, value: Operand) -> Array | np.ndarray:
     """Return `value` as an array that `jit` takes without changing a number's size."""
     if isinstance(value, Array):
         return value
+    if hasattr(value, "todense") or hasattr(value, "to_dense"):
+        raise TypeError(
+            f"`{name}` is a sparse matrix ({type(value).__name__}), but this needs a dense array; "
+            "`jaxsolve.sparse.solve` solves with a sparse one"
+        )
     if hasattr(value, "__jax_array__"):
         return jnp.asarray(value)
     check_unmasked(name, value)

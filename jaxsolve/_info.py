@@ -28,6 +28,7 @@ class Status(enum.IntEnum):
     RANK_DEFICIENT = 4
     NOT_CONVERGED = 5
     NOT_HERMITIAN = 6
+    UNSTABLE = 7
 
 
 _CAUSES = {
@@ -40,6 +41,10 @@ _CAUSES = {
     Status.NOT_CONVERGED: "the iteration did not converge",
     Status.NOT_HERMITIAN: (
         'the matrix is not Hermitian; if it fills one triangle, pass `uplo="L"` or `uplo="U"`'
+    ),
+    Status.UNSTABLE: (
+        "the entries grew so much in elimination that the factors are inaccurate; "
+        "`gels` solves such a matrix"
     ),
 }
 

@@ -26,6 +26,10 @@ def solution_results(
     return [(shape, dtype), ((), np.int32)] if with_status else [(shape, dtype)]
 
 
+def status_result(*_: Any, **__: Any) -> list[Result]:
+    return [((), np.int32)]
+
+
 class BatchedPrimitive(abc.ABC):
     """The primitive `jaxsolve_<name>`, with its types and its batching. A subclass lowers it.
 

@@ -68,10 +68,11 @@ def exponents(x: Array) -> Array:
 
 
 def times_power_of_two(x: Array, exponent: Array) -> Array:
-    """Return `x 2^exponent`, in two steps because that power may be out of range."""
+    """Return `x 2^exponent`, in three steps because that power may be out of range."""
     real = np.finfo(x.dtype).dtype
     exponent = exponent.astype(f"int{8 * real.itemsize}")
-    for part in exponent // 2, exponent - exponent // 2:
+    third = lax.div(exponent, jnp.full_like(exponent, 3))
+    for part in third, third, exponent - 2 * third:
         x = x * _power_of_two(part, real).astype(x.dtype)
     return x
 
@@ -88,6 +89,18 @@ def solve_scaled_rows(solve: Callable[[Array], Array], b: Array, scales: Array) 
     shifts = exponents(scales)[:, None]
     excess = _excess((exponents(b) + shifts).max(axis=0, keepdims=True), b.dtype)
     return times_power_of_two(solve(times_power_of_two(b, shifts - excess)), excess)
+
+
+def solve_shifted(solve: Callable[[Array], Array], b: Array, before: Array, after: Array) -> Array:
+    """Return `diag(2^after) solve(diag(2^before) b)`, with each column in range during the solve.
+
+    A large column shrinks no more than it must, which spares its smallest entries.
+    """
+    slack = np.finfo(b.dtype).maxexp // 4
+    highest = (exponents(b) + before[:, None]).max(axis=0, keepdims=True)
+    excess = highest - jnp.clip(highest, -slack, 3 * slack)
+    x = solve(times_power_of_two(b, before[:, None] - excess))
+    return times_power_of_two(x, after[:, None] + excess)
 
 
 def divide_by_real(x: Array, divisors: Array) -> Array:

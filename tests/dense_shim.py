@@ -4,6 +4,7 @@ import host_shim
 import numpy as np
 
 from jaxsolve._info import unpack_status
+from jaxsolve.dense._factor_checks import Checks
 from jaxsolve.dense._limits import panel_width
 from jaxsolve.dense._qr import Fit
 
@@ -18,10 +19,10 @@ def _like(x):
     return x.shape, x.dtype
 
 
-def solve(routine, operands, b, option=0, problems=1):
+def solve(routine, operands, b, option=0, problems=1, checks=Checks.ALL):
     """Run a fused routine on `[a]`, or a solve on stored factors."""
     outputs = [_like(b), ((len(b), problems), np.int32)]
-    x, status = _run(routine, [*operands, b], outputs, [option], problems)
+    x, status = _run(routine, [*operands, b], outputs, [option, checks], problems)
     return x, unpack_status(status)
 
 
@@ -29,9 +30,29 @@ def cholesky(a, triangle=0):
     return _run("cholesky", [a], [_like(a), (len(a), np.int32)], [triangle])
 
 
+def lu_and_lengths(a):
+    lines = a.shape[:2]
+    outputs = [_like(a), (lines, np.int32), ((*lines, 2), np.int16), (len(a), np.int32)]
+    return _run("lu", [a], [*outputs, (lines, a.real.dtype)])
+
+
 def lu(a):
-    rows = a.shape[:2]
-    return _run("lu", [a], [_like(a), (rows, np.int32), (rows, a.real.dtype), (len(a), np.int32)])
+    return lu_and_lengths(a)[:-1]
+
+
+def cholesky_and_lengths(a, triangle=0):
+    return [*cholesky(a, triangle), np.sqrt(np.abs(np.diagonal(a, axis1=1, axis2=2).real))]
+
+
+def check(routine, factors_and_lengths, checks=Checks.ALL):
+    batch = len(factors_and_lengths[0])
+    return _run(routine, factors_and_lengths, [(batch, np.int32)], [0, checks])[0]
+
+
+def is_singular(a, triangle=0):
+    return _run("cholesky_is_singular", [*cholesky(a, triangle), a], [(len(a), bool)], [triangle])[
+        0
+    ]
 
 
 def substitute(a, b, *, upper, reading, unit_diagonal=False):

@@ -98,7 +98,7 @@ def test_problems_that_share_a_matrix_fail_separately(rng, batch, stored, proble
 def test_cholesky(rng, uplo, n, dtype):
     a = matrices.positive_definite(rng, (2,), n, dtype)
     if uplo is None:
-        noise = matrices.general(rng, (2,), n, dtype)
+        noise = matrices.general(rng, (2,), n, dtype) / 1000
         given = a + (noise - matrices.hermitian_part(noise))
         a = matrices.hermitian_part(given)
     else:
@@ -120,9 +120,9 @@ def test_cholesky(rng, uplo, n, dtype):
 )
 def test_lu_has_lapacks_pivots(rng, n, dtype):
     a = matrices.general(rng, (1 + (n < 200),), n, dtype)
-    lu, order, scales, status = dense_shim.lu(a)
+    lu, order, shifts, status = dense_shim.lu(a)
     assert not status.any()
-    assert np.all(scales == 1)
+    assert not shifts.any()
     wide = lu.astype(np.complex128)
     permuted = np.take_along_axis(a, order[..., None], axis=1)
     assert_factors(permuted, (np.tril(wide, -1) + np.eye(n)) @ np.triu(wide))
@@ -198,10 +198,11 @@ def test_unused_columns_of_a_failed_member_become_zero(rng, dtype):
 def test_blocked_lu_scales_extreme_columns(rng):
     a = matrices.general(rng, (1,), 170, np.float32)
     extreme = a * np.where(np.arange(170) % 2, 2.0**125, 2.0**-100).astype(np.float32)
-    _, order, scales, status = dense_shim.lu(extreme)
+    _, order, shifts, status = dense_shim.lu(extreme)
     assert not status.any()
-    assert np.all(np.abs(np.log2(np.abs(extreme).max(axis=1) * scales)) <= 33)
-    np.testing.assert_array_equal(order, dense_shim.lu(a)[1])
+    scaled = np.ldexp(extreme, shifts[..., :1] + shifts[..., 1:].mT)
+    assert np.all(np.floor(np.log2([np.abs(scaled).max(axis=axis) for axis in (1, 2)])) == 0)
+    np.testing.assert_array_equal(order, dense_shim.lu(scaled)[1])
 
 
 @pytest.mark.parametrize(

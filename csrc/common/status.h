@@ -15,7 +15,14 @@ inline constexpr Status kSingular = 3;
 inline constexpr Status kRankDeficient = 4;
 inline constexpr Status kNotConverged = 5;
 inline constexpr Status kNotHermitian = 6;
+inline constexpr Status kUnstable = 7;
 
 constexpr Status at_pivot(Status code, int index) { return code | index << 4; }
+
+constexpr Status code_of(Status status) { return status & 15; }
+constexpr int pivot_of(Status status) { return status >> 4; }
+
+// The tests of a factorisation. jaxsolve/dense/_factor_checks.py holds the same values.
+enum class Checks : int32_t { kNone, kGrowth, kAll };
 
 }  // namespace jaxsolve

@@ -23,33 +23,36 @@ SmallSystems<T> small_systems(Input a, Input b, Output x, ffi::RemainingRets sta
 }
 
 ffi::Error handle_posv(simt::Stream stream, Input a, Input b, Output x, ffi::RemainingRets status,
-                       int32_t triangle) {
+                       int32_t triangle, int32_t checks) {
   return dispatch(a, [&](auto zero) {
-    small_posv(stream, small_systems<decltype(zero)>(a, b, x, status), Triangle{triangle});
+    small_posv(stream, small_systems<decltype(zero)>(a, b, x, status), Triangle{triangle},
+               Checks{checks});
   });
 }
 
 ffi::Error handle_gesv(simt::Stream stream, Input a, Input b, Output x, ffi::RemainingRets status,
-                       bool transpose) {
+                       bool transpose, int32_t checks) {
   return dispatch(a, [&](auto zero) {
-    small_gesv(stream, small_systems<decltype(zero)>(a, b, x, status), transpose);
+    small_gesv(stream, small_systems<decltype(zero)>(a, b, x, status), transpose, Checks{checks});
   });
 }
 
 ffi::Error handle_chip_posv(simt::Stream stream, Input a, Input b, Output x, Output status,
-                            int32_t triangle) {
+                            int32_t triangle, int32_t checks) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = square_stack<const T>(a);
-    posv_on_chip(stream, matrices, Triangle{triangle}, square_sides(matrices, b, x, status));
+    posv_on_chip(stream, matrices, Triangle{triangle}, Checks{checks},
+                 square_sides(matrices, b, x, status));
   });
 }
 
-ffi::Error handle_chip_gesv(simt::Stream stream, Input a, Input b, Output x, Output status) {
+ffi::Error handle_chip_gesv(simt::Stream stream, Input a, Input b, Output x, Output status,
+                            int32_t checks) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = square_stack<const T>(a);
-    gesv_on_chip(stream, matrices, square_sides(matrices, b, x, status));
+    gesv_on_chip(stream, matrices, Checks{checks}, square_sides(matrices, b, x, status));
   });
 }
 
@@ -57,17 +60,17 @@ ffi::Error handle_cholesky_solve(simt::Stream stream, Input upper, Input factor_
                                  Output x, Output status) {
   return dispatch(upper, [&](auto zero) {
     using T = decltype(zero);
-    const auto factors = cholesky_factors<T>(upper, factor_status);
-    solve_factored<T>(stream, {factors.triangles, nullptr, nullptr, factors.status},
-                      Form::kCholesky, square_sides<T>(factors.triangles, b, x, status));
+    const auto factors = cholesky_as_lu<T>(upper, factor_status);
+    solve_factored<T>(stream, factors, Form::kCholesky,
+                      square_sides<T>(factors.triangles, b, x, status));
   });
 }
 
-ffi::Error handle_lu_solve(simt::Stream stream, Input lu, Input order, Input scales,
+ffi::Error handle_lu_solve(simt::Stream stream, Input lu, Input order, Input shifts,
                            Input factor_status, Input b, Output x, Output status, bool transpose) {
   return dispatch(lu, [&](auto zero) {
     using T = decltype(zero);
-    const auto factors = lu_factors<T>(lu, order, scales, factor_status);
+    const auto factors = lu_factors<T>(lu, order, shifts, factor_status);
     solve_factored(stream, factors, transpose ? Form::kTransposedLu : Form::kLu,
                    square_sides<T>(factors.triangles, b, x, status));
   });
@@ -121,13 +124,16 @@ ffi::Error handle_gradient(simt::Stream stream, Input x, Input y, Output gradien
 
 auto bind_systems() { return bind<2, 1>().RemainingRets(); }
 
-XLA_FFI_DEFINE_HANDLER(kPosv, handle_posv, bind_systems().Attr<int32_t>("triangle"),
+XLA_FFI_DEFINE_HANDLER(kPosv, handle_posv,
+                       bind_systems().Attr<int32_t>("triangle").Attr<int32_t>("checks"),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv, bind_systems().Attr<bool>("transpose"),
+XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv,
+                       bind_systems().Attr<bool>("transpose").Attr<int32_t>("checks"),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kChipPosv, handle_chip_posv, (bind<2, 2>().Attr<int32_t>("triangle")),
+XLA_FFI_DEFINE_HANDLER(kChipPosv, handle_chip_posv,
+                       (bind<2, 2>().Attr<int32_t>("triangle").Attr<int32_t>("checks")),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kChipGesv, handle_chip_gesv, (bind<2, 2>()),
+XLA_FFI_DEFINE_HANDLER(kChipGesv, handle_chip_gesv, (bind<2, 2>().Attr<int32_t>("checks")),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kCholeskySolve, handle_cholesky_solve, (bind<3, 2>()),
                        {ffi::Traits::kCmdBufferCompatible});

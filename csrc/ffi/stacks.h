@@ -69,11 +69,23 @@ CholeskyFactors<T> cholesky_factors(Input upper, Input status) {
 }
 
 template <typename T>
-LuFactors<T> lu_factors(Input lu, Input order, Input scales, Input status) {
+LuFactors<T> lu_factors(Input lu, Input order, Input shifts, Input status) {
   const Stack<T> triangles = square_stack<T>(lu);
   const int64_t rows = triangles.count * triangles.rows;
-  return {triangles, data<int>(order, rows), data<Real<T>>(scales, rows),
+  return {triangles, data<int>(order, rows), data<LineShifts>(shifts, rows),
           data<Status>(status, triangles.count)};
+}
+
+// In the form that the solves take.
+template <typename T>
+LuFactors<T> cholesky_as_lu(Input upper, Input status) {
+  const CholeskyFactors<T> factors = cholesky_factors<T>(upper, status);
+  return {factors.triangles, nullptr, nullptr, factors.status};
+}
+
+template <typename T>
+Real<T>* lengths_for(const LuFactors<T>& factors, Input lengths) {
+  return data<Real<T>>(lengths, factors.triangles.count * factors.triangles.rows);
 }
 
 template <typename T>

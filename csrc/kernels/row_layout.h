@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "kernels/team.h"
+#include "kernels/lines.h"
 
 namespace jaxsolve {
 
@@ -24,6 +24,7 @@ struct RowLayout {
   using Column = T[kSlots];
 
   static JAXSOLVE_INLINE int row(int slot) { return slot * kLanes + Lanes::lane(); }
+  static JAXSOLVE_INLINE Lines<kSlots> lines(int n) { return {{kLanes}, n}; }
 
   struct Matrix {
     // Rows, and matrices, lie an odd number of strides apart, which spreads them over the banks.
@@ -60,7 +61,7 @@ struct RowLayout {
   struct Tile {
     Matrix matrices[Lanes::kPerWarp];
     uint8_t pivot_rows[N][Lanes::kPerWarp];
-    int16_t row_exponents[N][Lanes::kPerWarp];
+    int16_t exponents[2][N][Lanes::kPerWarp];  // of the rows and the columns, if they were scaled
   };
 };
 
@@ -73,31 +74,33 @@ struct TriangularFactors {
 
   typename Layout::Matrix& upper;
   typename Layout::Rows rows;
-  int source_rows[kSlots];        // the rows of b that this lane's rows of the factors belong to
-  Real<T> source_scales[kSlots];  // what those rows were multiplied by
 
   JAXSOLVE_INLINE explicit TriangularFactors(typename Layout::Matrix& matrix) : upper(matrix) {}
 
-  JAXSOLVE_INLINE void solve(typename Layout::Column& y) {
-    solve_lower(y);
-    solve_upper(y);
-  }
-
- private:
-  JAXSOLVE_INLINE void solve_lower(typename Layout::Column& y) {
+  template <int kCount>
+  JAXSOLVE_INLINE void solve_lower(T (&y)[kCount][kSlots]) {
 #pragma unroll
     for (int k = 0; k < N - 1; ++k) {
-      const T known = Lanes::broadcast(y[k / kLanes], k % kLanes);
 #pragma unroll
-      for (int slot = k / kLanes; slot < kSlots; ++slot) {
-        if (Layout::row(slot) > k) y[slot] = multiply_add(-rows[slot][k], known, y[slot]);
+      for (auto& column : y) {
+        const T known = Lanes::broadcast(column[k / kLanes], k % kLanes);
+#pragma unroll
+        for (int slot = k / kLanes; slot < kSlots; ++slot) {
+          if (Layout::row(slot) > k)
+            column[slot] = multiply_add(-rows[slot][k], known, column[slot]);
+        }
       }
     }
   }
 
-  JAXSOLVE_INLINE void solve_upper(typename Layout::Column& y) {
+  // Columns after the first are probes, which do without the last bit of each quotient.
+  template <int kCount>
+  JAXSOLVE_INLINE void solve_upper(T (&y)[kCount][kSlots]) {
     constexpr int kPackSize = Layout::kPackSize;
     Divisor<T> diagonal;
+    const auto divide = [&](int c, T value) {
+      return c == 0 ? diagonal.divide(value) : diagonal.estimate(value);
+    };
     typename Layout::RowPack packs[kSlots];
 #pragma unroll
     for (int k = N - 1; k >= 0; --k) {
@@ -105,14 +108,23 @@ struct TriangularFactors {
       if (k % kLanes == kLanes - 1) {
         diagonal = Divisor<T>(upper.at(Layout::row(top), Layout::row(top)));
       }
-      const T known = Lanes::broadcast(diagonal.divide(y[top]), k % kLanes);
 #pragma unroll
       for (int slot = 0; slot <= top; ++slot) {
-        const int i = Layout::row(slot);
-        if (k % kPackSize == kPackSize - 1) packs[slot] = upper.pack(i, k / kPackSize);
-        if (i < k) y[slot] = multiply_add(-packs[slot][k % kPackSize], known, y[slot]);
+        if (k % kPackSize == kPackSize - 1)
+          packs[slot] = upper.pack(Layout::row(slot), k / kPackSize);
       }
-      if (Layout::row(top) == k) y[top] = known;
+#pragma unroll
+      for (int c = 0; c < kCount; ++c) {
+        const T known = Lanes::broadcast(divide(c, y[c][top]), k % kLanes);
+#pragma unroll
+        for (int slot = 0; slot <= top; ++slot) {
+          if (slot < top || Layout::row(slot) < k) {
+            y[c][slot] = multiply_add(-packs[slot][k % kPackSize], known, y[c][slot]);
+          }
+        }
+        // No later step changes a lane's entry, so all of a slot's are divided at once.
+        if (k % kLanes == 0) y[c][top] = divide(c, y[c][top]);
+      }
     }
   }
 };

@@ -35,6 +35,7 @@ JAXSOLVE_INLINE auto from_bits(B bits) {
 template <typename R>
 struct Binary {
   static constexpr int kBias = Limits<R>::max_exponent - 1, kFraction = Limits<R>::digits - 1;
+  static constexpr int kSlack = (kBias + 1) / 4;  // how far the middle of the range reaches
 
   static JAXSOLVE_INLINE int exponent_of(R x) {
     return int(magnitude_bits(x) >> kFraction) - kBias;
@@ -45,12 +46,6 @@ struct Binary {
     return from_bits(Bits<R>(std::min(std::max(exponent, 1 - kBias), kBias - 1) + kBias)
                      << kFraction);
   }
-
-  // How far an exponent lies outside the middle of the range.
-  static JAXSOLVE_INLINE int excess(int exponent) {
-    constexpr int kSlack = (kBias + 1) / 4;
-    return exponent - std::min(std::max(exponent, -kSlack), +kSlack);
-  }
 };
 
 // Brings `size` near 1.
@@ -59,44 +54,41 @@ JAXSOLVE_INLINE R unit_scale(R size) {
   return Binary<R>::power(-Binary<R>::exponent_of(size));
 }
 
-// Goes only as far as the middle of the range, so it is 1 for most sizes, and for zero.
-template <typename B>
-JAXSOLVE_INLINE auto safe_scale(B size_bits) {
-  using Form = Binary<decltype(from_bits(size_bits))>;
-  return size_bits == 0 ? 1 : Form::power(-Form::excess(Form::exponent_of(from_bits(size_bits))));
+// x 2^exponent, for any exponent.
+template <typename T>
+JAXSOLVE_INLINE T shifted(T x, int exponent) {
+  if (exponent == 0) return x;
+  if constexpr (kIsComplex<T>) {
+    return {std::ldexp(x.re, exponent), std::ldexp(x.im, exponent)};
+  } else {
+    return std::ldexp(x, exponent);
+  }
 }
 
-// Keeps a right-hand side in range during a solve. An entry may have a weight, a power of two, on
-// its way in or out. It counts at its weighted size, which may itself be out of range.
+// Keeps a right-hand side in range during a solve. An entry may be shifted by a power of two on
+// its way in or out. It counts at its shifted size, which may itself be out of range.
 template <typename T>
 class SideScale {
  public:
-  using R = Real<T>;
-
-  // Rises with the weighted size, from 0 for zero.
-  static JAXSOLVE_INLINE int level(T value, R weight = 1) {
+  // Rises with the shifted size, from 0 for zero.
+  static JAXSOLVE_INLINE int level(T value, int shift = 0) {
     const Bits<T> bits = size_bits(value);
-    return bits == 0 ? 0 : B::exponent_of(from_bits(bits)) + B::exponent_of(weight) + kLevelOfOne;
+    return bits == 0 ? 0 : B::exponent_of(from_bits(bits)) + shift + kLevelOfOne;
   }
 
-  JAXSOLVE_INLINE explicit SideScale(int highest_level)
-      : excess_(highest_level == 0 ? 0 : B::excess(highest_level - kLevelOfOne)) {}
+  // A large side shrinks no more than it must, which spares its smallest entries.
+  JAXSOLVE_INLINE explicit SideScale(int highest_level) {
+    const int exponent = highest_level == 0 ? 0 : highest_level - kLevelOfOne;
+    excess_ = exponent - std::min(std::max(exponent, -B::kSlack), 3 * B::kSlack);
+  }
 
-  JAXSOLVE_INLINE T in(T value, R weight = 1) const {
-    return shifted(value, B::exponent_of(weight) - excess_);
-  }
-  JAXSOLVE_INLINE T out(T value, R weight = 1) const {
-    return shifted(value, B::exponent_of(weight) + excess_);
-  }
+  JAXSOLVE_INLINE T in(T value, int shift = 0) const { return shifted(value, shift - excess_); }
+  JAXSOLVE_INLINE T out(T value, int shift = 0) const { return shifted(value, shift + excess_); }
   JAXSOLVE_INLINE bool is_one() const { return excess_ == 0; }
 
  private:
-  using B = Binary<R>;
-  static constexpr int kLevelOfOne = 2 * B::kBias + 1;
-
-  static JAXSOLVE_INLINE T shifted(T value, int exponent) {
-    return value * B::power(exponent >> 1) * B::power(exponent - (exponent >> 1));
-  }
+  using B = Binary<Real<T>>;
+  static constexpr int kLevelOfOne = 1 << 16;
 
   int excess_;
 };

@@ -17,11 +17,21 @@ struct SmallSystems {
   int n;
 };
 
+// One team's matrix. A team past the end of the batch has zeros on the chip, and the last matrix
+// here.
 template <typename T>
-void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle);
+struct SmallMember {
+  const T* a;
+  int n;
+  bool exists;
+};
 
 template <typename T>
-void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose);
+void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
+                Checks checks);
+
+template <typename T>
+void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose, Checks checks);
 
 template <typename T>
 void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle);

@@ -4,21 +4,28 @@
 #include "kernels/small.h"
 #include "kernels/small_qr_iteration.h"
 #include "kernels/small_tridiagonalize.h"
+#include "kernels/symmetry.h"
 
 namespace jaxsolve {
 
-// Turns the staged transpose of the input into the Hermitian matrix that it defines. Returns the
-// size of the largest entry, or infinity if one is not finite.
-template <typename Layout>
-JAXSOLVE_INLINE auto symmetrize(const Layout& matrix, Triangle triangle) {
-  using T = typename Layout::Scalar;
+// Turns the staged transpose of the input `a` into the Hermitian matrix that it defines, and finds
+// the size of its largest entry. `a` is null for a team past the end of the batch.
+template <typename Layout, typename T>
+JAXSOLVE_INLINE Status symmetrize(const Layout& matrix, Triangle triangle, const T* a,
+                                  Real<T>& largest) {
+  using R = Real<T>;
+  const int n = matrix.n;
+  const T a01 = matrix.at(n > 1, 0), a10 = matrix.at(0, n > 1);
+  Layout::Lanes::sync();
   FinitenessProbe<T> probe;
-  Real<T> largest = 0;
-  for (int j = 0; j < matrix.n; ++j) {
-    for (int i = j + Layout::Lanes::lane(); i < matrix.n; i += Layout::kLanes) {
+  R differences = 0;
+  largest = 0;
+  for (int j = 0; j < n; ++j) {
+    for (int i = j + Layout::Lanes::lane(); i < n; i += Layout::kLanes) {
       const T lower = matrix.at(j, i), upper = conj(matrix.at(i, j));
       T entry = triangle == Triangle::kUpper ? upper : lower;
       if (triangle == Triangle::kBoth) entry = mean(lower, upper);
+      differences += norm_squared(lower - upper);
       probe.see(entry);
       if (i == j) entry = T(real(entry));
       largest = std::fmax(largest, largest_part(entry));
@@ -26,7 +33,17 @@ JAXSOLVE_INLINE auto symmetrize(const Layout& matrix, Triangle triangle) {
       matrix.at(i, j) = entry;
     }
   }
-  return Layout::Lanes::max(probe.tripped() ? Limits<T>::infinity() : largest);
+  largest = Layout::Lanes::max(probe.tripped() ? Limits<T>::infinity() : largest);
+  const Status status = largest <= Limits<R>::max() ? kOk : kNotFinite;
+  if (triangle != Triangle::kBoth) return status;
+  if (simt::ballot(a != nullptr && !is_plainly_hermitian(differences, largest, a01, a10)) == 0) {
+    return status;
+  }
+  const R weight = std::sqrt(unit_scale(largest));
+  return judge_symmetry<T>(
+      Lines<ceil_div(Layout::kOrder, Layout::kLanes)>{{Layout::kLanes}, n},
+      [&](int i, int j) { return a == nullptr ? T(0) : a[i * n + j]; },
+      [&](int) { return weight; });
 }
 
 // Writes the eigenvalues in ascending order, and records that order for the eigenvectors.
@@ -88,7 +105,10 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
   simt::sync_warp();
 
   const Layout matrix(tile, n);
-  const R largest = symmetrize(matrix, triangle);
+  const bool exists = Lanes::index() < members;
+  R largest;
+  Status status =
+      symmetrize(matrix, triangle, exists ? input + Lanes::index() * n * n : nullptr, largest);
   const bool finite = largest <= Limits<R>::max();
   const int exponent = finite && largest > 0 ? WorkingRange<R>::kExponent - std::ilogb(largest) : 0;
   const PowerOfTwo<R> scale(exponent);
@@ -109,8 +129,7 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
                              : diagonalize<false>(matrix, scale.times(largest));
 
   const int64_t member = first_member + Lanes::index();
-  const bool exists = Lanes::index() < members;
-  Status status = !finite ? kNotFinite : converged ? kOk : kNotConverged;
+  if (status == kOk && !converged) status = kNotConverged;
   status = sort_eigenvalues(tile, matrix, PowerOfTwo<R>(-exponent), status,
                             exists ? problems.values + member * n : nullptr);
   if (Lanes::lane() == 0) {

@@ -21,14 +21,15 @@ using Sizes = SizeClasses<
 }  // namespace
 
 template <typename T>
-void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose) {
+void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose,
+                Checks checks) {
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
-    launch_small_solve<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
-                                                                         transpose);
+    launch_small_solve<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems, transpose,
+                                                                         checks);
   });
 }
 
-#define INSTANTIATE(T) template void small_gesv(simt::Stream, const SmallSystems<T>&, bool);
+#define INSTANTIATE(T) template void small_gesv(simt::Stream, const SmallSystems<T>&, bool, Checks);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

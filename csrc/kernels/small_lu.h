@@ -2,8 +2,9 @@
 // eliminated, and are put in pivot order once, at the end.
 #pragma once
 
+#include "kernels/checks.h"
+#include "kernels/equilibration.h"
 #include "kernels/row_layout.h"
-#include "kernels/scaling.h"
 #include "kernels/small.h"
 
 namespace jaxsolve {
@@ -12,72 +13,157 @@ template <typename RowsLayout>
 class SmallLu {
  public:
   using Layout = RowsLayout;
-  using Option = bool;
-  using Factors = TriangularFactors<Layout>;
+  using Option = bool;  // whether to solve with the transpose
+  using T = typename Layout::Scalar;
+  using R = Real<T>;
+  static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
 
-  static JAXSOLVE_INLINE Status factorize(typename Layout::Tile& tile, Factors& factors,
-                                          bool transpose) {
-    if (transpose) scale_columns(tile, factors.upper);
-    Status status = load(factors, transpose) ? kOk : kNotFinite;
+  Status status = kOk;
+
+  JAXSOLVE_INLINE SmallLu(typename Layout::Tile& tile, SmallMember<T> member, bool transpose)
+      : tile_(tile),
+        factors_(tile.matrices[Lanes::index()]),
+        member_(member),
+        transpose_(transpose) {
+    R squares[kSlots];
+    load_rows(squares);
+    bool is_even = true;
+    lines().own([&](int slot, int) { is_even &= is_like_longest(squares[slot], longest_); });
+    warp_is_scaled_ = simt::ballot(member.exists && !is_even) != 0;
+    if (warp_is_scaled_) {
+      is_scaled_ = Lanes::any(!is_even);
+      scale();
+      load_rows(squares);
+      FinitenessProbe<R> probe;
+      lines().own([&](int slot, int) { probe.see(squares[slot]); });
+      if (Lanes::any(probe.tripped())) status = kNotFinite;
+    }
     Lanes::sync();
     int positions[kSlots];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) positions[slot] = kUnplaced;
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      const Real<T> size = publish_pivot_row(factors, positions, k);
+      const R size = publish_pivot_row(factors_, positions, k);
       if (status == kOk && size < Limits<T>::min()) status = at_pivot(kSingular, k + 1);
       if (status == kOk && size > Limits<T>::max()) status = kNotFinite;
       Lanes::sync();
-      if (k < N - 1) eliminate(factors, positions, k);
+      if (k < N - 1) eliminate(factors_, positions, k);
     }
-    reorder(tile, factors, positions);
+    reorder(positions);
+  }
+
+  template <typename Side>
+  JAXSOLVE_INLINE SideScale<T> load(T (&y)[kSlots], Side b) const {
+    const auto source = [&](int slot) { return transpose_ ? Layout::row(slot) : origins_[slot]; };
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) y[slot] = b(source(slot));
+    if (!warp_is_scaled_) return SideScale<T>(0);
+    const auto shift = [&](int slot) { return exponent(transpose_, source(slot)); };
+    const int level = lines().template total<float>(
+        Larger(), [&](int slot) { return SideScale<T>::level(y[slot], shift(slot)); });
+    const SideScale<T> scale(is_scaled_ ? level : 0);
+    lines().own([&](int slot, int) { y[slot] = scale.in(y[slot], shift(slot)); });
+    return scale;
+  }
+
+  JAXSOLVE_INLINE void solve(T (&y)[1][kSlots]) {
+    if (transpose_) {
+      const auto at = [&](int i, int k) { return factors_.upper.at(k, i); };
+      lines().substitute(at, /*backward=*/false, /*unit_diagonal=*/false, y[0]);
+      lines().substitute(at, /*backward=*/true, /*unit_diagonal=*/true, y[0]);
+    } else {
+      factors_.solve_lower(y);
+      factors_.solve_upper(y);
+    }
+  }
+
+  // The longest row stands in for the lengths of the columns, which are not known yet. The probe
+  // is small, so that a tiny column does not make its image overflow.
+  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const Criteria<R>& criteria) {
+    constexpr int kShift = 2 * Binary<R>::kSlack - 4;
+    const R size = Binary<R>::power((Binary<R>::exponent_of(longest_) >> 1) - kShift);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const int exponent =
-          transpose ? tile.row_exponents[factors.source_rows[slot]][Lanes::index()] : 0;
-      factors.source_scales[slot] = Binary<Real<T>>::power(exponent);
+      const int i = Layout::row(slot);
+      y[1][slot] = i < member_.n ? scattered_value<float>(i) * size : 0;
     }
-    return status;
+    factors_.solve_lower(y);
+    R amplified = 0, squared_length = 0;
+#pragma unroll
+    for (const T& entry : y[1]) amplified = std::fmax(amplified, largest_part(entry));
+    factors_.solve_upper(y);
+#pragma unroll
+    for (const T& entry : y[1]) squared_length += norm_squared(entry * Binary<R>::power(kShift));
+    const bool is_plain = amplified <= criteria.plain_amplification * size &&
+                          squared_length * kLanes <= criteria.plain_image;
+    const bool is_suspect = status == kOk && !is_plain;
+    if (simt::ballot(is_suspect) != 0) {
+      const Status verdict = review(y[1], criteria);
+      if (Lanes::any(is_suspect)) status = verdict;
+    }
+    return !transpose_;
+  }
+
+  JAXSOLVE_INLINE void finish(T (&y)[kSlots], SideScale<T> scale) const {
+    if (!warp_is_scaled_) return;
+    lines().own([&](int slot, int) {
+      y[slot] = scale.out(y[slot], exponent(!transpose_, target_row(slot)));
+    });
+  }
+
+  JAXSOLVE_INLINE int target_row(int slot) const {
+    return transpose_ ? origins_[slot] : Layout::row(slot);
   }
 
  private:
-  using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
-  static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
+  using Factors = TriangularFactors<Layout>;
   static constexpr int kUnplaced = N;
 
-  static JAXSOLVE_INLINE bool load(Factors& factors, bool transpose) {
-    FinitenessProbe<T> probe;
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      T(&row)[N] = factors.rows[slot];
-      if (transpose) {
-#pragma unroll
-        for (int j = 0; j < N; ++j) row[j] = factors.upper.at(j, Layout::row(slot));
-      } else {
-        factors.upper.read(Layout::row(slot), row, 0, N);
-      }
-#pragma unroll
-      for (int j = 0; j < N; ++j) probe.see(row[j]);
-    }
-    return !Lanes::any(probe.tripped());
+  JAXSOLVE_INLINE Lines<kSlots> lines() const { return Layout::lines(member_.n); }
+
+  JAXSOLVE_INLINE int16_t& exponent(bool of_column, int i) const {
+    return tile_.exponents[of_column][i][Lanes::index()];
   }
 
-  // They become rows of the transpose, where their scales would matter. The loops stay rolled,
-  // or the compiler would give up on keeping the largest matrices in registers.
-  static JAXSOLVE_INLINE void scale_columns(typename Layout::Tile& tile,
-                                            typename Layout::Matrix& a) {
-#pragma unroll 1
-    for (int j = Lanes::lane(); j < N; j += kLanes) {
-      Bits<T> size = 0;
-#pragma unroll 4
-      for (int i = 0; i < N; ++i) size = std::max(size, size_bits(a.at(i, j)));
-      const int exponent = -Binary<Real<T>>::exponent_of(from_bits(size));
-      tile.row_exponents[j][Lanes::index()] = exponent;
-#pragma unroll 4
-      for (int i = 0; i < N; ++i) a.at(i, j) = a.at(i, j) * Binary<Real<T>>::power(exponent);
+  JAXSOLVE_INLINE void load_rows(R (&squares)[kSlots]) {
+    R longest = 0;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, N);
+      squares[slot] = 0;
+#pragma unroll
+      for (const T& entry : factors_.rows[slot]) squares[slot] += norm_squared(entry);
+      if (Layout::row(slot) < member_.n) longest = std::fmax(longest, squares[slot]);
     }
+    longest_ = Lanes::max(longest);
+  }
+
+  JAXSOLVE_INLINE void scale() {
+    int rows[kSlots], columns[kSlots];
+    equilibrate<T>(
+        lines(), [&](int i, int j) -> T& { return factors_.upper.at(i, j); }, is_scaled_, rows,
+        columns);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      exponent(false, Layout::row(slot)) = rows[slot];
+      exponent(true, Layout::row(slot)) = columns[slot];
+    }
+  }
+
+  JAXSOLVE_INLINE Status review(T (&x)[kSlots], const Criteria<R>& criteria) const {
+    const int n = member_.n;
+    R lengths[kSlots] = {};
+    lines().own([&](int slot, int j) {
+#pragma unroll 2
+      for (int i = 0; i < n; ++i) {
+        const int shift = warp_is_scaled_ ? exponent(false, i) + exponent(true, j) : 0;
+        lengths[slot] = std::hypot(lengths[slot], modulus(shifted(member_.a[i * n + j], shift)));
+      }
+    });
+    return review_lu(
+        lines(), [&](int i, int j) { return factors_.upper.at(i, j); }, criteria, lengths, x);
   }
 
   // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.
@@ -121,20 +207,27 @@ class SmallLu {
     }
   }
 
-  static JAXSOLVE_INLINE void reorder(typename Layout::Tile& tile, Factors& factors,
-                                      const int (&positions)[kSlots]) {
+  // Leaves L in the tile too, below U.
+  JAXSOLVE_INLINE void reorder(const int (&positions)[kSlots]) {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      factors.upper.write(positions[slot], factors.rows[slot], 0, N);
-      tile.pivot_rows[positions[slot]][Lanes::index()] = Layout::row(slot);
+      factors_.upper.write(positions[slot], factors_.rows[slot], 0, N);
+      tile_.pivot_rows[positions[slot]][Lanes::index()] = Layout::row(slot);
     }
     Lanes::sync();
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      factors.upper.read(Layout::row(slot), factors.rows[slot], 0, (slot + 1) * kLanes);
-      factors.source_rows[slot] = tile.pivot_rows[Layout::row(slot)][Lanes::index()];
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, (slot + 1) * kLanes);
+      origins_[slot] = tile_.pivot_rows[Layout::row(slot)][Lanes::index()];
     }
   }
+
+  typename Layout::Tile& tile_;
+  Factors factors_;
+  SmallMember<T> member_;
+  bool transpose_, is_scaled_ = false, warp_is_scaled_;
+  R longest_;            // the squared length of the longest row
+  int origins_[kSlots];  // the rows of the matrix that this lane's rows of the factors came from
 };
 
 }  // namespace jaxsolve

@@ -23,14 +23,16 @@ using Sizes = SizeClasses<
 }  // namespace
 
 template <typename T>
-void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle) {
+void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
+                Checks checks) {
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_solve<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
-                                                                               triangle);
+                                                                               triangle, checks);
   });
 }
 
-#define INSTANTIATE(T) template void small_posv(simt::Stream, const SmallSystems<T>&, Triangle);
+#define INSTANTIATE(T) \
+  template void small_posv(simt::Stream, const SmallSystems<T>&, Triangle, Checks);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

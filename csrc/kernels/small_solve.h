@@ -1,6 +1,7 @@
 // The kernel that posv and gesv share: stage a matrix, factor it, solve its right-hand sides.
 #pragma once
 
+#include "kernels/checks.h"
 #include "kernels/row_layout.h"
 #include "kernels/small.h"
 
@@ -50,53 +51,28 @@ JAXSOLVE_INLINE void stage_matrices(typename Layout::Tile& tile, const SmallSyst
   });
 }
 
-// Solves `count` columns of one problem; `present` of them exist. Returns the problem's status.
-template <typename Layout, typename T>
-JAXSOLVE_INLINE Status solve_columns(TriangularFactors<Layout>& factors, Status status,
-                                     const SmallSystems<T>& systems, int64_t offset, int64_t count,
-                                     int64_t present) {
-  const auto store = [&](int64_t column, int slot, T value) {
-    const int i = Layout::row(slot);
-    if (i < systems.n) systems.x[offset + i * systems.columns + column] = value;
-  };
-  FinitenessProbe<T> probe;
-  for (int64_t column = 0; column < count; ++column) {
-    typename Layout::Column y;
-#pragma unroll
-    for (int slot = 0; slot < Layout::kSlots; ++slot) {
-      const int i = factors.source_rows[slot];
-      y[slot] = column < present && i < systems.n ? systems.b[offset + i * systems.columns + column]
-                                                  : T(0);
-      y[slot] = y[slot] * factors.source_scales[slot];
-    }
-    factors.solve(y);
-#pragma unroll
-    for (int slot = 0; slot < Layout::kSlots; ++slot) {
-      probe.see(y[slot]);
-      if (column < present) store(column, slot, y[slot]);
-    }
-  }
-  if (Layout::Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
-  if (status != kOk) {
-#pragma unroll 1
-    for (int64_t column = 0; column < present; ++column) {
-      for (int slot = 0; slot < Layout::kSlots; ++slot) store(column, slot, not_a_number<T>());
-    }
-  }
-  return status;
-}
-
+// A `Method` has a constructor that factors the staged matrix, and these members:
+//   status             that of the matrix
+//   load(y, b)         reads a column of b into y, and returns how it was scaled
+//   solve(y)           for one column
+//   check(y, criteria) tests the factors with y[1], and tells whether it solved y[0] on the way
+//   finish(y, scale)   undoes the scaling
+//   target_row(slot)   where an entry goes in x
 template <typename Method>
 __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThreads)
     small_solve_kernel(SmallSystems<typename Method::Layout::Scalar> systems, WorkSplit split,
-                       typename Method::Option option) {
+                       typename Method::Option option,
+                       Criteria<Real<typename Method::Layout::Scalar>> criteria) {
   using Layout = typename Method::Layout;
+  using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
   using Tiles = WarpTiles<typename Layout::Tile>;
+  constexpr int kSlots = Layout::kSlots;
+  const int n = systems.n;
   const int64_t first_item = Tiles::warp_in_grid() * Lanes::kPerWarp;
   if (first_item >> split.bits() >= systems.batch) return;
   typename Layout::Tile& tile = Tiles::mine();
-  if (systems.n % Layout::kPackSize == 0 &&
+  if (n % Layout::kPackSize == 0 &&
       reinterpret_cast<uintptr_t>(systems.a) % sizeof(typename Layout::RowPack) == 0) {
     stage_matrices<Layout, Layout::kPackSize>(tile, systems, first_item, split.bits());
   } else {
@@ -108,32 +84,78 @@ __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThr
   const int share = item & ((1 << split.bits()) - 1);
   const int64_t first_problem = (share >> split.columns.bits) * split.problems.length;
   const int64_t first_column = (share & ((1 << split.columns.bits) - 1)) * split.columns.length;
-  const int64_t problem_size = systems.n * systems.columns;
+  const int64_t problem_size = n * systems.columns;
   if (member < systems.batch && systems.columns == 1) {
-    const int i = Lanes::lane() * Layout::kSlots;
-    if (i < systems.n) simt::prefetch(systems.b + member * systems.problems * problem_size + i);
+    const int i = Lanes::lane() * kSlots;
+    if (i < n) simt::prefetch(systems.b + member * systems.problems * problem_size + i);
   }
   simt::await_copies();
   simt::sync_warp();
 
-  TriangularFactors<Layout> factors(tile.matrices[Lanes::index()]);
-  for (int slot = 0; slot < Layout::kSlots; ++slot) {
+  for (int slot = 0; slot < kSlots; ++slot) {
     const int i = Layout::row(slot);
-    if (i >= systems.n) factors.upper.at(i, i) = 1;
+    if (i >= n) tile.matrices[Lanes::index()].at(i, i) = 1;
   }
   Lanes::sync();
-  const Status matrix_status = Method::factorize(tile, factors, option);
+  const T* a = systems.a + std::min(member, systems.batch - 1) * (n * n);
+  Method method(tile, {a, n, member < systems.batch}, option);
 
   // Teams past the end go through the motions, because the warp shuffles as one.
   const int64_t columns = std::min(split.columns.length, systems.columns - first_column);
+  const auto exists = [&](int64_t step) {
+    return member < systems.batch && first_problem + step < systems.problems;
+  };
+  const auto offset = [&](int64_t step) {
+    return (member * systems.problems + first_problem + step) * problem_size + first_column;
+  };
+  const auto load = [&](T(&y)[kSlots], int64_t step, int64_t column) {
+    const int rows = exists(step) && column < columns ? n : 0;
+    const int64_t first = offset(step) + column;
+    return method.load(
+        y, [&](int i) { return i < rows ? systems.b[first + i * systems.columns] : T(0); });
+  };
+
+  T y[1][kSlots];
+  SideScale<T> scale(0);
+  bool is_solved = false;
+  if (criteria.checks != Checks::kNone) {
+    T with_probe[2][kSlots];
+    scale = load(with_probe[0], 0, 0);
+    is_solved = method.check(with_probe, criteria);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) y[0][slot] = with_probe[0][slot];
+  }
   for (int64_t step = 0; step < split.problems.length; ++step) {
-    const bool exists = member < systems.batch && first_problem + step < systems.problems;
-    const int64_t problem = member * systems.problems + first_problem + step;
-    const Status status =
-        solve_columns(factors, matrix_status, systems, problem * problem_size + first_column,
-                      split.columns.length, exists ? columns : 0);
-    if (exists && systems.status != nullptr && first_column == 0 && Lanes::lane() == 0) {
-      systems.status[problem] = status;
+    const int64_t present = exists(step) ? columns : 0, first = offset(step);
+    const auto store = [&](int64_t column, int slot, T value) {
+      const int i = method.target_row(slot);
+      if (i < n) systems.x[first + i * systems.columns + column] = value;
+    };
+    FinitenessProbe<T> probe;
+    for (int64_t column = 0; column < split.columns.length; ++column) {
+      if (!is_solved) {
+        scale = load(y[0], step, column);
+        method.solve(y);
+      }
+      is_solved = false;
+      method.finish(y[0], scale);
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) {
+        probe.see(y[0][slot]);
+        if (column < present) store(column, slot, y[0][slot]);
+      }
+    }
+    Status status = method.status;
+    if (Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
+    if (status != kOk) {
+#pragma unroll 1
+      for (int64_t column = 0; column < present; ++column) {
+#pragma unroll
+        for (int slot = 0; slot < kSlots; ++slot) store(column, slot, not_a_number<T>());
+      }
+    }
+    if (exists(step) && systems.status != nullptr && first_column == 0 && Lanes::lane() == 0) {
+      systems.status[member * systems.problems + first_problem + step] = status;
     }
   }
 }
@@ -159,12 +181,13 @@ __global__ void join_shares_kernel(SmallSystems<T> systems, int64_t share_length
 
 template <typename Method, typename T>
 void launch_small_solve(simt::Stream stream, const SmallSystems<T>& systems,
-                        typename Method::Option option) {
+                        typename Method::Option option, Checks checks) {
   using Tiles = WarpTiles<typename Method::Layout::Tile>;
   constexpr int kTeams = Method::Layout::Lanes::kPerWarp;
   const auto split = WorkSplit::choose(systems.batch, systems.problems, systems.columns, kTeams);
   const int64_t blocks = ceil_div(systems.batch << split.bits(), kTeams * Tiles::kWarps);
-  simt::launch(small_solve_kernel<Method>, blocks, Tiles::kThreads, stream, systems, split, option);
+  simt::launch(small_solve_kernel<Method>, blocks, Tiles::kThreads, stream, systems, split, option,
+               Criteria<Real<T>>(checks, systems.n));
   if (split.columns.bits > 0) {
     simt::launch(join_shares_kernel<T>, systems.batch * systems.problems, kSpreadThreads, stream,
                  systems, split.columns.length);

@@ -35,7 +35,7 @@ void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<cons
   const int n = a.rows;
   if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, triangle, factors);
   if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, triangle, factors);
-  prepare(stream, a, triangle, factors);
+  prepare(stream, workspace, a, triangle, factors);
   // For one matrix, cuSOLVER's steps follow each other sooner than our launches do.
   if (a.count == 1) {
     return cusolver_cholesky(stream, workspace, factors.triangles, factors.status);

@@ -13,7 +13,7 @@ void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<cons
 
 template <typename T>
 void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-               LuFactors<T> factors);
+               LuFactors<T> factors, Real<T>* lengths);
 
 // In place, for columns of about unit size and no more of them than rows.
 template <typename T>

@@ -6,8 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._checks import is_known
+from jaxsolve._info import Status, status_if
+from jaxsolve._linear_solve import Solver
 from jaxsolve._members import one_norm, scattered_values
 from jaxsolve._scaling import largest_part, unit_scale
+from jaxsolve.dense._square_operator import SquareOperator
 
 # Up to this many rows, one solve for the whole inverse is cheaper than the estimator's five.
 _MAX_EXACT_ROWS = 32
@@ -49,3 +52,8 @@ def reciprocal_condition(
     norm = one_norm(matrix_of(a * down.astype(a.dtype)))
     condition = norm * one_norm(solve_differentiably(columns))
     return jnp.where(jnp.isfinite(condition), 1 / condition, 0)
+
+
+def condition_status(a: Array, operator: SquareOperator, solver: Solver, rcond: float) -> Array:
+    estimate = reciprocal_condition(a, operator.matrix, solver.solve, solver.solve)
+    return status_if(estimate < rcond, Status.SINGULAR)

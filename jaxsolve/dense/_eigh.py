@@ -159,7 +159,7 @@ def eigh(
     Args:
         a: Matrices of shape `(..., n, n)`.
         b: Likewise; the leading axes broadcast. The eigenvectors then have `v^H b v = I`.
-        uplo: None uses the Hermitian parts; "L" or "U" reads that triangle alone.
+        uplo: None needs Hermitian matrices; "L" or "U" reads that triangle alone.
         subset_by_index: `(lo, hi)` keeps the pairs at those places and between them, from 0.
         method: "cusolver" forces the vendor's routine on a GPU. "lowrank" and "involution" are
             shortcuts, for a numerical rank below n / 4 and for `a @ a` near the identity.

@@ -16,7 +16,7 @@ from jaxsolve._primitive import Result
 from jaxsolve._routine import Routine
 from jaxsolve._scaling import largest_part, unit_scale
 from jaxsolve.dense._cusolver_guard import guard, restore_orthogonality
-from jaxsolve.dense._hermitian import hermitian_matrix
+from jaxsolve.dense._hermitian import hermitian_matrix, symmetry_status
 
 # The eigenvalues and perhaps the eigenvectors, and the packed status if that was asked for.
 Decomposition = tuple[Sequence[Array], Array | None]
@@ -37,14 +37,15 @@ _syevd = Routine(
 
 
 def scaled_matrix(a: Array, triangle: int) -> tuple[Array, Array, Array, Array]:
-    """Return the Hermitian matrix at a size of about 1, or zero if it is not finite.
+    """Return the Hermitian matrix at a size of about 1, or zero if it fails.
 
     With it come its true size, the factor that restores that, and its status.
     """
     matrix = hermitian_matrix(a, triangle)
     size = largest_part(matrix)
-    status = finiteness_status(size)
     down, up = unit_scale(size)
+    weights = jnp.broadcast_to(jnp.sqrt(down), a.shape[:1])
+    status = first_failure(finiteness_status(size), symmetry_status(a, triangle, weights))
     return jnp.where(status == 0, matrix * down.astype(a.dtype), 0), size, up, status
 
 

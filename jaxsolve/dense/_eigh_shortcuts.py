@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 from jaxsolve._members import any_member, matmul, one_norm, squares
 from jaxsolve.dense._eigh_routes import Decomposition, decompose_fully, scaled_matrix
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense._subspaces import complement, condition, gaussian, orthonormalize
 
 _PROBES = 4
@@ -37,7 +37,8 @@ def _lowrank_vectors(a: Array, rtol: float) -> Array:
             q = condition(condition(q))
     q = orthonormalize(q)
     projection = matmul(adjoint(q), matmul(a, q))
-    (_, rotation), _ = decompose_fully(projection, TRIANGLES[None], vectors=True, with_status=False)
+    projection = hermitian_matrix(projection, TRIANGLES[None])
+    (_, rotation), _ = decompose_fully(projection, TRIANGLES["L"], vectors=True, with_status=False)
     return jnp.hstack([matmul(q, rotation), complement(q)])
 
 

@@ -12,20 +12,30 @@ from jax import Array, lax
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._derivatives import OwnDerivative, undifferentiable_where
-from jaxsolve._info import Info, nan_if_failed, unpack_status
+from jaxsolve._info import Info, Status, first_failure, nan_if_failed, unpack_status
 from jaxsolve._linear_solve import differentiable_solve, hermitian_solve
 from jaxsolve._members import map_members
 from jaxsolve.dense import _systems
 from jaxsolve.dense._cholesky import Cholesky
-from jaxsolve.dense._condition import reciprocal_condition
+from jaxsolve.dense._condition import condition_status, reciprocal_condition
+from jaxsolve.dense._factor_checks import Checks
 from jaxsolve.dense._hermitian import TRIANGLES, Uplo
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense._lu import Lu
 from jaxsolve.dense._qr import Fit, QrFactors
 from jaxsolve.dense._rank import default_tolerance
-from jaxsolve.dense._systems import Solution, SquareMethod
+from jaxsolve.dense._semidefinite import is_singular
+from jaxsolve.dense._square_method import SquareMethod
+from jaxsolve.dense._systems import Solution
 
 Kind = Literal["cholesky", "lu", "qr"]
+_KINDS: dict[str, Kind] = {
+    "cholesky": "cholesky",
+    "pos": "cholesky",
+    "lu": "lu",
+    "gen": "lu",
+    "qr": "qr",
+}
 
 
 class SlogdetResult(NamedTuple):
@@ -56,6 +66,7 @@ class Factorization:
     _factors: Any
     kind: Kind = dataclasses.field(metadata={"static": True})
     uplo: Uplo = dataclasses.field(metadata={"static": True})
+    _rcond: float | None = dataclasses.field(metadata={"static": True})
 
     def __repr__(self) -> str:
         matrix = jax.typeof(self.a) if isinstance(self.a, Array) else self.a
@@ -80,13 +91,19 @@ class Factorization:
         return _solve(self, sides, vector, bool(return_info))
 
     def slogdet(self) -> SlogdetResult:
-        """Return the sign, or phase, of the determinant and the logarithm of its size."""
+        """Return the sign, or phase, of the determinant and the logarithm of its size.
+
+        They are 0 and -inf for a singular member.
+        """
         if self.a.shape[-2] != self.a.shape[-1]:
             raise ValueError(f"`slogdet` needs square matrices, but `a` has shape {self.a.shape}")
         return SlogdetResult(*_slogdet(self))
 
     def rcond(self) -> Array:
-        """Estimate `1 / (|A| |A^-1|)` in the 1-norm, with the pseudo-inverse if not square."""
+        """Estimate `1 / (|A| |A^-1|)` in the 1-norm, with the pseudo-inverse if not square.
+
+        It is 0 for a singular member.
+        """
         return jnp.asarray(_rcond(self))
 
 
@@ -126,16 +143,20 @@ def _square_method(kind: Kind, uplo: Uplo) -> SquareMethod | None:
     return None if kind == "qr" else Lu() if kind == "lu" else Cholesky(TRIANGLES[uplo])
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _factor(a: Array, kind: Kind, uplo: Uplo) -> Any:
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _factor(a: Array, kind: Kind, uplo: Uplo, rcond: float | None) -> Any:
     method = _square_method(kind, uplo)
 
     def member(a: Array) -> Any:
         if a.size == 0:
             return _NoFactors(jnp.zeros_like(a, jnp.int32, shape=()))
         if method is None:
-            return QrFactors.of(as_tall(a), default_tolerance(a.dtype))
-        return method.factor(a)
+            return QrFactors.of(as_tall(a), default_tolerance(a.dtype) if rcond is None else rcond)
+        factors = method.factor(a, Checks.beside(rcond)).checked()
+        if not rcond:
+            return factors
+        verdict = condition_status(a, method.operator, factors, rcond)
+        return dataclasses.replace(factors, status=first_failure(factors.status, verdict))
 
     return map_members(member, lax.stop_gradient(a).astype(_checks.floating_dtypes(a)[1]))
 
@@ -145,7 +166,10 @@ def _solve(f: Factorization, b: Array, vector: bool | None, return_info: bool) -
     precision = jnp.finfo(_checks.floating_dtypes(f.a, b)[1])
     if precision.bits > jnp.finfo(_checks.floating_dtypes(f.a)[1]).bits:
         f = factorize(
-            f.a.astype(jnp.promote_types(f.a.dtype, precision.dtype)), f.kind, uplo=f.uplo
+            f.a.astype(jnp.promote_types(f.a.dtype, precision.dtype)),
+            f.kind,
+            uplo=f.uplo,
+            rcond=f._rcond,
         )
     return _systems.solve_batch(
         lambda _, b, member: _Member.of(member).solve(b),
@@ -158,10 +182,25 @@ def _solve(f: Factorization, b: Array, vector: bool | None, return_info: bool) -
     )
 
 
+def _is_singular(f: Factorization) -> Array:
+    """Tell whether a member failed for that reason. One that is only below `rcond` is not."""
+    member = _Member.of(f)
+    status = member.factors.status
+    info = unpack_status(status)
+    if f.kind == "qr":
+        return (info.code == Status.RANK_DEFICIENT) & (not f._rcond)
+    status = jnp.where((status == Status.SINGULAR) & bool(f._rcond), 0, status)
+    if f.kind == "lu":
+        return unpack_status(status).code == Status.SINGULAR
+    a = lax.stop_gradient(member.a)
+    return is_singular(member.factors.upper, status, a, triangle=TRIANGLES[f.uplo])[0]
+
+
 @OwnDerivative
 def _member_slogdet(f: Factorization) -> tuple[Array, Array]:
-    sign, logarithm = f._factors.slogdet()
-    return nan_if_failed(f._factors.status, sign), nan_if_failed(f._factors.status, logarithm)
+    sign, logarithm = (nan_if_failed(f._factors.status, x) for x in f._factors.slogdet())
+    singular = _is_singular(f)
+    return jnp.where(singular, 0, sign), jnp.where(singular, -jnp.inf, logarithm)
 
 
 @_member_slogdet.defjvp
@@ -176,7 +215,7 @@ def _member_slogdet_jvp(primals: tuple[Factorization], tangents: tuple[Factoriza
 
 
 def _of_factors(function: Callable[[Factorization], Any], f: Factorization) -> Any:
-    """Call a function that is NaN for a failed member."""
+    """Call a function that has no derivative at a failed member."""
     return undifferentiable_where(
         f._factors.status != 0, lambda a: function(dataclasses.replace(f, a=a)), f.a
     )
@@ -202,23 +241,30 @@ def _rcond(f: Factorization) -> Any:
         estimate = reciprocal_condition(
             member.a, member.matrix, member.solve_constant, lambda b: member.solve(b)[0]
         )
-        return nan_if_failed(member.factors.status, estimate).astype(f.a.real.dtype)
+        singular = _is_singular(f)
+        estimate = nan_if_failed(jnp.where(singular, 0, member.factors.status), estimate)
+        return jnp.where(singular, 0, estimate).astype(f.a.real.dtype)
 
     return map_members(functools.partial(_of_factors, of_member), f)
 
 
-def factorize(a: Operand, kind: Kind, *, uplo: Uplo = None) -> Factorization:
+def factorize(
+    a: Operand, kind: Kind | Literal["pos", "gen"], *, uplo: Uplo = None, rcond: float | None = None
+) -> Factorization:
     """Factorise `a` once, for any number of solves, determinants and condition numbers.
 
     Args:
         a: Matrices of shape `(..., n, n)`, or `(..., m, n)` for "qr".
-        kind: "cholesky" as in `posv`, "lu" as in `gesv`, or "qr" as in `gels`.
-        uplo: For "cholesky": None uses the Hermitian part; "L" or "U" reads that triangle alone.
+        kind: "cholesky" or "pos" as in `posv`, "lu" or "gen" as in `gesv`, "qr" as in `gels`.
+        uplo: For "cholesky": None needs `a` to be Hermitian; "L" or "U" reads that triangle alone.
+        rcond: As in those functions. 0 skips the test for a singular matrix.
 
     Returns:
-        The factorisation. Everything computed from a member that failed is NaN; see its `info`.
+        The factorisation. What is computed from a member that failed is NaN; see its `info`.
     """
-    _checks.check_option("kind", kind, ("cholesky", "lu", "qr"))
+    _checks.check_option("kind", kind, _KINDS)
+    kind = _KINDS[kind]
+    rcond = _checks.as_tolerance("rcond", rcond)
     _checks.check_option("uplo", uplo, TRIANGLES)
     if uplo is not None and kind != "cholesky":
         raise ValueError(f'`uplo={uplo!r}` needs `kind="cholesky"`: {kind!r} reads all of `a`')
@@ -227,7 +273,7 @@ def factorize(a: Operand, kind: Kind, *, uplo: Uplo = None) -> Factorization:
     matrices = operand if isinstance(operand, Array) else jnp.array(operand)
     _checks.check_matrices(matrices, square=kind != "qr")
     matrices = matrices.astype(_checks.floating_dtypes(matrices)[0])
-    return Factorization(matrices, _factor(matrices, kind, uplo), kind, uplo)
+    return Factorization(matrices, _factor(matrices, kind, uplo, rcond), kind, uplo, rcond)
 
 
 @jax.jit

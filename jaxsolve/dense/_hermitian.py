@@ -4,7 +4,12 @@ from collections.abc import Callable
 from typing import Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from jaxsolve._info import Status, status_if
+from jaxsolve._members import squares
+from jaxsolve._scaling import scale_columns, scale_rows
 
 Uplo = Literal["L", "U"] | None
 
@@ -21,6 +26,27 @@ def entries_read(a: Array, triangle: int) -> Array:
     if triangle == TRIANGLES[None]:
         return a
     return jnp.tril(a) if triangle == TRIANGLES["L"] else jnp.triu(a)
+
+
+def symmetry_status(a: Array, triangle: int, weights: Array) -> Array:
+    """Fail a finite `a` if both its triangles count, and differ by more than rounding explains.
+
+    The `weights` of its rows and columns bring it to about unit size. The limits leave room for
+    products in bfloat16, whatever the dtype is now. But rounding does not empty a whole triangle,
+    so then far less passes. csrc/kernels/symmetry.h does the same.
+    """
+    if triangle != TRIANGLES[None]:
+        return jnp.zeros_like(a, jnp.int32, shape=())
+    whole, skew = (
+        squares(scale_columns(scale_rows(x, weights), weights)) for x in (a, (a - adjoint(a)) * 0.5)
+    )
+    is_triangular = (jnp.tril(a, -1) != 0).any() != (jnp.triu(a, 1) != 0).any()
+    strict = 2.0 ** -(2 * (np.finfo(a.dtype).nmant + 1) // 3)
+    tolerance = jnp.where(is_triangular, strict, 2.0**-4)
+    is_rounding = (skew.max() <= tolerance**2 * whole.max()) & (
+        skew.sum() <= 2.0**-7 * whole.max() + 2.0**-12 * whole.sum()
+    )
+    return status_if(~(is_rounding & jnp.isfinite(skew.max())), Status.NOT_HERMITIAN)
 
 
 def hermitian_view(a: Array, triangle: int) -> Array:

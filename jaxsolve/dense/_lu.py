@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -10,39 +12,62 @@ from jax import Array, lax
 
 from jaxsolve._checks import Shape
 from jaxsolve._info import Status, finiteness_status, first_failure, first_true, status_if
-from jaxsolve._primitive import Result, solution_results
+from jaxsolve._members import squares
+from jaxsolve._primitive import Result, solution_results, status_result
 from jaxsolve._routine import Routine
-from jaxsolve._scaling import (
-    exponents,
-    largest_part,
-    safe_scale,
-    scale_columns,
-    solve_in_range,
-    solve_scaled_rows,
-)
+from jaxsolve._scaling import solve_shifted, times_power_of_two
 from jaxsolve.dense import _limits, _systems
+from jaxsolve.dense._equilibration import equilibration, is_even
+from jaxsolve.dense._factor_checks import Checks, judge_lu
+from jaxsolve.dense._square_method import FreshFactors, SquareFactors
 from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
+
+_SHIFT_BITS = 16
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class LuFactors(_systems.Factors):
-    """A[order] diag(scales) = L U. Scaling columns does not change the pivots."""
+class LuFactors(SquareFactors):
+    """S[order] = L U, where S is A with its rows and columns scaled by powers of two.
+
+    Entry i of `shifts` packs the exponents of row i and column i, as `LineShifts` does in
+    csrc/kernels/dense/dense.h.
+    """
 
     triangles: Array
     order: Array
-    scales: Array
+    shifts: Array
     status: Array
 
+    def _operands(self) -> tuple[Array, ...]:
+        return self.triangles, self.order, self.shifts, self.status
+
     def solve(self, b: Array, transpose: bool = False) -> Array:
-        operands = self.triangles, self.order, self.scales, self.status
-        return _lu_solve(*operands, b, transpose=transpose)[0]
+        return _lu_solve(*self._operands(), b, transpose=transpose)[0]
+
+    def checked(self, lengths: Array, checks: Checks) -> Self:
+        [status] = _check(*self._operands(), lengths, checks=checks.value)
+        return dataclasses.replace(self, status=status)
+
+    def checked_solve(self, lengths: Array, checks: Checks, b: Array) -> _systems.Solution:
+        x, status = _checked_solve(*self._operands(), lengths, b, checks=checks.value)
+        return x, status
 
     def slogdet(self) -> tuple[Array, Array]:
-        sign, logarithm = _systems.slogdet_of_diagonal(jnp.diagonal(self.triangles), self.scales)
+        sign, logarithm = _systems.slogdet_of_diagonal(jnp.diagonal(self.triangles))
+        rows, columns = _unpack(self.shifts)
+        logarithm -= (rows + columns).sum().astype(logarithm.dtype) * math.log(2)
         inversions = jnp.triu(self.order[:, None] > self.order[None, :]).sum(dtype=jnp.uint32)
         return jnp.where(inversions % 2 == 0, sign, -sign), logarithm
+
+
+def _pack(rows: Array, columns: Array) -> Array:
+    return rows & ((1 << _SHIFT_BITS) - 1) | columns << _SHIFT_BITS
+
+
+def _unpack(shifts: Array) -> tuple[Array, Array]:
+    return shifts << _SHIFT_BITS >> _SHIFT_BITS, shifts >> _SHIFT_BITS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,24 +80,24 @@ class Lu:
         return [a]
 
     def equilibration(self, a: Array) -> tuple[Array, Array]:
-        rows = -exponents(a).max(axis=1)
-        return rows, -(exponents(a) + rows[:, None]).max(axis=0)
+        return equilibration(a)
 
-    def factor(self, a: Array) -> LuFactors:
-        return LuFactors(*_lu(a))
+    def factor(self, a: Array, checks: Checks) -> FreshFactors[LuFactors]:
+        *factors, lengths = _lu(a)
+        return FreshFactors(LuFactors(*factors), lengths, checks)
 
     def largest_small_order(self, dtype: np.dtype) -> int:
         return 32
 
     def solve_fused(
-        self, a: Array, b: Array, transpose: bool, *, small: bool, with_status: bool
+        self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool
     ) -> list[Array]:
+        options = {"checks": checks.value, "with_status": with_status}
         if small:
-            return _small_gesv(a, b, transpose=transpose, with_status=with_status)
+            return _small_gesv(a, b, transpose=transpose, **options)
         if transpose:
-            # Factoring the transpose would turn the scales of columns into those of rows.
-            return _gesv_twin(a, b, transpose=True, with_status=with_status)
-        return _chip_gesv(a, b, with_status=with_status)
+            return _gesv_twin(a, b, transpose=True, checks=checks, with_status=with_status)
+        return _chip_gesv(a, b, **options)
 
 
 def _pivot_status(lu: Array) -> Array:
@@ -87,15 +112,16 @@ def _pivot_status(lu: Array) -> Array:
 
 
 def _lu_twin(a: Array) -> list[Array]:
-    sizes = largest_part(a, axis=0)
-    status = finiteness_status(sizes)
-    scales, _ = safe_scale(sizes)
-    lu, _, order = lax.linalg.lu(_systems.identity_if_failed(status, scale_columns(a, scales)))
-    return [lu, order, scales, first_failure(status, _pivot_status(lu))]
+    status = finiteness_status(a)
+    rows, columns = (jnp.where(is_even(a), 0, shifts) for shifts in equilibration(a))
+    scaled = times_power_of_two(a, rows[:, None] + columns[None, :])
+    lu, _, order = lax.linalg.lu(_systems.identity_if_failed(status, scaled))
+    lengths = jnp.sqrt(squares(scaled).sum(axis=0))
+    return [lu, order, _pack(rows, columns), first_failure(status, _pivot_status(lu)), lengths]
 
 
 def _lu_solve_twin(
-    lu: Array, order: Array, scales: Array, status: Array, b: Array, *, transpose: bool
+    lu: Array, order: Array, shifts: Array, status: Array, b: Array, *, transpose: bool
 ) -> list[Array]:
     def solve(r: Array) -> Array:
         return solve_upper(lu, solve_unit_lower(lu, r[order]))
@@ -104,20 +130,36 @@ def _lu_solve_twin(
         y = solve_unit_lower(lu, solve_upper(lu, r, Reading.TRANSPOSED), Reading.TRANSPOSED)
         return y[jnp.argsort(order)]
 
+    rows, columns = _unpack(shifts)
     if transpose:
-        x = solve_scaled_rows(solve_transposed, b, scales)
+        x = solve_shifted(solve_transposed, b, columns, rows)
     else:
-        x = solve_in_range(solve, b, after=scales)
+        x = solve_shifted(solve, b, rows, columns)
     return list(_systems.checked_solution(x, status))
 
 
-def _gesv_twin(a: Array, b: Array, *, with_status: bool, transpose: bool = False) -> list[Array]:
-    return _lu_solve(*_lu(a), b, transpose=transpose)[: 1 + with_status]
+def _check_twin(
+    lu: Array, order: Array, shifts: Array, status: Array, lengths: Array, *, checks: int
+) -> list[Array]:
+    return [first_failure(status, judge_lu(lu, lengths, checks))]
+
+
+def _checked_solve_twin(
+    lu: Array, order: Array, shifts: Array, status: Array, lengths: Array, b: Array, *, checks: int
+) -> list[Array]:
+    [verdict] = _check(lu, order, shifts, status, lengths, checks=checks)
+    return _lu_solve(lu, order, shifts, verdict, b, transpose=False)
+
+
+def _gesv_twin(
+    a: Array, b: Array, *, checks: int, with_status: bool, transpose: bool = False
+) -> list[Array]:
+    return list(Lu().factor(a, Checks(checks)).solve_and_report(b, transpose)[: 1 + with_status])
 
 
 def _lu_results(shape: Shape, dtype: np.dtype) -> list[Result]:
-    rows = shape[:1]
-    return [(shape, dtype), (rows, np.int32), (rows, np.finfo(dtype).dtype), ((), np.int32)]
+    lines, real = shape[:1], np.finfo(dtype).dtype
+    return [(shape, dtype), (lines, np.int32), (lines, np.int32), ((), np.int32), (lines, real)]
 
 
 _lu = Routine("lu", [2], _lu_results, _lu_twin, takes=_limits.takes_panels)
@@ -128,6 +170,15 @@ _lu_solve = Routine(
     _lu_solve_twin,
     layout="joined",
     takes=_limits.solves_in_one_launch,
+)
+_check = Routine("lu_check", [2, 1, 1, 0, 1], status_result, _check_twin, takes=lambda _: True)
+_checked_solve = Routine(
+    "lu_checked_solve",
+    [2, 1, 1, 0, 1, 2],
+    functools.partial(solution_results, with_status=True),
+    _checked_solve_twin,
+    layout="joined",
+    takes=_limits.checks_while_solving,
 )
 _small_gesv = Routine(
     "small_gesv", [2, 2], solution_results, _gesv_twin, python_options=["with_status"]

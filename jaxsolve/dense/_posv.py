@@ -60,9 +60,10 @@ def posv(
     Args:
         a: Matrices of shape `(..., n, n)`.
         b: Vectors `(..., n)` or matrices `(..., n, k)`. The leading axes broadcast.
-        uplo: None uses the Hermitian part of `a`; "L" or "U" reads that triangle alone.
+        uplo: None needs `a` to be Hermitian but for rounding; "L" or "U" reads one triangle.
         vector: Whether `b` holds vectors. Needed only where its shape does not tell.
-        rcond: A member whose estimated reciprocal condition number is below this is `SINGULAR`.
+        rcond: None fails a member that is singular to working precision, and 0 skips that test.
+            Above 0, it fails one whose estimated reciprocal condition number is below this.
         refine: Whether to refine `x` to an ulp or so of its largest entry, or `NOT_CONVERGED`.
         return_info: Whether to return `(x, info)`.
 

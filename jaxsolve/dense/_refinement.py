@@ -13,8 +13,10 @@ from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve._linear_solve import Solver
 from jaxsolve._members import scattered_values
 from jaxsolve._scaling import exponents, part_size, times_power_of_two
+from jaxsolve.dense._factor_checks import Checks
 from jaxsolve.dense._residual import precise_residual
-from jaxsolve.dense._systems import Factors, SquareMethod
+from jaxsolve.dense._square_method import SquareMethod
+from jaxsolve.dense._systems import Factors
 
 
 class _Progress(NamedTuple):
@@ -65,10 +67,15 @@ class Equilibrated(Solver):
     refines: bool = jax.tree.static(default=False)
 
     @classmethod
-    def factor(cls, method: SquareMethod, a: Array) -> "Equilibrated":
+    def factor(cls, method: SquareMethod, a: Array, checks: Checks) -> "Equilibrated":
         rows, columns = method.equilibration(a)
         scaled = times_power_of_two(a, rows[:, None] + columns[None, :])
-        return cls(method.factor(scaled), method.exact_terms(scaled), rows, columns)
+        factors = method.factor(scaled, checks).checked()
+        # Refinement finds out for itself whether it can make up for growth.
+        status = jnp.where(factors.status == Status.UNSTABLE, 0, factors.status)
+        return cls(
+            dataclasses.replace(factors, status=status), method.exact_terms(scaled), rows, columns
+        )
 
     @property
     def status(self) -> Array:

@@ -9,9 +9,16 @@ from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 from jaxsolve.dense._cholesky import Cholesky
-from jaxsolve.dense._eigh_routes import Decomposition, decompose_by_vendor, decompose_fully, pick
+from jaxsolve.dense._eigh_routes import (
+    Decomposition,
+    decompose_by_vendor,
+    decompose_fully,
+    pick,
+    scaled_matrix,
+)
 from jaxsolve.dense._eigh_shortcuts import decompose_by_shortcut, shortcuts_for
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint, entries_read, hermitian_matrix
+from jaxsolve.dense._factor_checks import Checks
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense._substitution import Reading, solve_upper
 
 FullMethod = Literal["auto", "cusolver"]
@@ -56,12 +63,14 @@ def _decompose_matrix(request: Request, a: Array) -> Decomposition:
 
 def _decompose_pencil(request: Request, a: Array, b: Array) -> Decomposition:
     """With B = U^H U, the matrix U^-H A U^-1 has the same eigenvalues, and the vectors U V."""
-    factors = Cholesky(request.triangle).factor(b)
-    status = first_failure(finiteness_status(entries_read(a, request.triangle)), factors.status)
+    factors = Cholesky(request.triangle).factor(b, Checks.ALL).checked()
+    status = first_failure(scaled_matrix(a, request.triangle)[-1], factors.status)
     reduced = hermitian_matrix(a, request.triangle)
     for _ in range(2):
         reduced = adjoint(solve_upper(factors.upper, reduced, Reading.ADJOINT))
-    standard = request._replace(triangle=TRIANGLES[None], rtol=None, with_status=True)
+    # With a poor `b`, its triangles may differ by more than those of a caller's matrix may.
+    reduced = hermitian_matrix(reduced, TRIANGLES[None])
+    standard = request._replace(triangle=TRIANGLES["L"], rtol=None, with_status=True)
     (w, *rotations), solved = _decompose_matrix(standard, jnp.where(status == 0, reduced, 0))
     assert solved is not None
     outputs = [w, *(solve_upper(factors.upper, y) for y in rotations)]

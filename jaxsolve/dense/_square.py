@@ -9,12 +9,14 @@ from jax import Array, lax
 
 from jaxsolve import _checks
 from jaxsolve._checks import Operand, is_known
-from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
+from jaxsolve._info import first_failure, nan_if_failed
 from jaxsolve._linear_solve import Solver, differentiable_solve
 from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._condition import reciprocal_condition
+from jaxsolve.dense._condition import condition_status
+from jaxsolve.dense._factor_checks import Checks
 from jaxsolve.dense._refinement import Equilibrated
-from jaxsolve.dense._systems import Solution, SquareMethod
+from jaxsolve.dense._square_method import SquareMethod
+from jaxsolve.dense._systems import Solution
 
 
 @jax.tree_util.register_dataclass
@@ -24,33 +26,41 @@ class _Fused(Solver):
 
     a: Array
     method: SquareMethod = jax.tree.static()
+    checks: Checks = jax.tree.static()
     small: bool = jax.tree.static()
     with_status: bool = jax.tree.static()
 
-    def _run(self, b: Array, transpose: bool, with_status: bool) -> list[Array]:
+    def _run(self, b: Array, transpose: bool, checks: Checks, with_status: bool) -> list[Array]:
         return self.method.solve_fused(
-            self.a, b, transpose, small=self.small, with_status=with_status or not self.small
+            self.a,
+            b,
+            transpose,
+            checks,
+            small=self.small,
+            with_status=with_status or not self.small,
         )
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
-        return self._run(b, transpose, self.with_status)[0]
+        return self._run(b, transpose, Checks.NONE, with_status=False)[0]
 
-    def judge(self, b: Array, x: Array) -> Array:
-        # XLA merges this call with the one that gave x.
-        return self._run(b, False, True)[1]
+    def solve_and_report(self, b: Array, transpose: bool) -> tuple[Array, Array | None]:
+        x, *status = self._run(b, transpose, self.checks, self.with_status)
+        return x, status[0] if status else None
 
     def for_reuse(self) -> Solver:
-        return self if self.small else self.method.factor(self.a)
+        return self if self.small else self.method.factor(self.a, self.checks)
 
 
-def _fastest_solver(method: SquareMethod, a: Array, b: Array, with_status: bool) -> Solver:
+def _fastest_solver(
+    method: SquareMethod, a: Array, b: Array, checks: Checks, with_status: bool
+) -> Solver:
     if is_known(a.shape) and len(a) <= _limits.largest_on_chip(a.dtype, batch=1):
         # The small kernels solve a column at a time, and those on the chip a warp's worth.
         n, columns = b.shape
         few = not is_known(b.shape) or columns <= 12 or n * columns < 56
         small = few and n <= method.largest_small_order(a.dtype)
-        return _Fused(a, method, small, with_status)
-    return method.factor(a)
+        return _Fused(a, method, checks, small, with_status)
+    return method.factor(a, checks)
 
 
 def _solve_member(
@@ -64,15 +74,21 @@ def _solve_member(
 ) -> Solution:
     constant = lax.stop_gradient(a)
     solve = functools.partial(differentiable_solve, method.operator, a)
-    if rcond is None and not refine:
-        return solve(_fastest_solver(method, constant, b, with_status), b)
+    checks = Checks.beside(rcond)
+    if not rcond and not refine:
+        return solve(_fastest_solver(method, constant, b, checks, with_status), b)
 
-    factors = Equilibrated.factor(method, constant) if refine else method.factor(constant)
+    factors = (
+        Equilibrated.factor(method, constant, checks)
+        if refine
+        else method.factor(constant, checks).checked()
+    )
     solver = factors.refining() if isinstance(factors, Equilibrated) else factors
-    if rcond is None:
+    if not rcond:
         return solve(solver, b)
-    estimate = reciprocal_condition(constant, method.operator.matrix, factors.solve, factors.solve)
-    verdict = first_failure(factors.status, status_if(estimate < rcond, Status.SINGULAR))
+    verdict = first_failure(
+        factors.status, condition_status(constant, method.operator, factors, rcond)
+    )
     x, status = solve(solver, nan_if_failed(verdict, b))
     return x, first_failure(verdict, status)
 

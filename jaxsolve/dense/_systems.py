@@ -1,7 +1,7 @@
 """What the linear solvers share: reading `b`, and reporting failure."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,6 @@ from jaxsolve._checks import Operand
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed, unpack_status
 from jaxsolve._linear_solve import Solver
 from jaxsolve._members import map_members, narrow
-from jaxsolve.dense._square_operator import SquareOperator
 
 # A solution, and its packed status.
 Solution = tuple[Array, Array]
@@ -25,29 +24,6 @@ class Factors(Solver):
 
     def judge(self, b: Array, x: Array) -> Array:
         return first_failure(self.status, super().judge(b, x))
-
-
-class SquareMethod(Protocol):
-    """A factorisation, with its way of reading `a`."""
-
-    @property
-    def operator(self) -> SquareOperator: ...
-
-    def exact_terms(self, a: Array) -> list[Array]:
-        """Return matrices whose sum is the operator's, without rounding."""
-
-    def equilibration(self, a: Array) -> tuple[Array, Array]:
-        """Return the exponents of two that bring its rows and columns to unit size."""
-
-    def factor(self, a: Array) -> Factors: ...
-
-    def largest_small_order(self, dtype: np.dtype) -> int:
-        """Return the last order in the table of csrc/kernels/small_*.cu."""
-
-    def solve_fused(
-        self, a: Array, b: Array, transpose: bool, *, small: bool, with_status: bool
-    ) -> list[Array]:
-        """Factor and solve in one kernel. Only the small one can leave out the status."""
 
 
 def checked_operands(

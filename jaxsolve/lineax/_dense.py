@@ -43,7 +43,7 @@ class LU(_DenseSolver):
 
 
 class Cholesky(_DenseSolver):
-    """Solves with the Hermitian part of an operator that is tagged as definite, as `posv` does."""
+    """Solves with a Hermitian operator that is tagged as definite, as `posv` does."""
 
     def _check(self, operator: lx.AbstractLinearOperator) -> None:
         check_square("Cholesky", operator)

@@ -14,7 +14,8 @@ all: $(PROGRAMS)
 $(PROGRAMS): %: $(OUT)/%
 
 $(OUT)/small: $(addprefix $(OUT)/,small_posv.o small_gesv.o small_eigh.o small_main.o)
-$(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o preparation.o lu_steps.o \
+$(OUT)/dense: $(addprefix $(OUT)/,by_teams.o on_chip.o triangular.o lu_steps.o \
+	cholesky_preparation.o lu_preparation.o checked_solve.o null_vector.o \
 	qr_steps.o small_gels.o rank.o streamed.o gradients.o cholesky.o \
 	lu.o qr.o substitution.o products.o dense_main.o)
 $(OUT)/exact: $(addprefix $(OUT)/,modular_inverse.o lifting.o crt_product.o exact_main.o)

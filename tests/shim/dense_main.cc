@@ -26,16 +26,29 @@ class Call {
   void run(const std::string& routine) {
     const Stack<T> a = matrices(routine == "qr" ? kBoth : kIn, m_, n_);
     if (routine == "chip_posv") {
-      posv_on_chip<T>(nullptr, a, Triangle(option(0)), sides(n_, n_));
+      posv_on_chip<T>(nullptr, a, Triangle(option(0)), Checks(option(1)), sides(n_, n_));
     } else if (routine == "chip_gesv") {
-      gesv_on_chip<T>(nullptr, a, sides(n_, n_));
+      gesv_on_chip<T>(nullptr, a, Checks(option(1)), sides(n_, n_));
     } else if (routine == "cholesky") {
       factor_cholesky<T>(nullptr, workspace_, a, Triangle(option(0)),
                          {matrices(kOut, n_, n_), array<Status>(kOut, 1)});
     } else if (routine == "lu") {
-      factor_lu<T>(nullptr, workspace_, a, lu_factors(kOut, matrices(kOut, n_, n_)));
+      const LuFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
+      factor_lu<T>(nullptr, workspace_, a, factors, array<Real<T>>(kOut, n_));
+    } else if (routine.find("_check") != std::string::npos) {
+      const LuFactors<T> factors = routine[0] == 'l' ? lu_factors(kIn, a) : cholesky_as_lu(a);
+      const Real<T>* lengths = array<Real<T>>(kIn, n_);
+      const bool solves = routine.find("_solve") != std::string::npos;
+      Status* verdicts = solves ? workspace_.take<Status>(batch_) : array<Status>(kOut, 1);
+      check_and_solve(nullptr, workspace_, factors, lengths, Checks(option(1)), verdicts,
+                      solves ? sides(n_, n_) : Sides<T>{});
+    } else if (routine == "cholesky_is_singular") {
+      const CholeskyFactors<T> factors = {a, array<Status>(kIn, 1)};
+      const Stack<T> given = matrices(kIn, n_, n_);
+      find_singular<T>(nullptr, workspace_, given, Triangle(option(0)), factors,
+                       array<bool>(kOut, 1));
     } else if (routine == "cholesky_solve") {
-      const LuFactors<T> factors = {a, nullptr, nullptr, array<Status>(kIn, 1)};
+      const LuFactors<T> factors = cholesky_as_lu(a);
       solve_factored(nullptr, factors, Form::kCholesky, sides(n_, n_));
     } else if (routine == "lu_solve") {
       const LuFactors<T> factors = lu_factors(kIn, a);
@@ -89,7 +102,11 @@ class Call {
   Stack<T> overlaps(Way way) { return matrices(way, n_, std::min(n_, kPanelWidth<T>)); }
 
   LuFactors<T> lu_factors(Way way, Stack<T> triangles) {
-    return {triangles, array<int>(way, n_), array<Real<T>>(way, n_), array<Status>(way, 1)};
+    return {triangles, array<int>(way, n_), array<LineShifts>(way, n_), array<Status>(way, 1)};
+  }
+
+  LuFactors<T> cholesky_as_lu(Stack<T> upper) {
+    return {upper, nullptr, nullptr, array<Status>(kIn, 1)};
   }
 
   Sides<T> sides(int given, int found) {

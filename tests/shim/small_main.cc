@@ -1,7 +1,7 @@
 // Runs one fused kernel on the host, from raw arrays on standard input to standard output.
 //
-//   small posv|gesv DTYPE REVERSE OPTION BATCH N PROBLEMS COLUMNS    a, b -> x, status
-//   small eigh      DTYPE REVERSE OPTION BATCH N VECTORS             a -> values, vectors, status
+//   small posv|gesv DTYPE REVERSE OPTION BATCH N PROBLEMS COLUMNS CHECKS    a, b -> x, status
+//   small eigh      DTYPE REVERSE OPTION BATCH N VECTORS    a -> values, vectors, status
 #include <string>
 #include <vector>
 
@@ -37,9 +37,9 @@ void run(const std::string& operation, const std::vector<int64_t>& numbers) {
   const SmallSystems<T> systems = {a.data(), b.data(), x.data(), status.data(),
                                    batch,    problems, columns,  n};
   if (operation == "posv") {
-    small_posv(nullptr, systems, Triangle(option));
+    small_posv(nullptr, systems, Triangle(option), Checks(numbers.at(6)));
   } else {
-    small_gesv(nullptr, systems, option != 0);
+    small_gesv(nullptr, systems, option != 0, Checks(numbers.at(6)));
   }
   send(x);
   send(status);

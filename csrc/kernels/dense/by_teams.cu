@@ -1,8 +1,8 @@
 // Stored factors of matrices so small that a block for each would mostly idle.
 #include "kernels/dense/failures.h"
-#include "kernels/dense/lane_group.h"
 #include "kernels/dense/tile.h"
-#include "kernels/scaling.h"
+#include "kernels/equilibration.h"
+#include "kernels/symmetry.h"
 
 namespace jaxsolve {
 namespace {
@@ -30,6 +30,9 @@ struct TeamMatrix {
     simt::sync_warp();
   }
 
+  JAXSOLVE_INLINE Lines<1> lines() const { return {team, n}; }
+  JAXSOLVE_INLINE T& operator()(int i, int j) const { return tile.at(i, j); }
+
   JAXSOLVE_INLINE void store(Stack<T> target, Status* statuses, Status status) const {
     simt::sync_warp();
     if (!exists) return;
@@ -44,6 +47,8 @@ __global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, CholeskyFac
   const TeamMatrix<T> matrix(a, lane_bits);
   const Tile<T> tile = matrix.tile;
   const int n = matrix.n, j = matrix.lane, rows = j < n ? j + 1 : 0;
+  Status status = triangle == Triangle::kBoth ? judge_symmetry<T>(matrix.lines(), matrix) : kOk;
+  simt::sync_warp();
   FinitenessProbe<T> probe;
   for (int i = 0; i < rows; ++i) {
     if (triangle == Triangle::kBoth) tile.at(i, j) = mean(tile.at(i, j), conj(tile.at(j, i)));
@@ -51,7 +56,7 @@ __global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, CholeskyFac
     probe.see(tile.at(i, j));
     if (i < j) tile.at(j, i) = T(0);
   }
-  Status status = matrix.team.ballot(probe.tripped()) ? kNotFinite : kOk;
+  if (matrix.team.ballot(probe.tripped())) status = kNotFinite;
   for (int k = 0; k < n; ++k) {
     T entry = k < rows ? tile.at(k, j) : T(0);
     const Real<T> pivot = matrix.team.broadcast(real(entry), k);
@@ -68,16 +73,31 @@ __global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, CholeskyFac
 }
 
 template <typename T>
-__global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, int lane_bits) {
+__global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengths, int lane_bits) {
+  using R = Real<T>;
   const TeamMatrix<T> matrix(a, lane_bits);
   const Tile<T> tile = matrix.tile;
   const LaneGroup team = matrix.team;
   const int n = matrix.n, lane = matrix.lane;
-  Bits<T> size = 0;
-  for (int i = 0; i < n; ++i) size = std::max(size, size_bits(tile.at(i, lane)));
-  const Real<T> scale = safe_scale(size);
-  for (int i = 0; i < n && scale != 1; ++i) tile.at(i, lane) = tile.at(i, lane) * scale;
-  Status status = team.ballot(size > magnitude_bits(Limits<T>::max())) ? kNotFinite : kOk;
+  R row_square, column_square;
+  const auto measure = [&] {
+    row_square = column_square = 0;
+    for (int i = 0; i < n && lane < n; ++i) {
+      row_square += norm_squared(tile.at(lane, i));
+      column_square += norm_squared(tile.at(i, lane));
+    }
+  };
+  measure();
+  const R longest = team.reduce(row_square, Larger());
+  const bool is_uneven =
+      matrix.exists && !(is_like_longest(row_square, longest) && is_in_range(column_square));
+  int row_shift[1] = {}, column_shift[1] = {};
+  if (simt::ballot(is_uneven) != 0) {
+    equilibrate<T>(matrix.lines(), matrix, team.ballot(is_uneven), row_shift, column_shift);
+    simt::sync_warp();
+    measure();
+  }
+  Status status = team.ballot(!(column_square <= Limits<T>::max())) ? kNotFinite : kOk;
   int origin = lane;
   for (int k = 0; k < n; ++k) {
     simt::sync_warp();
@@ -103,13 +123,13 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, int lane_bits)
   matrix.store(factors.triangles, factors.status, status);
   if (!matrix.exists) return;
   factors.order[matrix.member * n + lane] = origin;
-  factors.scales[matrix.member * n + lane] = scale;
+  factors.shifts[matrix.member * n + lane] = {int16_t(row_shift[0]), int16_t(column_shift[0])};
+  lengths[matrix.member * n + lane] = std::sqrt(column_square);
 }
 
 // A team takes a column, with a lane for each row.
 template <typename T, Form kForm>
 __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits) {
-  using R = Real<T>;
   const LaneGroup team = {1 << lane_bits};
   const int n = sides.x.rows, columns = sides.x.columns, i = std::min(team.lane(), n - 1);
   const int64_t item = thread_in_grid() >> lane_bits, items = sides.x.count * columns;
@@ -118,14 +138,15 @@ __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits
   const T* stored = factors.triangles.row(member, 0);
   constexpr bool kIsLu = kForm != Form::kCholesky;
   const int place = kIsLu ? source_row(factors, member, i) : i;
-  const R own_scale = kIsLu ? factors.scales[member * n + i] : 1;
+  const LineShifts own_shifts = kIsLu ? factors.shifts[member * n + i] : LineShifts{};
+  const int row_shift = kIsLu ? team.broadcast(int{own_shifts.row}, place) : 0;
   Status status = factors.status[member];
 
   T value = sides.b.row(member, kForm == Form::kLu ? place : i)[column];
   const Divisor<T> diagonal(stored[i * n + i]);
-  const R weight_in = kForm == Form::kTransposedLu ? own_scale : 1;
-  const SideScale<T> scale(team.reduce(float(SideScale<T>::level(value, weight_in)), Larger()));
-  value = scale.in(value, weight_in);
+  const int shift = kForm == Form::kLu ? row_shift : own_shifts.column;
+  const SideScale<T> scale(team.reduce(float(SideScale<T>::level(value, shift)), Larger()));
+  value = scale.in(value, shift);
   const auto substitute = [&](bool backward, bool across, bool unit_diagonal) {
 #pragma unroll 4
     for (int step = 0; step < n - 1; ++step) {
@@ -139,7 +160,7 @@ __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits
   };
   substitute(false, kForm != Form::kLu, kForm == Form::kLu);
   substitute(true, kForm == Form::kTransposedLu, kForm == Form::kTransposedLu);
-  value = scale.out(value, kForm == Form::kLu ? own_scale : 1);
+  value = scale.out(value, kForm == Form::kLu ? own_shifts.column : row_shift);
 
   FinitenessProbe<T> probe;
   probe.see(value);
@@ -168,8 +189,9 @@ void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
 }
 
 template <typename T>
-void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors) {
-  launch_factorization(stream, lu_kernel<T>, a, factors);
+void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors,
+                     Real<T>* lengths) {
+  launch_factorization(stream, lu_kernel<T>, a, factors, lengths);
 }
 
 template <typename T>
@@ -187,7 +209,7 @@ void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
 
 #define INSTANTIATE(T)                                                                       \
   template void factor_by_teams(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>); \
-  template void factor_by_teams(simt::Stream, Stack<const T>, LuFactors<T>);                 \
+  template void factor_by_teams(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*);       \
   template void solve_by_teams(simt::Stream, LuFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

@@ -1,6 +1,7 @@
 // A square system that one block holds in shared memory, and the solve with its factors.
 #pragma once
 
+#include "kernels/checks.h"
 #include "kernels/dense/pivoting.h"
 
 namespace jaxsolve {
@@ -13,10 +14,14 @@ struct Chip {
   Tile<T> tile;  // the matrix, and then a lower and an upper triangle
   Divisor<T>* diagonal;
   int* order;
-  R* scales;
-  Status* status;
-  T* vectors;  // one for each warp
+  LineShifts* shifts;
+  R* lengths;      // as `check_and_solve` takes them
+  Status* status;  // that of the factorisation, and then the verdict on its factors
+  T* vectors;      // one for each warp
   PivotedPanel<T, kStep> panel;
+
+  // The lines that a lane has when one warp takes the largest matrix.
+  static constexpr int kSlots = sizeof(T) == 4 ? 8 : sizeof(T) == 8 ? 6 : 4;
 
   static constexpr int threads_for(int n) { return round_up(n, kWarpSize); }
 
@@ -25,10 +30,13 @@ struct Chip {
         tile(layout.take_tile<T>(n, n)),
         diagonal(layout.take<Divisor<T>>(padded(n))),
         order(layout.take<int>(padded(n))),
-        scales(layout.take<R>(padded(n))),
-        status(layout.take<Status>(1)),
+        shifts(layout.take<LineShifts>(padded(n))),
+        lengths(layout.take<R>(padded(n))),
+        status(layout.take<Status>(2)),
         vectors(layout.take<T>(threads_for(n) / kWarpSize * padded(n))),
         panel(layout, threads_for(n) / kWarpSize, 1) {}
+
+  JAXSOLVE_INLINE Lines<kSlots> lines() const { return {{kWarpSize}, n}; }
 };
 
 template <typename T, Form kForm>
@@ -45,7 +53,7 @@ class ChipSolver {
       load_step(values, b, first);
 #pragma unroll
       for (int r = 0; r < kStep; ++r) {
-        level = std::max(level, Scale::level(values[r], weight_in(first + r)));
+        level = std::max(level, Scale::level(values[r], shift_of_b(first + r)));
       }
     }
     const Scale scale(level);
@@ -59,9 +67,9 @@ class ChipSolver {
       load_step(values, target, first);
 #pragma unroll
       for (int r = 0; r < kStep; ++r) {
-        const R weight = weight_out(first + r);
-        if (weight != 1 || !scale.is_one()) {
-          target.set(first + r, values[r] = scale.out(values[r], weight));
+        const int shift = shift_of_x(first + r);
+        if (shift != 0 || !scale.is_one()) {
+          target.set(first + r, values[r] = scale.out(values[r], shift));
         }
         probe.see(values[r]);
       }
@@ -75,20 +83,53 @@ class ChipSolver {
     int level = 0;
     for (int i = warp_lane(); i < end; i += kWarpSize) {
       vector[i] = b.get(source_row(i));
-      level = std::max(level, Scale::level(vector[i], weight_in(i)));
+      level = std::max(level, Scale::level(vector[i], shift_of_b(source_row(i))));
     }
     const Scale scale(Team<kWarpSize>::max(float(level)));
     for (int i = warp_lane(); i < end; i += kWarpSize)
-      vector[i] = scale.in(vector[i], weight_in(i));
+      vector[i] = scale.in(vector[i], shift_of_b(source_row(i)));
     substitute_vector<false>(lower(), chip_.n, vector);
     substitute_vector<true>(upper(), chip_.n, vector);
     FinitenessProbe<T> probe;
     for (int i = warp_lane(); i < chip_.n; i += kWarpSize) {
-      const T value = scale.out(vector[i], weight_out(i));
+      const T value = scale.out(vector[i], shift_of_x(i));
       x.set(target_row(i), value);
       probe.see(value);
     }
     return !probe.tripped();
+  }
+
+  // Tests fresh factors, by one warp.
+  JAXSOLVE_INLINE Status check(const Criteria<Real<T>>& criteria) const {
+    using Warp = Team<kWarpSize>;
+    const int n = chip_.n;
+    T* vector = chip_.vectors + warp_in_block() * padded(n);
+    const auto start = [&](int i) {
+      return scattered_value<R>(i) * (kForm == Form::kCholesky ? chip_.lengths[i] : 1);
+    };
+    for (int i = warp_lane(); i < padded(n); i += kWarpSize) vector[i] = i < n ? start(i) : 0;
+    substitute_vector<false>(lower(), n, vector);
+    R amplified = 0, squared_length = 0, overlap = 0;
+    for (int i = warp_lane(); i < n; i += kWarpSize)
+      amplified = std::fmax(amplified, largest_part(vector[i]));
+    substitute_vector<true>(upper(), n, vector);
+    for (int i = warp_lane(); i < n; i += kWarpSize) {
+      squared_length += norm_squared(vector[i] * chip_.lengths[i]);
+      overlap += start(i) * real(vector[i]);
+    }
+    squared_length = Warp::sum(squared_length);
+    if (kForm == Form::kCholesky)
+      return criteria.judge_cholesky(squared_length, Warp::sum(overlap));
+    if (!Warp::any(amplified > criteria.plain_amplification) &&
+        squared_length <= criteria.plain_image) {
+      return kOk;
+    }
+    R lengths[Chip<T>::kSlots] = {};
+    T x[Chip<T>::kSlots] = {};
+    chip_.lines().own(
+        [&](int slot, int i) { lengths[slot] = chip_.lengths[i], x[slot] = vector[i]; });
+    return review_lu(
+        chip_.lines(), [&](int i, int j) { return chip_.tile.at(i, j); }, criteria, lengths, x);
   }
 
  private:
@@ -101,7 +142,7 @@ class ChipSolver {
     Scale scale;
 
     JAXSOLVE_INLINE T get(int i) const {
-      return scale.in(b.get(solver.source_row(i)), solver.weight_in(i));
+      return scale.in(b.get(solver.source_row(i)), solver.shift_of_b(solver.source_row(i)));
     }
   };
 
@@ -125,10 +166,13 @@ class ChipSolver {
     return kForm == Form::kTransposedLu ? chip_.order[i] : i;
   }
 
-  JAXSOLVE_INLINE R weight_in(int i) const {
-    return kForm == Form::kTransposedLu ? chip_.scales[i] : 1;
+  // The first takes a row of b, and the second a row of the factors.
+  JAXSOLVE_INLINE int shift_of_b(int i) const {
+    return kForm == Form::kCholesky ? 0 : shift_in(kForm, chip_.shifts[i]);
   }
-  JAXSOLVE_INLINE R weight_out(int i) const { return kForm == Form::kLu ? chip_.scales[i] : 1; }
+  JAXSOLVE_INLINE int shift_of_x(int i) const {
+    return kForm == Form::kCholesky ? 0 : shift_out(kForm, chip_.shifts[target_row(i)]);
+  }
 
   const Chip<T>& chip_;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/dense/chip.h"
+#include "kernels/symmetry.h"
 
 namespace jaxsolve {
 
@@ -35,9 +36,18 @@ class ChipCholesky {
  public:
   JAXSOLVE_INLINE explicit ChipCholesky(const Chip<T>& chip) : chip_(chip), tile_(chip.tile) {}
 
-  // Leaves the failing pivot, counted from 1, in thread 0. Tells whether the input was finite.
+  // Leaves the failing pivot, counted from 1, in thread 0. Tells whether the input was plainly
+  // finite, and plainly Hermitian if both triangles count.
   JAXSOLVE_INLINE bool factor(Triangle triangle, int& failed_pivot) {
     const int end = padded(chip_.n);
+    const T a01 = tile_.at(0, 1), a10 = tile_.at(1, 0);
+    R least = Limits<R>::infinity();
+    for (int i = warp_lane(); i < chip_.n; i += kWarpSize)
+      least = std::fmin(least, real(tile_.at(i, i)));
+    least = -Team<kWarpSize>::max(-least);
+    if (const int i = simt::thread(); i < chip_.n)
+      chip_.lengths[i] = std::sqrt(real(tile_.at(i, i)));
+    simt::sync_block();
     failed_pivot = 0;
 #pragma unroll 1
     for (const int first : Steps<>{0, end}) {
@@ -62,7 +72,10 @@ class ChipCholesky {
       }
       simt::sync_block();
     }
-    return !simt::sync_block_any(probe_.tripped());
+    const bool is_plain = triangle == Triangle::kBoth
+                              ? is_plainly_hermitian(differences_, least, a01, a10)
+                              : !probe_.tripped();
+    return !simt::sync_block_any(!is_plain);
   }
 
  private:
@@ -72,9 +85,17 @@ class ChipCholesky {
     T transposed[kStep];
     load_step(values, TileColumn<T>{tile_, j}, first);
     tile_.from(0, first).read(j, transposed);
+    if (triangle == Triangle::kBoth) {
+#pragma unroll
+      for (int r = 0; r < kStep; ++r) {
+        const T difference = values[r] - conj(transposed[r]);
+        differences_ += norm_squared(difference);
+        values[r] = values[r] - difference * R(0.5);
+      }
+      return;
+    }
 #pragma unroll
     for (int r = 0; r < kStep; ++r) {
-      if (triangle == Triangle::kBoth) values[r] = mean(values[r], conj(transposed[r]));
       if (triangle == Triangle::kLower) values[r] = conj(transposed[r]);
       if (first + r <= j) probe_.see(values[r]);
     }
@@ -114,6 +135,7 @@ class ChipCholesky {
   const Chip<T>& chip_;
   Tile<T> tile_;
   FinitenessProbe<T> probe_;
+  R differences_ = 0;
 };
 
 }  // namespace jaxsolve

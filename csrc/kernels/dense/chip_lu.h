@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/dense/chip.h"
+#include "kernels/equilibration.h"
 
 namespace jaxsolve {
 
@@ -14,7 +15,7 @@ class ChipLu {
   // The status is right in thread 0.
   JAXSOLVE_INLINE Status factor() const {
     const int end = padded(chip_.n);
-    Status status = simt::sync_block_any(!scale_column()) ? kNotFinite : kOk;
+    Status status = prepare() ? kOk : kNotFinite;
 #pragma unroll 1
     for (const int first : Steps<>{0, end}) {
       const int warps = unsigned(chip_.n - first + kWarpSize - 1) / kWarpSize;
@@ -37,26 +38,57 @@ class ChipLu {
   }
 
  private:
+  using R = Real<T>;
+
   JAXSOLVE_INLINE int panel_width(int first) const { return std::min(+kStep, chip_.n - first); }
 
-  // Tells whether this thread's column is finite.
-  JAXSOLVE_INLINE bool scale_column() const {
-    const int j = simt::thread();
-    if (j >= padded(chip_.n)) return true;
-    Bits<T> size = 0;
+  // The squared lengths of this thread's row and column.
+  JAXSOLVE_INLINE void measure(R& row, R& column) const {
+    row = column = 0;
+    if (simt::thread() >= chip_.n) return;
 #pragma unroll 1
     for (const int first : Steps<>{0, chip_.n}) {
+      T entries[kStep];
+      tile_.from(0, first).read(simt::thread(), entries);
 #pragma unroll
-      for (int r = 0; r < kStep; ++r) size = std::max(size, size_bits(tile_.at(first + r, j)));
+      for (int r = 0; r < kStep; ++r) {
+        row += norm_squared(entries[r]);
+        column += norm_squared(tile_.at(first + r, simt::thread()));
+      }
     }
-    const Real<T> factor = safe_scale(size);
-    if (factor != 1) {
-#pragma unroll 1
-      for (int i = 0; i < chip_.n; ++i) tile_.at(i, j) = tile_.at(i, j) * factor;
+  }
+
+  // Scales the matrix if need be, and tells whether it is finite.
+  JAXSOLVE_INLINE bool prepare() const {
+    const int j = simt::thread();
+    R row, column;
+    measure(row, column);
+    if (j < padded(chip_.n)) chip_.order[j] = j, chip_.shifts[j] = {};
+    const R of_warp = Team<kWarpSize>::max(row);
+    if (warp_lane() == 0) chip_.vectors[warp_in_block()] = of_warp;
+    simt::sync_block();
+    R longest = 0;
+    for (int warp = 0; warp < simt::threads() / kWarpSize; ++warp) {
+      longest = std::fmax(longest, real(chip_.vectors[warp]));
     }
-    chip_.scales[j] = factor;
-    chip_.order[j] = j;
-    return size <= magnitude_bits(Limits<T>::max());
+    bool is_finite = true;
+    if (simt::sync_block_any(j < chip_.n &&
+                             !(is_like_longest(row, longest) && is_in_range(column)))) {
+      if (warp_in_block() == 0) scale();
+      simt::sync_block();
+      measure(row, column);
+      is_finite = !simt::sync_block_any(!(column <= Limits<T>::max()));
+    }
+    if (j < chip_.n) chip_.lengths[j] = std::sqrt(column);
+    return is_finite;
+  }
+
+  JAXSOLVE_INLINE void scale() const {
+    int rows[Chip<T>::kSlots], columns[Chip<T>::kSlots];
+    equilibrate<T>(
+        chip_.lines(), [&](int i, int j) -> T& { return tile_.at(i, j); }, true, rows, columns);
+    chip_.lines().own(
+        [&](int slot, int i) { chip_.shifts[i] = {int16_t(rows[slot]), int16_t(columns[slot])}; });
   }
 
   JAXSOLVE_INLINE Status find_columns(int first, int warps) const {

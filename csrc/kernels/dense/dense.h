@@ -22,12 +22,17 @@ struct CholeskyFactors {
   Status* status;
 };
 
-// A[order] diag(scales) = L U, where L has a unit diagonal and the scales are powers of two.
+// The exponents of two that scale row i and column i.
+struct alignas(4) LineShifts {
+  int16_t row, column;
+};
+
+// With S the scaled matrix, S[order] = L U, where L has a unit diagonal.
 template <typename T>
 struct LuFactors {
   Stack<T> triangles;
   int* order;
-  Real<T>* scales;
+  LineShifts* shifts;
   Status* status;
 };
 
@@ -65,8 +70,19 @@ struct Triangular {
 };
 
 // The two triangles that a solve goes through: Cholesky's, those of LU, or those of LU transposed.
-// For the first, the factors come without `order` and `scales`.
+// For the first, the factors come without `order` and `shifts`.
 enum class Form { kCholesky, kLu, kTransposedLu };
+
+// The shift of entry i of a right-hand side, before its rows are permuted, or that of x after.
+constexpr int shift_in(Form form, LineShifts of_line) {
+  return form == Form::kLu ? of_line.row : of_line.column;
+}
+constexpr int shift_out(Form form, LineShifts of_line) {
+  return form == Form::kLu ? of_line.column : of_line.row;
+}
+
+// The factorisations below do not test their factors. Those of LU also write the `lengths` of the
+// scaled matrix's columns, which that test needs.
 
 // by_teams.cu: up to a warp's lanes take a matrix.
 
@@ -74,7 +90,7 @@ template <typename T>
 void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
                      CholeskyFactors<T> factors);
 template <typename T>
-void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors);
+void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths);
 
 template <typename T>
 void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
@@ -85,16 +101,17 @@ template <typename T>
 bool fits_on_chip(int n, int64_t batch);
 
 template <typename T>
-void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Sides<T> sides);
+void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
+                  Sides<T> sides);
 template <typename T>
-void gesv_on_chip(simt::Stream stream, Stack<const T> a, Sides<T> sides);
+void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T> sides);
 
 // With `earlier_pivots`, `a` is a later diagonal block of a matrix whose status is already set.
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
                     CholeskyFactors<T> factors, int earlier_pivots = -1);
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths);
 
 template <typename T>
 void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
@@ -108,22 +125,39 @@ inline constexpr int kChainColumns = 4;
 template <typename T>
 void substitute_leaf(simt::Stream stream, Triangular<T> triangular, Stack<T> x);
 
-// Reads the triangle once for each `kChainColumns` columns, at any order.
+// Reads the triangle once for each `kChainColumns` columns, at any order. With `only`, it
+// leaves the other members alone.
 template <typename T>
 void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
-                      Stack<T> x);
+                      Stack<T> x, const bool* only = nullptr);
+
+// checked_solve.cu: tests stored factors, and solves on the way if there are `sides`. For
+// Cholesky's, the lengths are the roots of the matrix's diagonal. The verdicts include the factors'
+// statuses.
+
+template <typename T>
+void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,
+                     const Real<T>* lengths, Checks checks, Status* verdicts, Sides<T> sides = {});
+
+// null_vector.cu: tells the singular members from the others that are not positive definite.
+
+template <typename T>
+void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                   Triangle triangle, CholeskyFactors<T> factors, bool* is_singular);
 
 // streamed.cu: for up to `kChainColumns` columns.
 
 template <typename T>
 void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
 
-// preparation.cu: the copies that the blocked factorisations overwrite, and their first statuses.
+// *_preparation.cu: the copies that the blocked factorisations overwrite, and their first statuses.
 
 template <typename T>
-void prepare(simt::Stream stream, Stack<const T> a, Triangle triangle, CholeskyFactors<T> factors);
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Triangle triangle,
+             CholeskyFactors<T> factors);
 template <typename T>
-void prepare(simt::Stream stream, Stack<const T> a, LuFactors<T> factors);
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+             LuFactors<T> factors, Real<T>* lengths);
 
 // Where the blocks that share a panel leave messages. One serves a whole factorisation.
 class PostOffice {

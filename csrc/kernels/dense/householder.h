@@ -5,9 +5,9 @@
 // top team, which retires it to shared memory, and the steps can be a loop.
 #pragma once
 
-#include "kernels/dense/lane_group.h"
 #include "kernels/dense/peers.h"
 #include "kernels/dense/shared_layout.h"
+#include "kernels/lane_group.h"
 
 namespace jaxsolve {
 

@@ -20,6 +20,7 @@ JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64
 template <typename T>
 struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
+  static constexpr bool kIsFresh = true;
   Stack<const T> a;
   Triangle triangle;
   CholeskyFactors<T> kept = {};
@@ -32,10 +33,15 @@ struct FreshCholesky {
     stage(chip.tile, a, member, Reading::kPlain, part);
     await_tiles();
     int pivot;
-    const bool finite = ChipCholesky<T>(chip).factor(triangle, pivot);
+    const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
     Status status =
         pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, std::max(earlier_pivots, 0) + pivot);
-    if (earlier_pivots < 0 && !finite) status = kNotFinite;
+    if (earlier_pivots < 0 && !is_plain && warp_in_block() == 0) {
+      const auto at = [&](int i, int j) { return a.row(member, i)[j]; };
+      const Status of_input =
+          triangle == Triangle::kBoth ? judge_symmetry<T>(chip.lines(), at) : kNotFinite;
+      if (of_input != kOk) status = of_input;
+    }
     if (kept.status != nullptr) {
       store_triangles(chip, kept.triangles, member, true);
       if (simt::thread() == 0 && (earlier_pivots < 0 || kept.status[member] == kOk)) {
@@ -49,8 +55,10 @@ struct FreshCholesky {
 template <typename T>
 struct FreshLu {
   static constexpr Form kForm = Form::kLu;
+  static constexpr bool kIsFresh = true;
   Stack<const T> a;
   LuFactors<T> kept = {};
+  Real<T>* lengths = nullptr;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage(chip.tile, a, member);
@@ -60,7 +68,8 @@ struct FreshLu {
       store_triangles(chip, kept.triangles, member, false);
       if (const int i = simt::thread(); i < chip.n) {
         kept.order[member * chip.n + i] = chip.order[i];
-        kept.scales[member * chip.n + i] = chip.scales[i];
+        kept.shifts[member * chip.n + i] = chip.shifts[i];
+        lengths[member * chip.n + i] = chip.lengths[i];
       }
       if (simt::thread() == 0) kept.status[member] = status;
     }
@@ -71,6 +80,7 @@ struct FreshLu {
 template <typename T>
 struct StoredCholesky {
   static constexpr Form kForm = Form::kCholesky;
+  static constexpr bool kIsFresh = false;
   CholeskyFactors<T> factors;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
@@ -86,6 +96,7 @@ struct StoredCholesky {
 template <typename T, Form kStoredForm>
 struct StoredLu {
   static constexpr Form kForm = kStoredForm;
+  static constexpr bool kIsFresh = false;
   LuFactors<T> factors;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
@@ -93,7 +104,7 @@ struct StoredLu {
              kForm == Form::kLu ? Reading::kPlain : Reading::kTransposed);
     if (const int i = simt::thread(); i < padded(chip.n)) {
       chip.order[i] = i < chip.n ? source_row(factors, member, i) : i;
-      chip.scales[i] = i < chip.n ? factors.scales[member * chip.n + i] : 1;
+      chip.shifts[i] = i < chip.n ? factors.shifts[member * chip.n + i] : LineShifts{};
     }
     const Status status = factors.status[member];
     await_tiles();
@@ -113,7 +124,8 @@ template <typename T, typename Source>
 __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
                                                    : sizeof(T) == 8 ? 2
                                                                     : 1)
-    on_chip_kernel(Source source, int n, Sides<T> sides, ColumnPlan plan) {
+    on_chip_kernel(Source source, int n, Sides<T> sides, ColumnPlan plan,
+                   Criteria<Real<T>> criteria) {
   const auto chip = SharedLayout::place<Chip<T>>(n);
   const unsigned member = unsigned(simt::block()) / plan.blocks;
   const unsigned share = unsigned(simt::block()) % plan.blocks;
@@ -121,11 +133,22 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
   if (columns == 1 && simt::thread() < n) simt::prefetch(sides.b.row(member, simt::thread()));
   Status status = source.fill(chip, member);
   if (sides.status == nullptr) return;
-  if (simt::thread() == 0) *chip.status = status;
+  if (simt::thread() == 0) chip.status[0] = chip.status[1] = status;
   simt::sync_block();
-  status = *chip.status;
+  status = chip.status[0];
 
   const ChipSolver<T, Source::kForm> solver(chip);
+  if (Source::kIsFresh && criteria.checks != Checks::kNone && status == kOk) {
+    // The last warp is the likeliest to have no column.
+    if (simt::thread() >= simt::threads() - kWarpSize) {
+      const Status verdict = solver.check(criteria);
+      if (warp_lane() == 0) chip.status[1] = verdict;
+    }
+    if (!plan.fails_alone) {
+      simt::sync_block();
+      status = chip.status[1];
+    }
+  }
   const int worker = plan.by_warps ? warp_in_block() : simt::thread();
   const int workers = plan.by_warps ? simt::threads() / kWarpSize : simt::threads();
   bool all_finite = true;
@@ -140,7 +163,8 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
     }
   }
   if (!plan.fails_alone) return;
-  if (simt::sync_block_any(!all_finite) && status == kOk) status = kNotFinite;
+  all_finite = !simt::sync_block_any(!all_finite);
+  status = chip.status[1] == kOk && !all_finite ? kNotFinite : chip.status[1];
   if (simt::thread() == 0) sides.status[member] = status;
   if (status == kOk) return;
   for (int64_t j = simt::thread(); j < columns; j += simt::threads()) {
@@ -149,7 +173,8 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
 }
 
 template <typename T, typename Source>
-void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<T> sides = {}) {
+void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<T> sides = {},
+                    Checks checks = Checks::kNone) {
   const int n = a.rows, threads = Chip<T>::threads_for(n), columns = sides.x.columns;
   if (!fits_on_chip<T>(n, 1)) {
     throw std::invalid_argument("a matrix of order " + std::to_string(n) +
@@ -166,7 +191,8 @@ void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<
   }
   const simt::Shape shape = {a.count * plan.blocks, threads, SharedLayout::bytes<Chip<T>>(n)};
   const auto launch = [&] {
-    simt::launch(on_chip_kernel<T, Source>, shape, stream, source, n, sides, plan);
+    simt::launch(on_chip_kernel<T, Source>, shape, stream, source, n, sides, plan,
+                 Criteria<Real<T>>(checks, n));
   };
   plan.fails_alone ? launch() : launch_and_spread_failures(stream, sides, launch);
 }
@@ -180,17 +206,18 @@ bool fits_on_chip(int n, int64_t batch) {
   const simt::Device device = simt::current_device();
   const int room = batch <= device.multiprocessors ? device.shared_bytes
                                                    : std::min(kHalfOfMost, device.shared_bytes);
-  return n <= kMaxChipThreads && SharedLayout::bytes<Chip<T>>(n) <= room;
+  return n <= Chip<T>::kSlots * kWarpSize && SharedLayout::bytes<Chip<T>>(n) <= room;
 }
 
 template <typename T>
-void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Sides<T> sides) {
-  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides);
+void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
+                  Sides<T> sides) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides, checks);
 }
 
 template <typename T>
-void gesv_on_chip(simt::Stream stream, Stack<const T> a, Sides<T> sides) {
-  launch_on_chip(stream, FreshLu<T>{a}, a, sides);
+void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T> sides) {
+  launch_on_chip(stream, FreshLu<T>{a}, a, sides, checks);
 }
 
 template <typename T>
@@ -200,8 +227,8 @@ void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
 }
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors) {
-  launch_on_chip(stream, FreshLu<T>{a, factors}, a);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths) {
+  launch_on_chip(stream, FreshLu<T>{a, factors, lengths}, a);
 }
 
 template <typename T>
@@ -216,10 +243,10 @@ void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T
 
 #define INSTANTIATE(T)                                                                           \
   template bool fits_on_chip<T>(int, int64_t);                                                   \
-  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Sides<T>);                  \
-  template void gesv_on_chip(simt::Stream, Stack<const T>, Sides<T>);                            \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);          \
+  template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>);                    \
   template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>, int); \
-  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>);                      \
+  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*);            \
   template void solve_on_chip(simt::Stream, LuFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

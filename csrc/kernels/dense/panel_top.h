@@ -2,15 +2,10 @@
 // each vector, and lanes past the last column hold zero.
 #pragma once
 
+#include "kernels/checks.h"
 #include "kernels/dense/householder.h"
 
 namespace jaxsolve {
-
-// Numbers in [-1, 1] with no pattern that a null vector might be orthogonal to.
-template <typename R>
-JAXSOLVE_INLINE R scattered_value(unsigned j) {
-  return int32_t((j + 1) * (j + 1) * 0x9e3779b9u) * R(0x1p-31);
-}
 
 template <typename T>
 class PanelTop {

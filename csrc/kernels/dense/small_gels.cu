@@ -50,8 +50,9 @@ class SmallFit {
     const auto x = column_of(sides.x, kHasG ? m_ : 0, column, kHasF ? n_ : 0);
 
     T* vector = panel_.vector().entries;
-    const R weight_of_g = kHasF ? 1 : column_scale_;
-    int level = SideScale<T>::level(g, weight_of_g);
+    const int column_shift = Binary<R>::exponent_of(column_scale_),
+              shift_of_g = kHasF ? 0 : column_shift;
+    int level = SideScale<T>::level(g, shift_of_g);
     simt::sync_warp();
 #pragma unroll 4
     for (int i = j; i < kRows; i += team.lanes) {
@@ -78,14 +79,14 @@ class SmallFit {
         gap = f_top - head.template multiply<false>(weight_of(y, true));
       }
       if constexpr (kHasG) {
-        gap = gap - head.template solve<true>(scale.in(g, weight_of_g));
+        gap = gap - head.template solve<true>(scale.in(g, shift_of_g));
         weight = weight_of(head.template multiply<true>(gap), false);
         const T value = f_top - gap + head.template multiply<false>(weight);
         if (j < n_) write_from_top(r, scale.out(value));
       }
       if constexpr (kHasF) {
         const T value = head.template solve<false>(gap);
-        if (j < n_) write_from_top(x, scale.out(value, kHasG ? 1 : column_scale_));
+        if (j < n_) write_from_top(x, scale.out(value, kHasG ? 0 : column_shift));
       }
     }
     if constexpr (kHasG) {

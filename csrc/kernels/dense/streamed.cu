@@ -64,7 +64,6 @@ JAXSOLVE_INLINE void substitute_bands(const Storage<T>& storage, Bands<T, kBackw
 template <typename T>
 __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
     streamed_kernel(LuFactors<T> factors, Form form, Sides<T> sides) {
-  using R = Real<T>;
   const int n = sides.x.rows, column = warp_in_block();
   const int64_t member = simt::block();
   const auto storage = SharedLayout::place<Storage<T>>(n);
@@ -73,19 +72,19 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
   const auto row_for = [&](Form permuted, int i) {
     return form == permuted ? source_row(factors, member, i) : i;
   };
-  const auto scale_for = [&](Form scaled, int i) {
-    return form == scaled ? factors.scales[member * n + i] : R(1);
+  const auto shifts = [&](int i) {
+    return form == Form::kCholesky ? LineShifts{} : factors.shifts[member * n + i];
   };
+  const auto shift_of_side = [&](int i) { return shift_in(form, shifts(row_for(Form::kLu, i))); };
 
   int level = 0;
   for (int i = warp_lane(); has_column && i < padded(n); i += kWarpSize) {
     vector[i] = i < n ? sides.b.row(member, row_for(Form::kLu, i))[column] : T(0);
-    if (i >= n) continue;
-    level = std::max(level, SideScale<T>::level(vector[i], scale_for(Form::kTransposedLu, i)));
+    if (i < n) level = std::max(level, SideScale<T>::level(vector[i], shift_of_side(i)));
   }
   const SideScale<T> scale(Team<kWarpSize>::max(float(level)));
   for (int i = warp_lane(); has_column && i < n; i += kWarpSize) {
-    vector[i] = scale.in(vector[i], scale_for(Form::kTransposedLu, i));
+    vector[i] = scale.in(vector[i], shift_of_side(i));
   }
 
   const bool is_lu = form == Form::kLu, is_transposed = form == Form::kTransposedLu;
@@ -100,7 +99,8 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
 
   FinitenessProbe<T> probe;
   for (int i = warp_lane(); i < n; i += kWarpSize) {
-    probe.see(vector[i] = scale.out(vector[i], scale_for(Form::kLu, i)));
+    probe.see(vector[i] =
+                  scale.out(vector[i], shift_out(form, shifts(row_for(Form::kTransposedLu, i)))));
   }
   Status status = factors.status[member];
   if (Team<kWarpSize>::any(probe.tripped()) && status == kOk) status = kNotFinite;

@@ -58,7 +58,8 @@ struct Link {
 // others get each column's finished bands.
 template <typename T, bool kBackward>
 __global__ void __launch_bounds__(kChainColumns* kWarpSize)
-    chain_kernel(Triangular<T> triangular, Stack<T> x, unsigned groups, simt::Message* boxes) {
+    chain_kernel(Triangular<T> triangular, Stack<T> x, unsigned groups, simt::Message* boxes,
+                 const bool* only) {
   constexpr int kRows = kBand<T>, kSlots = kRows / kWarpSize, kMessages = kBandMessages<T>;
   const auto link = SharedLayout::place<Link<T>>(x.rows, simt::threads() / kWarpSize);
   unsigned ticket = simt::block();
@@ -69,6 +70,7 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize)
     ticket = *link.ticket;
   }
   const unsigned chains = x.count * groups, member = ticket % chains / groups;
+  if (only != nullptr && !only[member]) return;
   const unsigned j = ticket % groups * kChainColumns + warp_in_block();
   const Bands<T, kBackward> bands = {triangular, member};
   const int own_turn = ticket / chains, n = x.rows;
@@ -130,7 +132,7 @@ void substitute_leaf(simt::Stream stream, Triangular<T> triangular, Stack<T> x) 
 
 template <typename T>
 void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
-                      Stack<T> x) {
+                      Stack<T> x, const bool* only) {
   const int64_t bands = ceil_div(x.rows, kBand<T>);
   simt::Message* boxes = nullptr;
   if (bands > 1) {
@@ -144,12 +146,13 @@ void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangula
   const simt::Shape shape = {x.count * groups * bands, warps * kWarpSize,
                              SharedLayout::bytes<Link<T>>(x.rows, warps)};
   simt::launch(triangular.runs_backward() ? chain_kernel<T, true> : chain_kernel<T, false>, shape,
-               stream, triangular, x, groups, boxes);
+               stream, triangular, x, groups, boxes, only);
 }
 
-#define INSTANTIATE(T)                                                  \
-  template void substitute_leaf(simt::Stream, Triangular<T>, Stack<T>); \
-  template void substitute_chain(simt::Stream, const Workspace&, Triangular<T>, Stack<T>);
+#define INSTANTIATE(T)                                                                    \
+  template void substitute_leaf(simt::Stream, Triangular<T>, Stack<T>);                   \
+  template void substitute_chain(simt::Stream, const Workspace&, Triangular<T>, Stack<T>, \
+                                 const bool*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

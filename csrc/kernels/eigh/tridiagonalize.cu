@@ -2,16 +2,19 @@
 
 #include "kernels/eigh/reducer.h"
 #include "kernels/flat_grid.h"
+#include "kernels/tiled_symmetry.h"
 
 namespace jaxsolve {
 namespace {
 
 // A block symmetrises one tile.
 template <typename T>
-__global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> job) {
+__global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> job,
+                                  TileAsymmetry<T>* asymmetries) {
   constexpr int kWarps = kFlatBlockThreads / kWarpSize;
   struct Staging {
     T lower[kTile][kTile + 1], upper[kTile][kTile + 1], largest[kWarps];
+    Asymmetry<T> found[kWarps];
   };
   auto& staged = simt::shared<Staging>();
   const int n = job.result.n, lane = warp_lane(), warp = warp_in_block();
@@ -42,7 +45,7 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
       const T x = staged.lower[i][j], y = staged.upper[i][j];
       row[c] = top + i == left + j ? x : triangle == Triangle::kBoth ? mean(x, y) : x + y;
       probe.see(row[c]);
-      largest = std::fmax(largest, std::fabs(row[c]));
+      largest = std::fmax(largest, std::fmax(std::fabs(x), std::fabs(y)));
     }
     job.tiles[simt::block()].store(r, row);
   }
@@ -51,6 +54,17 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
   simt::sync_block();
   largest = Warp::max(staged.largest[lane % kWarps]);
   if (simt::thread() == 0) job.tile_sizes[simt::block()] = largest;
+  if (triangle != Triangle::kBoth) return;
+
+  Asymmetry<T> found;
+#pragma unroll
+  for (int r = warp; r < kTile; r += kWarps) {
+    if (top + r < left + lane) continue;
+    found.see(staged.lower[r][lane], staged.upper[r][lane], top + r == left + lane,
+              unit_scale(largest));
+  }
+  found = over_block(found, staged.found);
+  if (simt::thread() == 0) asymmetries[simt::block()] = {found, largest};
 }
 
 template <typename T, int kWarpBits, bool kShared>
@@ -78,9 +92,11 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
                             reflectors,
                             plan,
                             ReductionLayout(result.n, plan)};
+  auto* asymmetries = arena.take<TileAsymmetry<T>>(tiles);
   if (arena.only_measures()) return;
 
-  simt::launch(pack_tiles_kernel<T>, tiles, kFlatBlockThreads, stream, a, triangle, job);
+  simt::launch(pack_tiles_kernel<T>, tiles, kFlatBlockThreads, stream, a, triangle, job,
+               asymmetries);
   const auto launch = [&](auto kernel, int64_t first, int64_t members) {
     simt::launch(
         kernel,
@@ -91,13 +107,17 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
     const std::array kernels = {reduce_kernel<T, 0, false>, reduce_kernel<T, 1, false>,
                                 reduce_kernel<T, 2, false>, reduce_kernel<T, 3, false>,
                                 reduce_kernel<T, 4, false>};
-    return launch(kernels.at(plan.warp_bits), 0, batch);
+    launch(kernels.at(plan.warp_bits), 0, batch);
+  } else {
+    simt::fill_bytes(stream, job.arrivals, 0, batch * sizeof(unsigned));
+    simt::fill_bytes(stream, job.mail, kEmptyByte, mail * sizeof(T));
+    const int64_t at_once = ceil_div(batch, ceil_div(batch, plan.resident_blocks / blocks));
+    for (int64_t first = 0; first < batch; first += at_once) {
+      launch(reduce_kernel<T, kMaxWarpBits, true>, first, std::min(at_once, batch - first));
+    }
   }
-  simt::fill_bytes(stream, job.arrivals, 0, batch * sizeof(unsigned));
-  simt::fill_bytes(stream, job.mail, kEmptyByte, mail * sizeof(T));
-  const int64_t at_once = ceil_div(batch, ceil_div(batch, plan.resident_blocks / blocks));
-  for (int64_t first = 0; first < batch; first += at_once) {
-    launch(reduce_kernel<T, kMaxWarpBits, true>, first, std::min(at_once, batch - first));
+  if (triangle == Triangle::kBoth) {
+    judge_tiles<T>(stream, asymmetries, batch, count_tiles(result.n), result.status);
   }
 }
 

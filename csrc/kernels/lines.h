@@ -1,0 +1,71 @@
+// The rows, or the columns, of a matrix, dealt round a group of lanes. This is for work that few
+// matrices need, so its loops stay rolled and it takes few registers.
+#pragma once
+
+#include "kernels/lane_group.h"
+
+namespace jaxsolve {
+
+// A vector is an array with a value for each slot. All lanes of a warp call each method together.
+template <int kSlots>
+struct Lines {
+  LaneGroup group;
+  int n;
+
+  JAXSOLVE_INLINE int index(int slot) const { return slot * group.lanes + group.lane(); }
+
+  // Calls `visit(slot, i)` for this lane's lines.
+  template <typename Visit>
+  JAXSOLVE_INLINE void own(Visit visit) const {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (index(slot) < n) visit(slot, index(slot));
+    }
+  }
+
+  // Calls `visit(slot, i, j, values_j)` for this lane's lines i, and all the lines j.
+  template <typename V, typename Visit>
+  JAXSOLVE_INLINE void across(const V (&values)[kSlots], Visit visit) const {
+#pragma unroll 1
+    for (int j = 0; j < n; ++j) {
+      const V value = entry(values, j);
+      own([&](int slot, int i) { visit(slot, i, j, value); });
+    }
+  }
+
+  // Joins `term(slot)` over all lines. None is negative.
+  template <typename R, typename Combine, typename Term>
+  JAXSOLVE_INLINE R total(Combine combine, Term term) const {
+    R joined = 0;
+    own([&](int slot, int) { joined = combine(joined, R(term(slot))); });
+    return group.reduce(joined, combine);
+  }
+
+  // x <- T^-1 x, for the triangle whose entries are `at(i, k)`.
+  template <typename T, typename At>
+  JAXSOLVE_INLINE void substitute(At at, bool backward, bool unit_diagonal, T (&x)[kSlots]) const {
+#pragma unroll 1
+    for (int step = 0; step < n; ++step) {
+      const int k = backward ? n - 1 - step : step;
+      T known = entry(x, k);
+      if (!unit_diagonal) known = Divisor<T>(at(k, k)).divide(known);
+      own([&](int slot, int i) {
+        if (i == k) x[slot] = known;
+        if (backward ? i < k : i > k) x[slot] = multiply_add(-at(i, k), known, x[slot]);
+      });
+    }
+  }
+
+ private:
+  template <typename V>
+  JAXSOLVE_INLINE V entry(const V (&values)[kSlots], int j) const {
+    V value = values[0];
+#pragma unroll
+    for (int slot = 1; slot < kSlots; ++slot) {
+      if (j >= slot * group.lanes) value = values[slot];
+    }
+    return group.broadcast(value, j & (group.lanes - 1));
+  }
+};
+
+}  // namespace jaxsolve

@@ -1,0 +1,80 @@
+"""The tests that the factors of a square matrix must pass. csrc/kernels/checks.h has the same.
+
+Rounding seldom leaves a singular matrix a zero pivot, or even a small one. It does leave it a
+singular value below about eps, once its columns have unit length. One step of inverse iteration
+from a fixed vector g gives a bound on that value that is never too low, and close if it is tiny.
+"""
+
+import enum
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsolve._info import Status, first_failure, status_if
+from jaxsolve._members import scattered_values, squares
+from jaxsolve._scaling import largest_part, part_size, scale_rows, unit_scale
+from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
+
+_MOST_EPS = 32  # so that a condition number of 0.01 / eps passes at any order
+
+
+class Checks(enum.IntEnum):
+    """The values of `Checks` in csrc/common/status.h."""
+
+    NONE = 0
+    GROWTH = 1
+    ALL = 2
+
+    @classmethod
+    def beside(cls, rcond: float | None) -> "Checks":
+        """The caller's `rcond` takes the place of the test for a singular matrix."""
+        return cls.ALL if rcond is None else cls.GROWTH
+
+
+def _order(lengths: Array) -> Array:
+    return jnp.asarray(lengths.shape[0], lengths.dtype)
+
+
+def least_eigenvalue(lengths: Array) -> Array:
+    """Return the least that can be told from zero, in a matrix with a unit diagonal."""
+    return jnp.minimum(4 + jnp.sqrt(_order(lengths)), _MOST_EPS) * jnp.finfo(lengths.dtype).eps
+
+
+def _least_singular_value(lengths: Array) -> Array:
+    return jnp.minimum(4 + jnp.sqrt(_order(lengths)) / 4, _MOST_EPS) * jnp.finfo(lengths.dtype).eps
+
+
+def judge_cholesky(upper: Array, lengths: Array) -> Array:
+    """Judge by the Rayleigh quotient of A^-1 g. `lengths` are the roots of A's diagonal."""
+    start = scale_rows(scattered_values(upper.shape[0], upper.dtype)[:, None], lengths)
+    halfway = solve_upper(upper, start, Reading.ADJOINT)
+    x = scale_rows(solve_upper(upper, halfway), lengths)
+    passes = least_eigenvalue(lengths) * squares(x).sum() < squares(halfway).sum()
+    return status_if(~passes, Status.SINGULAR)
+
+
+def _is_singular(lu: Array, lengths: Array) -> Array:
+    x = solve_upper(lu, solve_unit_lower(lu, scattered_values(lu.shape[0], lu.dtype)[:, None]))
+    x = x * unit_scale(largest_part(scale_rows(x, lengths)))[0].astype(x.dtype)
+    x = x / jnp.sqrt(squares(scale_rows(x, lengths)).sum()).astype(x.dtype)
+    weighted = scale_rows(scale_rows(x, lengths), lengths)
+    y = solve_unit_lower(lu, solve_upper(lu, weighted, Reading.ADJOINT), Reading.ADJOINT)
+    is_far = _least_singular_value(lengths) ** 2 * squares(y).sum() < 1
+
+    # The bound may be low only because the scaling is poor, as when both rows and columns of a
+    # sparse matrix have units. Here y^H A x = 1, which rounding in the factors can change by about
+    # eps |y|^T |L| |U| |x|, whatever the scaling.
+    sizes, x, y = jnp.abs(lu), jnp.abs(x[:, 0]), jnp.abs(y[:, 0])
+    left = y + (jnp.tril(sizes, -1) * y[:, None]).sum(axis=0)
+    noise = (left * (jnp.triu(sizes) * x[None, :]).sum(axis=1)).sum()
+    return jnp.logical_not(is_far | (2 * jnp.finfo(lu.dtype).eps * noise < 1))
+
+
+def judge_lu(lu: Array, lengths: Array, checks: int) -> Array:
+    """`lengths` are those of the columns of the matrix that was factorised."""
+    most_growth = 16 * jnp.maximum(_order(lengths), 16)
+    has_grown = (part_size(jnp.triu(lu)) > most_growth * lengths[None, :]).any()
+    status = status_if(has_grown, Status.UNSTABLE)
+    if checks != Checks.ALL:
+        return status
+    return first_failure(status, status_if(_is_singular(lu, lengths), Status.SINGULAR))

@@ -1,0 +1,44 @@
+"""Whether a Cholesky factorisation failed because its matrix is singular.
+
+Rounding decides whether such a matrix gets a last pivot that is tiny, zero or negative. In each
+case the factor before that pivot gives a vector z that the leading block nearly annuls. The matrix
+is singular if its other rows annul z too.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsolve._info import Status, unpack_status
+from jaxsolve._members import matmul, squares
+from jaxsolve._routine import Routine
+from jaxsolve._scaling import scale_rows
+from jaxsolve.dense._factor_checks import least_eigenvalue
+from jaxsolve.dense._hermitian import hermitian_matrix
+from jaxsolve.dense._substitution import Reading, solve_upper
+
+
+def _twin(upper: Array, status: Array, a: Array, *, triangle: int) -> list[Array]:
+    info, matrix = unpack_status(status), hermitian_matrix(a, triangle)
+    place = jnp.arange(1, a.shape[0] + 1, dtype=jnp.int32)[:, None]
+    sizes = jnp.sqrt(jnp.abs(jnp.diagonal(a).real))
+    last = scale_rows((place == info.index).astype(a.dtype), 1 / jnp.where(sizes > 0, sizes, 1))
+    is_known = place < info.index
+    known = jnp.where(is_known & is_known.T, upper, jnp.eye(a.shape[0], dtype=a.dtype))
+    column = jnp.where(is_known, matmul(matrix, last), 0)
+    z = last - solve_upper(known, solve_upper(known, column, Reading.ADJOINT))
+    length = jnp.sqrt(squares(scale_rows(z, sizes)).sum())
+    allowed = least_eigenvalue(sizes) * length * sizes[:, None]
+    is_null = (jnp.abs(matmul(matrix, z)) <= allowed).all() & jnp.isfinite(length)
+    return [
+        (info.code == Status.SINGULAR) | ((info.code == Status.NOT_POSITIVE_DEFINITE) & is_null)
+    ]
+
+
+is_singular = Routine(
+    "cholesky_is_singular",
+    [2, 0, 2],
+    lambda *_, **__: [((), np.bool_)],
+    _twin,
+    takes=lambda call: call.problems == 1,
+)

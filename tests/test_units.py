@@ -1,0 +1,114 @@
+"""The units of a square system's rows and columns do not change its solution."""
+
+import dense_shim
+import jax
+import matrices
+import numpy as np
+import pytest
+from square_routes import for_each_route
+
+from jaxsolve import factorize, gesv
+
+
+def well_conditioned(rng, route):
+    """Return dense, triangular and banded matrices, most of which need pivoting."""
+    n, count = route.n, min(route.batch, 40)
+    dense = np.linalg.qr(matrices.general(rng, (count,), n, route.dtype))[0]
+    banded = np.tril(np.triu(rng.uniform(0.5, 1, (count, n, n)), -1), 1) + 2 * np.eye(n)
+    # A poor scaling would take the tiny entries for pivots.
+    shifted = np.roll(banded, 2, axis=1) + 1e-8 * np.eye(n)
+    kinds = [shifted, dense, np.triu(banded), banded[:, ::-1]]
+    return np.stack([kinds[i % 4][i] for i in range(count)]).astype(route.dtype)
+
+
+def powers_of_two(rng, shape, reach=30):
+    return 2.0 ** rng.integers(-reach, reach + 1, shape)
+
+
+def error(x, exact):
+    return np.abs(x - exact).max(axis=(1, 2)) / np.abs(exact).max(axis=(1, 2))
+
+
+def solution(a, b):
+    return np.linalg.solve(a.astype("c16"), b.astype("c16"))
+
+
+@pytest.mark.parametrize("scaled", ["rows", "columns"])
+@for_each_route()
+def test_scaling_leaves_gesv_alone(rng, route, scaled):
+    a = well_conditioned(rng, route)
+    b = matrices.gaussian(rng, (len(a), route.n, 1), route.dtype)
+    exact, scales = solution(a, b), powers_of_two(rng, b.shape)
+    rows, columns = (scales, scales**0) if scaled == "rows" else (scales**0, scales)
+    plain, _ = route.solve("gesv", a, b)
+    x, codes = route.solve("gesv", rows * a * columns.mT, rows * b)
+    assert not codes.any()
+    assert np.all(error(x * columns, exact) <= 100 * np.maximum(error(plain, exact), route.eps))
+
+
+@for_each_route()
+def test_a_sparse_matrix_with_units_on_both_sides_is_not_singular(rng, route):
+    n = route.n
+    a = np.stack([3 * np.eye(n) + np.eye(n, k=1), 3 * np.eye(n) + np.eye(n, k=-1)])
+    b = matrices.gaussian(rng, (2, n, 1), route.dtype)
+    rows, columns = powers_of_two(rng, (2, *b.shape), reach=12)
+    x, codes = route.solve("gesv", rows * a * columns.mT, rows * b)
+    assert not codes.any()
+    assert np.all(error(x * columns, solution(a, b)) <= 100 * route.eps)
+
+
+@for_each_route()
+def test_scaling_leaves_posv_alone(rng, route):
+    a = matrices.positive_definite(rng, (min(route.batch, 40),), route.n, route.dtype)
+    b = matrices.gaussian(rng, (len(a), route.n, 1), route.dtype)
+    exact, scales = solution(a, b), powers_of_two(rng, b.shape)
+    plain, _ = route.solve("posv", a, b)
+    x, codes = route.solve("posv", scales * a * scales.mT, scales * b)
+    assert not codes.any()
+    assert np.all(error(x * scales, exact) <= 100 * np.maximum(error(plain, exact), route.eps))
+
+
+EXTREMES = [
+    ("gesv", [[1, 1e10], [1, 1]], [1e10, 2], [1, 1]),
+    ("gesv", [[1e24, 0], [0, 1e-24]], [1e24, 1e-24], [1, 1]),
+    ("gesv", [[1e20, 1e-20], [0, 1e-20]], [2, 1], [1e-20, 1e20]),
+    ("gesv", [[1e20, 1e-20], [1e20, -1e-20]], [2, 0], [1e-20, 1e20]),
+    ("gesv", [[1, 3e38], [-1, 3e38]], [6e30, 0], [3e30, 1e-8]),
+    ("gesv", [[1, 0], [0, 1]], [1e24, 1e-24], [1e24, 1e-24]),
+    ("posv", [[1e24, 0], [0, 1e-24]], [1e24, 1e-24], [1, 1]),
+]
+
+
+@pytest.mark.parametrize(("operation", "block", "sides", "expected"), EXTREMES)
+@for_each_route(lambda route: route.dtype in ("f4", "c8"))
+def test_extreme_units(route, operation, block, sides, expected):
+    a, b = np.eye(route.n), np.ones(route.n)
+    a[:2, :2], b[:2] = block, sides
+    x, codes = route.solve(operation, a[None], b[None, :, None])
+    assert not codes.any()
+    np.testing.assert_allclose(x[0, :, 0], [*expected, *b[2:]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "columns"), [(5, 1), (20, 40), (70, 1), (230, 1), (230, 5)])
+def test_derivatives_and_determinants_in_any_units(rng, n, columns):
+    a = np.linalg.qr(matrices.general(rng, (), n, "f4"))[0]
+    b, weights = matrices.gaussian(rng, (2, n, columns), "f4")
+    rows, units = powers_of_two(rng, (2, n, 1)).astype("f4")
+    scaled = rows * a * units.T
+    x, pull_back = jax.vjp(lambda b: gesv(scaled, rows * b) * units, b)
+    np.testing.assert_allclose(x, a.T @ b, atol=2e-3)
+    np.testing.assert_allclose(pull_back(weights)[0], a @ weights, atol=2e-3)
+    sign, logarithm = factorize(scaled, "lu").slogdet()
+    assert sign == np.linalg.slogdet(a)[0]
+    np.testing.assert_allclose(logarithm, np.log(rows * units).sum(), atol=2e-3)
+
+
+@pytest.mark.parametrize(("n", "columns"), [(10, 1), (40, 1), (40, 40), (236, 1)])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_stored_factors_keep_their_scales_on_host(rng, transpose, n, columns):
+    a = np.linalg.qr(matrices.general(rng, (1,), n, "f4"))[0]
+    b = matrices.gaussian(rng, (1, n, columns), "f4")
+    rows, units = powers_of_two(rng, (2, 1, n, 1)).astype("f4")
+    before, after = (units, rows) if transpose else (rows, units)
+    x, _ = dense_shim.solve("lu_solve", dense_shim.lu(rows * a * units.mT), before * b, transpose)
+    np.testing.assert_allclose(x * after, (a if transpose else a.mT) @ b, atol=2e-3)
