@@ -58,9 +58,9 @@ class Route:
     batch: int
 
     def solve(self, operation, a, b):
-        """Fill the batch up, so that a route compiles once."""
+        """Fill the batch up, so that a route compiles once, and no host kernel calls cuSOLVER."""
         count = len(a)
-        size = count if self.way.endswith("on_host") else self.batch
+        size = max(count, 2) if self.way.endswith("on_host") else self.batch
         a, b = (np.resize(x.astype(self.dtype), (size, *x.shape[1:])) for x in (a, b))
         x, info = _WAYS[self.way](operation, a, b)
         return np.asarray(x)[:count], np.asarray(info.code).ravel()[:count]

@@ -30,8 +30,8 @@ def laplacians(rng, batch, n):
     return weights.sum(axis=-1)[..., None] * np.eye(n) - weights
 
 
-def wilkinson(n):
-    a = np.eye(n) - np.tri(n, k=-1)
+def wilkinson(n, below=-1.0):
+    a = np.eye(n) + below * np.tri(n, k=-1)
     a[:, -1] = 1
     return a
 
@@ -80,17 +80,17 @@ def test_a_singular_matrix_with_no_small_pivot_fails(route):
 def test_wilkinsons_matrix_is_not_solved_wrongly(rng, route):
     a = np.stack([np.eye(route.n)] * 2)
     order = min(route.n, 100)
-    a[:, :order, :order] = wilkinson(order)
+    a[:, :order, :order] = wilkinson(order, -0.99)  # with ties, a kernel may find better pivots
     a[1, :, order - 1] *= 2.0**-20  # this hides the growth from a test that ignores units
     x, codes = route.solve("gesv", a, rng.standard_normal((2, route.n, 1)))
     assert codes.tolist() == [Status.UNSTABLE] * 2
     assert np.isnan(x).all()
 
 
-@pytest.mark.parametrize("n", [30, 60, 100])
+@pytest.mark.parametrize("n", [36, 60, 100])
 def test_growth_fails_whatever_rcond_is_and_other_ways_solve_it(rng, n):
     a, x = wilkinson(n), rng.standard_normal(n)
-    for rcond in 0, 1e-12:
+    for rcond in None, 0, 1e-12:
         assert gesv(a, a @ x, rcond=rcond, return_info=True)[1].code == Status.UNSTABLE
     np.testing.assert_allclose(jaxsolve.gels(a, a @ x), x, atol=1e-12)
     refined, info = gesv(a, a @ x, refine=True, return_info=True)
@@ -99,7 +99,7 @@ def test_growth_fails_whatever_rcond_is_and_other_ways_solve_it(rng, n):
 
 
 def test_a_gradient_does_not_meet_growth_that_the_value_did_not(rng):
-    a, weights = wilkinson(32).T.astype("f4"), rng.standard_normal(32).astype("f4")
+    a, weights = wilkinson(32, -0.99).T.astype("f4"), rng.standard_normal(32).astype("f4")
     gradient = jax.grad(lambda b: gesv(a, b) @ weights)(weights)
     np.testing.assert_allclose(gradient, np.linalg.solve(a.T.astype("f8"), weights), atol=1e-4)
 
