@@ -2,13 +2,14 @@
 
 from fractions import Fraction
 
+import flint
 import jax
 import numpy as np
 import pytest
 import scipy.linalg
 from rationals import assert_same, exactly, flint_nullspace, from_flint, integers, of_rank, to_flint
 
-from jaxsolve import exact_det, exact_matmul, exact_nullspace, exact_rank
+from jaxsolve import exact_det, exact_matmul, exact_nullspace, exact_rank, exact_solve
 from jaxsolve.exact import _matmul
 
 
@@ -133,3 +134,16 @@ def test_matmul_shapes_are_numpys(rng, a_shape, b_shape):
 def test_matmul_refuses_other_shapes(shapes):
     with pytest.raises(ValueError, match="their shapes are"):
         exact_matmul(*map(np.ones, shapes))
+
+
+def test_flints_numbers_and_matrices_are_entries():
+    a = flint.fmpq_mat([[flint.fmpq(1, 3), 2**70], [flint.fmpq(-2, 7), 5]])
+    b = flint.fmpz_mat([[1, 2, 3], [2, 4, 6]])
+    for convert in lambda m: m, lambda m: m.tolist(), lambda m: np.array(m.tolist(), object):
+        assert exact_det(convert(a)) == Fraction(5, 3) + Fraction(2**71, 7)
+        assert_same(exact_matmul(convert(a), convert(b)), from_flint(a * b))
+        assert_same(exact_solve(convert(a), convert(b)).to_fractions(), from_flint(a.inv() * b))
+        assert exact_nullspace(convert(b)).tolist() == [[-2, -3], [1, 0], [0, 1]]
+    assert exact_rank(flint.fmpz_mat(0, 3)) == 0
+    with pytest.raises(TypeError, match="holds a nmod"):
+        exact_det(flint.nmod_mat([[1]], 7))

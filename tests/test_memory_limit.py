@@ -25,10 +25,10 @@ def default_limit():
     jaxsolve.set_memory_limit(default)
 
 
-def assert_refused_early(call, subject):
+def assert_refused_early(call, subject, error=MemoryError):
     tracemalloc.start()
     try:
-        with pytest.raises(MemoryError, match=subject):
+        with pytest.raises(error, match=subject):
             call()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -86,6 +86,36 @@ def test_a_bad_limit_changes_nothing(limit):
 def test_large_exact_problems(rng, function, shape, subject):
     a = small_integers(rng, *shape)
     assert_refused_early(lambda: function(a), subject)
+
+
+@pytest.mark.parametrize("kind", ["array", "lists"])
+@pytest.mark.parametrize(
+    ("function", "shape", "error", "subject"),
+    [
+        (jaxsolve.exact_det, (70_000, 70_000), ValueError, "order 70000"),
+        (jaxsolve.exact_det, (60_000, 60_000), MemoryError, "order 60000"),
+        (jaxsolve.exact_inverse, (70_000, 70_000), ValueError, "order 70000"),
+        (jaxsolve.exact_inverse, (30_000, 30_000), MemoryError, "30000 right-hand sides"),
+        (lambda a: jaxsolve.exact_solve(a, a[0]), (60_000, 60_000), MemoryError, "order 60000"),
+        (
+            lambda b: jaxsolve.exact_solve(np.eye(999, dtype=bool), b),
+            (999, 3 * 10**6),
+            MemoryError,
+            "sides",
+        ),
+        (jaxsolve.exact_rank, (70_000, 70_000), MemoryError, "eliminating"),
+        (jaxsolve.exact_nullspace, (70_000, 70_000), MemoryError, "eliminating"),
+        (jaxsolve.exact_nullspace, (1, 10**6), MemoryError, "basis"),
+        (lambda a: jaxsolve.exact_matmul(a, a), (70_000, 70_000), MemoryError, "product"),
+    ],
+)
+def test_a_shape_is_refused_before_any_entry_is_read(
+    default_limit, function, shape, error, subject, kind
+):
+    jaxsolve.set_memory_limit(default_limit)
+    # Reading one of these entries would raise a TypeError.
+    a = np.broadcast_to(1j, shape) if kind == "array" else [[1j] * shape[1]] * shape[0]
+    assert_refused_early(lambda: function(a), subject, error)
 
 
 @pytest.mark.parametrize(

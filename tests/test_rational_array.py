@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import flint
 import gmpy2
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from rationals import assert_same, integers
 
-from jaxsolve import exact_solve
+from jaxsolve import SingularMatrixError, exact_inverse, exact_solve
 from jaxsolve.exact._fractions import to_fractions
 from jaxsolve.exact._rounding import nearest_floats
 
@@ -24,6 +25,40 @@ def test_indexing():
         vector[1]
     with pytest.raises(ValueError, match="read-only"):
         vector.numerators[0] = 1
+
+
+def test_equal_values_are_equal_however_they_were_found(rng):
+    a, b = np.int8(rng.integers(-9, 9, (6, 3, 3)) + 30 * np.eye(3)), np.int8([2, 4, 6])
+    batch = jax.jit(jax.vmap(lambda a: exact_solve(a, b)))(a)
+    for place, member in enumerate(a):
+        eager, scaled = exact_solve(member, b), exact_solve(member / 4, b / 4)
+        assert (eager == scaled, eager != scaled, eager == batch[place]) == (True, False, True)
+        assert len({eager, scaled, batch[place], tuple(eager)}) == 1
+        assert eager != exact_solve(member, 2 * b)
+        assert eager != exact_solve(member, b[:, None])
+    assert batch == batch[:] != batch[::-1]
+    assert batch == exact_solve(np.eye(6), batch)
+
+
+def test_comparison_with_other_types():
+    inverse, half = exact_inverse([[2, 0], [0, 10]]), Fraction(1, 2)
+    assert inverse == [[0.5, np.int8(0)], [flint.fmpz(0), flint.fmpq(1, 10)]]
+    assert inverse == flint.fmpz_mat([[2, 0], [0, 10]]).inv()
+    for other in [[half, 0], [0, 0.1]], [[half, 0], [0]], [[half, 0], [0, np.nan]], [], "a", None:
+        assert (inverse == other, inverse != other) == (False, True)
+    for other in np.diag([0.5, 0.1]), jnp.diag(jnp.array([0.5, 0.1])):
+        assert (inverse == other).tolist() == [[True, True], [True, False]]
+        assert (other != inverse).tolist() == [[False, False], [False, True]]
+    for other in half, 0.5, flint.fmpq(1, 2):
+        assert (inverse == other).tolist() == [[True, False], [False, False]]
+
+
+def test_a_failed_or_traced_result_cannot_be_compared():
+    failed = jax.jit(exact_inverse)(np.int8([[0]]))
+    with pytest.raises(SingularMatrixError):
+        _ = failed == exact_inverse([[1]])
+    with pytest.raises(TypeError, match="traced"):
+        jax.jit(lambda s: s == [[1]])(failed)
 
 
 def test_repr():

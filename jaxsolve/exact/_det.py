@@ -8,7 +8,7 @@ import gmpy2
 import jax
 import numpy as np
 
-from jaxsolve.exact import _bounds, _integers, _operands, _primes
+from jaxsolve.exact import _bounds, _footprint, _integers, _operands, _primes
 from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import SingularMatrixError, unproved
@@ -66,6 +66,7 @@ def exact_det(a: Any, *, progress: bool = False) -> int | Fraction:
 
     Entries and `progress` are as in `exact_solve`. It cannot be traced.
     """
+    _operands.check_size(a, _footprint.check_solve_shape)
     matrix = _operands.concrete_matrix("exact_det", a, square=True)
     with eager_call(progress) as bar:
         determinant = _integer_determinant(matrix.integers, bar)

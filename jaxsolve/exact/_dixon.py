@@ -14,7 +14,7 @@ from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import singular_matrix, unproved
 from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
-from jaxsolve.exact._lifting import MAX_ORDER, lift_routine, steps_per_call, to_planes
+from jaxsolve.exact._lifting import lift_routine, steps_per_call, to_planes
 from jaxsolve.exact._product import Multiply, multiply
 from jaxsolve.exact._progress import Progress
 from jaxsolve.exact._reconstruction import Solution, reconstruct, steps_needed
@@ -23,11 +23,6 @@ _MANY_DIGITS = 1 << 18
 
 # A proved solution: for the right-hand sides, or else for the column of `a` that has no pivot.
 _Answer = tuple[Solution, int | None]
-
-
-def check_order(order: int) -> None:
-    if order > MAX_ORDER:
-        raise ValueError(f"the system has order {order}, but the limit is {MAX_ORDER}")
 
 
 def most_steps(solution_bits: int, prime: int, per_call: int) -> int:
@@ -121,7 +116,7 @@ def _measured_bits(a: Integers, b: Integers, progress: Progress) -> int:
 
 def solve_integers(a: Integers, b: Integers, progress: Progress) -> Solution:
     """Return the one solution, over a common denominator, or raise `SingularMatrixError`."""
-    check_order(len(a))
+    _footprint.check_order(len(a))
     _footprint.check_eager_solve(a, b, lambda: _measured_bits(a, b, progress))
     solve = _solve_by_elimination if _bareiss.is_faster_than_lifting(a, b) else _solve_by_lifting
     for solution, dependent in solve(a, b, progress):

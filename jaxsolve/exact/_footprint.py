@@ -1,11 +1,14 @@
-"""Estimates of peak memory. The factors are measured on a CPU."""
+"""Refuses work that is too large. The factors in the estimates of memory are measured on a CPU."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from jaxsolve._memory import check_memory, fits
 from jaxsolve.exact import _bareiss, _bounds, _primes
 from jaxsolve.exact._integers import PLANE_BYTES, WORD_BYTES, Integers, padded_length
+from jaxsolve.exact._lifting import MAX_ORDER
 from jaxsolve.exact._reconstruction import steps_needed
 
 _INVERSION_BYTES = 32  # for each entry
@@ -13,10 +16,35 @@ _RESIDUAL_BYTES = 32  # for each byte of a right-hand side
 _DIGIT_COPIES, _TRACED_DIGIT_COPIES = 5, 7  # a traced loop also carries its buffers
 _TABLE_COPIES, _MINOR_COPIES = 8, 2
 _OVERSHOOT = 3  # of the first attempt at reconstruction that has enough digits
+_POINTER_BYTES, _INT_BYTES = 8, 32  # of an entry of an object array
+_FEW_ENTRIES = 1 << 16  # which are soon read, and then give an estimate that suffices
 
 
-def inversion_bytes(rows: int, columns: int, width: int) -> int:
-    return padded_length(rows) * padded_length(columns) * (_INVERSION_BYTES + 2 * width)
+def check_order(order: int) -> None:
+    if order > MAX_ORDER:
+        raise ValueError(f"the system has order {order}, but the limit is {MAX_ORDER}")
+
+
+def check_elimination(rows: int, columns: int, width: int = 1) -> None:
+    check_memory(
+        f"eliminating a matrix of shape {rows, columns}, with entries of {8 * width} bits,",
+        padded_length(rows) * padded_length(columns) * (_INVERSION_BYTES + 2 * width),
+    )
+
+
+def check_basis(length: int, count: int) -> None:
+    check_memory(f"a basis of shape {length, count}", length * count * _POINTER_BYTES)
+
+
+def check_nullspace_shape(rows: int, columns: int) -> None:
+    check_basis(columns, max(columns - rows, 0))
+    check_elimination(rows, columns)
+
+
+def check_product(rows: int, columns: int) -> None:
+    check_memory(
+        f"an exact product of shape {rows, columns}", rows * columns * (_POINTER_BYTES + _INT_BYTES)
+    )
 
 
 def _lifting_bytes(a: Any, b: Any, solution_bits: int, copies: int = _DIGIT_COPIES) -> int:
@@ -45,6 +73,16 @@ def _describe(a: Any, b: Any) -> str:
 
 def _bits_for_widths(a: Any, b: Any) -> int:
     return _bounds.solution_bits_for_widths(len(a), a.shape[-1], b.shape[-1])
+
+
+def check_solve_shape(rows: int, columns: int, sides: int | None = 1) -> None:
+    """Refuse what is too large even with the shortest entries. An inverse has None for `sides`."""
+    order = min(rows, columns)
+    sides = order if sides is None else sides
+    check_order(order)
+    if order * (order + sides) > _FEW_ENTRIES:
+        a, b = (np.broadcast_to(np.uint8(0), (order, k, 1)) for k in (order, sides))
+        check_memory(f"even with a short answer, {_describe(a, b)}", _lifting_bytes(a, b, 0))
 
 
 def check_traced_solve(a: Any, b: Any) -> None:

@@ -1,6 +1,7 @@
 """`exact_matmul`."""
 
 import functools
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._checks import check_flag
-from jaxsolve.exact import _integers, _operands
+from jaxsolve.exact import _entries, _footprint, _integers, _operands
 from jaxsolve.exact._product import multiply, multiply_in_jax, product_width
 from jaxsolve.exact._progress import Progress, eager_call
 
@@ -82,8 +83,13 @@ def exact_matmul(a: Any, b: Any, *, progress: bool = False) -> Any:
 
     Raises:
         TypeError: In a traced call, if neither of those dtypes holds every such result.
+        MemoryError: If the result may need more memory than `set_memory_limit` allows.
     """
     check_flag("progress", progress)
+    is_traced = _operands.is_traced(a) or _operands.is_traced(b)
+    left, right = map(_entries.apparent_shape, (a, b))
+    if not is_traced and left[-1:] == right[:1]:
+        _footprint.check_product(math.prod(left[:-1]), math.prod(right[1:]))
     a, b = _operands.as_array("a", a), _operands.as_array("b", b)
     if a.ndim not in (1, 2) or b.ndim not in (1, 2) or a.shape[-1] != len(b):
         raise ValueError(
@@ -92,7 +98,7 @@ def exact_matmul(a: Any, b: Any, *, progress: bool = False) -> Any:
         )
     shape = a.shape[:-1] + b.shape[1:]
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    if _operands.is_traced(a) or _operands.is_traced(b):
+    if is_traced:
         return _multiply_traced(a, b).reshape(shape)
     with eager_call(progress) as bar:
         return _multiply_eagerly(a, b, bar).reshape(shape)[()]

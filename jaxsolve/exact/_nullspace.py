@@ -5,13 +5,11 @@ each other column bounds it from above.
 """
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import gmpy2
 import numpy as np
 
-from jaxsolve._memory import check_memory
 from jaxsolve.exact import _footprint, _integers, _operands, _primes, _proof
 from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._elimination import NO_PIVOT, invert
@@ -31,9 +29,7 @@ class _Echelon(NamedTuple):
 
 
 def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
-    check_memory(
-        f"eliminating a matrix of shape {a.shape[:2]}", _footprint.inversion_bytes(*a.shape)
-    )
+    _footprint.check_elimination(*a.shape)
     padded = _integers.pad_matrix(a)
     for prime in itertools.islice(_primes.random_primes(), _primes.MAX_ATTEMPTS):
         progress.start("finding pivots modulo a prime")
@@ -60,6 +56,7 @@ def exact_rank(a: Any, *, progress: bool = False) -> int:
 
     Entries and `progress` are as in `exact_solve`. It cannot be traced.
     """
+    _operands.check_size(a, _footprint.check_elimination)
     integers = _operands.concrete_matrix("exact_rank", a, square=False).integers
     rows, columns, _ = integers.shape
     # The tall form has fewer null vectors to prove.
@@ -75,11 +72,12 @@ def exact_nullspace(a: Any, *, progress: bool = False) -> np.ndarray:
     entries of which the last nonzero one is positive. Entries and `progress` are as in
     `exact_solve`. It cannot be traced.
     """
+    _operands.check_size(a, _footprint.check_nullspace_shape)
     integers = _operands.concrete_matrix("exact_nullspace", a, square=False).integers
     with eager_call(progress) as bar:
         pivots, free, (numerators, denominator) = _echelon_form(integers, bar)
     shape = integers.shape[1], len(free)
-    check_memory(f"a basis of shape {shape}", math.prod(shape) * np.dtype(object).itemsize)
+    _footprint.check_basis(*shape)
     basis = np.zeros(shape, object)
     basis[pivots] = -_integers.to_ints(numerators)
     basis[free, np.arange(len(free))] = denominator

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-import operator
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxsolve._checks import check_unmasked
-from jaxsolve.exact import _integers
+from jaxsolve.exact import _entries, _integers
 from jaxsolve.exact._integers import Integers
 from jaxsolve.exact._rational_array import RationalArray
 
@@ -45,7 +45,7 @@ def as_array(name: str, value: Any) -> Any:
     for row in value if isinstance(value, list | tuple) else ():
         check_unmasked(name, row)
     try:
-        array = np.array(value, dtype=object)
+        array = _entries.object_array(value)
     except jax.errors.TracerArrayConversionError:
         raise TypeError(
             f"`{name}` is a list that holds traced values; make it an integer array first"
@@ -69,6 +69,12 @@ def _ragged(name: str) -> ValueError:
 
 def _types_in(array: np.ndarray) -> set[type]:
     return set(map(type, array.flat))
+
+
+def check_size(a: Any, check: Callable[[int, int], None]) -> None:
+    """Give `check` the rows and columns of `a` before any entry is read, if it is a matrix."""
+    if len(shape := _entries.apparent_shape(a)) == 2:
+        check(*shape)
 
 
 def concrete_matrix(function: str, a: Any, *, square: bool) -> ScaledRows:
@@ -123,32 +129,10 @@ def scaled_rows(name: str, matrix: np.ndarray) -> ScaledRows:
     return _from_rationals(name, matrix)
 
 
-def _not_finite(name: str, value: object) -> ValueError:
-    return ValueError(f"`{name}` holds {value}, but every entry must be finite")
-
-
-def _ratio(name: str, value: Any) -> tuple[int, int]:
-    if isinstance(value, numbers.Integral | np.bool_) and not isinstance(value, np.timedelta64):
-        return int(value), 1
-    if isinstance(value, numbers.Rational) and not isinstance(value, np.timedelta64):
-        return int(value.numerator), int(value.denominator)
-    if isinstance(value, np.generic) and value.dtype.kind == "V":  # ml_dtypes' scalars
-        value = value.item()
-    if not hasattr(value, "as_integer_ratio"):
-        if hasattr(value, "__index__"):
-            return operator.index(value), 1
-        raise TypeError(f"`{name}` must hold real numbers, but holds a {type(value).__name__}")
-    try:
-        numerator, denominator = value.as_integer_ratio()
-    except (OverflowError, ValueError):
-        raise _not_finite(name, value) from None
-    return int(numerator), int(denominator)
-
-
 def _from_rationals(name: str, matrix: np.ndarray) -> ScaledRows:
     integers, denominators = np.empty(matrix.shape, object), []
     for row, scaled in zip(matrix, integers, strict=True):
-        ratios = [_ratio(name, value) for value in row]
+        ratios = [_entries.ratio(name, value) for value in row]
         common = math.lcm(*{denominator for _, denominator in ratios})
         least = min((denominator for numerator, denominator in ratios if numerator), default=1)
         _integers.check_widening(matrix.size, (common // least).bit_length() // 8)
@@ -160,7 +144,7 @@ def _from_rationals(name: str, matrix: np.ndarray) -> ScaledRows:
 def _from_floats(name: str, matrix: np.ndarray) -> ScaledRows:
     finite = np.isfinite(matrix)
     if not finite.all():
-        raise _not_finite(name, matrix[~finite][0])
+        raise _entries.not_finite(name, matrix[~finite][0])
     significands, top_bits = np.frexp(matrix)
     mantissas = np.ldexp(significands, _MANTISSA_BITS).astype(np.int64)
     exponents = top_bits - _MANTISSA_BITS

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 import operator
 from fractions import Fraction
 from typing import Any
@@ -13,7 +14,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxsolve._info import Info, Status, unpack_status
-from jaxsolve.exact import _fractions, _integers
+from jaxsolve.exact import _entries, _fractions, _integers
 from jaxsolve.exact._errors import singular_matrix
 from jaxsolve.exact._rounding import FLOAT_DTYPES, nearest_floats
 
@@ -36,6 +37,20 @@ def _floats(dtype: np.dtype, numerators: Any, denominators: Any, status: Any) ->
 def _float_bytes(dtype: np.dtype, *leaves: Any) -> np.ndarray:
     # As bytes, because the callback's thread may not share the caller's jax_enable_x64.
     return _floats(dtype, *leaves)[..., None].view(np.uint8)
+
+
+def _is_equal(fraction: Fraction, entry: Any) -> bool:
+    if _entries.is_quotient(entry):
+        return fraction.as_integer_ratio() == _entries.ratio("other", entry)
+    return bool(fraction == (entry.item() if getattr(entry, "shape", None) == () else entry))
+
+
+def _equal_entries(fractions: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.asarray(np.frompyfunc(_is_equal, 2, 1)(fractions, others), bool)
+
+
+def _as_tuples(fractions: Any) -> Any:
+    return tuple(map(_as_tuples, fractions)) if isinstance(fractions, np.ndarray) else fractions
 
 
 @jax.tree_util.register_dataclass
@@ -107,6 +122,31 @@ class RationalArray:
             vmap_method="broadcast_all",
         )
         return lax.bitcast_convert_type(raw, wanted)
+
+    def __eq__(self, other: object) -> Any:
+        """One bool for a `RationalArray` or nested lists; one an entry for an array or a number."""
+        if isinstance(other, RationalArray):
+            return self.shape == other.shape and self._has_values_of(other)
+        if isinstance(other, list | tuple) or _entries.is_flint_matrix(other):
+            fractions, others = self.to_fractions(), _entries.object_array(other)
+            return self.shape == others.shape and bool(_equal_entries(fractions, others).all())
+        if isinstance(other, np.ndarray | Array | numbers.Number) or _entries.is_quotient(other):
+            return _equal_entries(self.to_fractions(), np.asarray(other))
+        return NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else equal ^ True
+
+    def __hash__(self) -> int:
+        return hash(_as_tuples(self.to_fractions()))
+
+    def _has_values_of(self, other: "RationalArray") -> bool:
+        if self._status.shape != other._status.shape:  # the denominators cover other entries
+            return np.array_equal(self.to_fractions(), other.to_fractions())
+        return np.array_equal(self.denominator, other.denominator) and np.array_equal(
+            self.numerators, other.numerators
+        )
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -1,12 +1,14 @@
 """`exact_solve` and `exact_inverse`."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxsolve._checks import check_flag
-from jaxsolve.exact import _footprint, _integers, _operands
-from jaxsolve.exact._dixon import check_order, solve_integers
+from jaxsolve.exact import _entries, _footprint, _integers, _operands
+from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._integers import WORD_BYTES
 from jaxsolve.exact._operands import ScaledRows
 from jaxsolve.exact._progress import Progress, eager_call
@@ -47,13 +49,14 @@ def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
         MemoryError: If it may need more memory than `set_memory_limit` allows.
     """
     check_flag("progress", progress)
+    count = math.prod(_entries.apparent_shape(b)[1:2])
+    _operands.check_size(a, functools.partial(_footprint.check_solve_shape, sides=count))
     a, b = _operands.as_array("a", a), _operands.as_array("b", b)
     _operands.check_matrix(a, square=True)
     if b.ndim not in (1, 2) or len(b) != len(a):
         raise ValueError(
             f"`b` must have shape ({len(a)},) or ({len(a)}, k) to match `a`, but has {b.shape}"
         )
-    check_order(len(a))
     sides = b[:, None] if b.ndim == 1 else b
     if _operands.is_traced(a) or _operands.is_traced(b):
         operands = _operands.traceable_integers("a", a), _operands.traceable_integers("b", sides)
@@ -70,6 +73,7 @@ def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
 
 def exact_inverse(a: Any, *, progress: bool = False) -> RationalArray:
     """Return the inverse of `a`: `exact_solve` with the identity for `b`."""
+    _operands.check_size(a, functools.partial(_footprint.check_solve_shape, sides=None))
     a = _operands.as_array("a", a)
     _operands.check_matrix(a, square=True)
     return exact_solve(a, np.eye(len(a), dtype=np.int8), progress=progress)
