@@ -224,8 +224,8 @@ def test_whole_powers_have_derivatives_at_zero_and_below(rng):
 
 
 def test_a_clamped_eigenvalue_does_not_move():
-    gradient = jax.grad(lambda a: jaxsolve.hermitian_power(a, 0.5).sum())(np.diag([-1.0, 4]))
-    assert_close(gradient, [[0, 0.4], [0.4, 0.25]])
+    gradient = jax.grad(lambda a: jaxsolve.hermitian_power(a, 0.5, eps=1).sum())(np.diag([-1.0, 4]))
+    assert_close(gradient, [[0, 0.2], [0.2, 0.25]])
 
 
 def test_failures_stay_alone():
@@ -263,6 +263,26 @@ def test_types_and_empty_matrices():
     assert jaxsolve.hermitian_power(np.ones((0, 3, 3)), 0.5).shape == (0, 3, 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_strict_promotion(rng, dtype):
+    a, step = matrices.positive_definite(rng, (2,), 3, dtype)
+
+    def functions(a):
+        power = jaxsolve.hermitian_power(a, -0.5, eps=0.1, relative_eps=0.1)
+        turn = jaxsolve.hermitian_function(a, lambda w: jnp.exp(jax.lax.complex(0 * w, w)))
+        return power, turn, jaxsolve.spectral_projector(a, (0, 1))
+
+    def gradient(a):
+        return jax.grad(lambda a: sum(x.real.sum() for x in functions(a)))(a)
+
+    with jax.numpy_dtype_promotion("strict"):
+        power, turn, _ = jax.jit(functions)(a)
+        assert jax.eval_shape(lambda a: jax.jvp(gradient, (a,), (step,)), a)[1].dtype == dtype
+    assert_close(turn, scipy.linalg.expm(1j * a), 1e-5)
+    w, v = np.linalg.eigh(a)
+    assert_close(power, v * np.maximum(w, 0.1 * max(w[-1], 1)) ** -0.5 @ adjoint(v), 1e-5)
+
+
 def test_a_third_derivative_is_refused():
     def trace(t):
         return jaxsolve.hermitian_power(t * np.eye(2), 0.5).sum()
@@ -281,6 +301,9 @@ def test_a_third_derivative_is_refused():
         (lambda a: jaxsolve.hermitian_power(a, 1j), TypeError, "must be real"),
         (lambda a: jaxsolve.hermitian_power(a, [1, 2, 3]), ValueError, "each member"),
         (lambda a: jaxsolve.hermitian_power(a, 0.5, eps=-1), ValueError, "at least 0"),
+        (lambda a: jaxsolve.hermitian_power(a, 0.5, eps=np.nan), ValueError, "finite"),
+        (lambda a: jaxsolve.hermitian_power(a, 1, relative_eps=-1), ValueError, "`relative_eps`"),
+        (lambda a: jaxsolve.hermitian_power(a, 1, relative_eps=[0] * 3), ValueError, "each member"),
         (lambda a: jaxsolve.hermitian_power(a, 1, uplo="lower"), ValueError, "uplo"),
         (lambda a: jaxsolve.spectral_projector(a, None), TypeError, "two integers"),
     ],

@@ -59,7 +59,7 @@ class Basis(NamedTuple):
 @functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
     values = family(parameters)(basis.points)
-    vectors = basis.vectors.astype(jnp.result_type(basis.vectors, values))
+    vectors = basis.vectors.astype(np.result_type(basis.vectors.dtype, values.dtype))
     result = matmul(scale_columns(vectors, values), adjoint(vectors))
     return result if jnp.iscomplexobj(values) else hermitian_matrix(result, TRIANGLES[None])
 
@@ -137,7 +137,7 @@ def _differences_along(
 
 
 def _product(x: Array, y: Array) -> Array:
-    dtype = jnp.result_type(x, y)
+    dtype = np.result_type(x.dtype, y.dtype)
     return x.astype(dtype) * y.astype(dtype)
 
 
@@ -168,7 +168,8 @@ def _function_of_jvp(family: Family, primals: tuple[Any, ...], tangents: tuple[A
             total += _product(_differences_along(family, points, fixed, steps), q)
         return total
 
-    tangent = with_vanishing_term(second, (p, steps), first)
+    with jax.numpy_dtype_promotion("standard"):  # it joins real and complex tangents in one array
+        tangent = with_vanishing_term(second, (p, steps), first)
     if p is not None:
         is_huge = jnp.abs(points).max() > float(np.finfo(points.dtype).max) ** 0.25
         tangent = nan_where(is_huge & is_slope_lost(family(fixed), points), tangent)

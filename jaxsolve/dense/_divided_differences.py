@@ -113,7 +113,7 @@ def is_slope_lost(f: Function, x: Array) -> Array:
 
 
 def second_differences(f: Function, x: Array, is_extreme: Array) -> Callable[[Array], Array]:
-    """Return a function from i to the matrix f[x_i, x_k, x_j]. The points must be ascending.
+    """Return a function from i to the matrix f[x_i, x_k, x_j].
 
     If f is evaluated at an extreme scale, JAX's second derivative may leave the range on its way.
     """
@@ -122,15 +122,15 @@ def second_differences(f: Function, x: Array, is_extreme: Array) -> Callable[[Ar
     curvatures = derivative(derivative(f))(middle)
     is_lost = is_extreme & ((curvatures == 0) | ~jnp.isfinite(curvatures)) & (middle != 0)
     curvatures = jnp.where(is_lost, _secant_slopes(derivative(f), middle), curvatures)
-    k, j = jnp.arange(x.size)[:, None], jnp.arange(x.size)[None, :]
+    k_is_lesser = x[:, None] <= x[None, :]
     lesser, greater = jnp.minimum(x[:, None], x[None, :]), jnp.maximum(x[:, None], x[None, :])
 
     def at(i: Array) -> Array:
         def edges(table: Array) -> tuple[Array, Array]:
             """Return its entries for the least and the median of i, k and j, and for the rest."""
             with_k, with_j = table[i][:, None], table[i][None, :]
-            lower = jnp.where(i >= jnp.maximum(k, j), table, jnp.where(k <= j, with_k, with_j))
-            upper = jnp.where(i <= jnp.minimum(k, j), table, jnp.where(k <= j, with_j, with_k))
+            lower = jnp.where(x[i] >= greater, table, jnp.where(k_is_lesser, with_k, with_j))
+            upper = jnp.where(x[i] <= lesser, table, jnp.where(k_is_lesser, with_j, with_k))
             return lower, upper
 
         span = jnp.maximum(x[i], greater) - jnp.minimum(x[i], lesser)

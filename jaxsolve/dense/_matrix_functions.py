@@ -6,18 +6,29 @@ from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
 from jaxsolve._checks import Operand
 from jaxsolve._derivatives import undifferentiable_where, without_derivative
-from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed, unpack_status
+from jaxsolve._info import (
+    Info,
+    Status,
+    finiteness_status,
+    first_failure,
+    nan_if_failed,
+    status_if,
+    unpack_status,
+)
 from jaxsolve._members import map_members, narrow
 from jaxsolve.dense._daleckii_krein import Basis, function_of
-from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_view
+from jaxsolve.dense._eigenpairs import Spectrum, eigenpairs, ties_with_next
+from jaxsolve.dense._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
 from jaxsolve.dense._projector import spectral_projector_of
 from jaxsolve.dense._scalar_functions import Scalar, as_family, clamped_power
 from jaxsolve.dense._spectrum import Request, decompose_whole
+from jaxsolve.dense._zero_eigenvalues import zero_unresolved
 
 # A result, and its packed status.
 Outcome = tuple[Array, Array]
@@ -29,14 +40,17 @@ _REPLICATED_PARAMETERS = (
 )
 
 
-def _apply(a: Array, triangle: int, choose: Callable[[Array], tuple[Array, Scalar]]) -> Outcome:
-    """`choose` takes the eigenvalues, and gives a unit and the function of eigenvalue / unit."""
+def _decompose(a: Array, triangle: int, slack: Array | float = 0) -> tuple[Array, ...]:
+    """Return eigenvalues, zero where they cannot be told from that; vectors; and the status."""
     w, v, status = decompose_whole(Request(triangle), a)
     w = jnp.where(status == 0, w, 1)
-    unit, fn = choose(w)
-    family, basis, parameters = as_family(fn, Basis(w / unit, unit, v))
+    return zero_unresolved(w, v, lax.stop_gradient(a), triangle, slack), v, status
+
+
+def _apply(a: Array, triangle: int, basis: Basis, fn: Scalar, status: Array) -> Outcome:
+    family, basis, parameters = as_family(fn, basis)
     _, matrix = _sharding.vary_together(basis, hermitian_view(a, triangle))
-    constant = jax.lax.stop_gradient(parameters)
+    constant = lax.stop_gradient(parameters)
     status = first_failure(status, finiteness_status(family(constant)(basis.points)))
     apply = functools.partial(function_of, family, basis)
     if all(_sharding.varying_axes(p) == _sharding.varying_axes(matrix) for p in parameters):
@@ -71,15 +85,57 @@ def _checked(a: Operand, uplo: Uplo, return_info: bool) -> tuple[Array, int]:
     return jnp.asarray(_checks.as_operand("a", a)), TRIANGLES[uplo]
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _power(a: Array, p: Array, eps: Array, triangle: int, return_info: bool) -> Any:
-    def member(a: Array, p: Array, eps: Array) -> Outcome:
-        return _apply(a, triangle, functools.partial(clamped_power, p=p[0, 0], eps=eps[0, 0]))
+def _checked_floor(name: str, value: Operand) -> Array | np.ndarray:
+    floor = _checks.as_operand(name, value)
+    if not (isinstance(floor, Array) or jnp.iscomplexobj(floor) or _is_floor(floor).all()):
+        raise ValueError(f"`{name}` must be finite and at least 0, but got {value!r}")
+    return floor
 
+
+def _is_floor(x: Any) -> Any:
+    return (x >= 0) & (x < np.inf)
+
+
+def _largest_eigenvalue(a: Array, triangle: int, w: Array, v: Array, status: Array) -> Array:
+    """Return it as a function of `a`."""
+    # A failed member's NaN would reach the second derivatives of a loss that masks it.
+    matrix, v = (jnp.where(status == 0, x, 0) for x in (hermitian_matrix(a, triangle), v))
+    w = lax.cummax(w)  # a zero may have left its place
+    ties = ties_with_next(w, v, lax.stop_gradient(matrix))
+    [largest] = eigenpairs(False, Spectrum(w, v, ties, range(w.size - 1, w.size)), matrix, None)
+    return largest[0]
+
+
+def _power_of_member(triangle: int, given_eps: float, a: Array, *numbers: Array) -> Outcome:
+    """The numbers are `p`, `eps` and perhaps `relative_eps`. `given_eps` is of `a`'s own dtype."""
+    a, *numbers = _sharding.vary_together(a, *(x[0, 0] for x in numbers))
+    p, floor, *relative = numbers
+    floors = jnp.stack([floor, *relative])
+    is_fractional, has_floor = p != jnp.round(p), (floors > 0).any()
+    must_be_semidefinite = is_fractional & ~has_floor
+    # A third of the digits may have cancelled, as in a posterior covariance.
+    slack = float(np.finfo(a.dtype).eps) ** (2 / 3) + given_eps
+    w, v, status = _decompose(a, triangle, must_be_semidefinite.astype(p.dtype) * slack)
+    if relative:
+        share = relative[0] * _largest_eigenvalue(a, triangle, w, v, status)
+        floor = jnp.where(share > floor, share, floor)
+    status = first_failure(status, status_if(~_is_floor(floors).all(), Status.NOT_FINITE))
+    has_no_root = must_be_semidefinite & (w < 0).any()
+    status = first_failure(status, status_if(has_no_root, Status.NOT_POSITIVE_DEFINITE))
+    unit, fn = clamped_power(w, p, floor, clamps=has_floor & (is_fractional | (p < 0)))
+    return _apply(a, triangle, Basis(w / unit, unit, v), fn, status)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _power(a: Array, numbers: list[Array], triangle: int, return_info: bool) -> Any:
     _checks.check_matrices(a, square=True)
-    dtype = _checks.floating_dtypes(a)[1]
-    p, eps = (_checks.member_numbers(*x, a.shape[:-2], dtype) for x in (("p", p), ("eps", eps)))
-    return _map_matrices(member, a, p, eps, return_info=return_info)
+    dtype, working_dtype = _checks.floating_dtypes(a)
+    numbers = [
+        _checks.member_numbers(name, x, a.shape[:-2], working_dtype)
+        for name, x in zip(("p", "eps", "relative_eps"), numbers, strict=False)
+    ]
+    member = functools.partial(_power_of_member, triangle, float(jnp.finfo(dtype).eps))
+    return _map_matrices(member, a, *numbers, return_info=return_info)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -101,11 +157,13 @@ def hermitian_function(
 ) -> Any:
     """Compute `V fn(w) V^H` for Hermitian `a = V w V^H`, differentiably to the second order.
 
+    An eigenvalue that cannot be told from zero is zero.
+
     Args:
         a: Matrices of shape `(..., n, n)`.
         fn: A JAX function of one real eigenvalue, whose value may be complex. It may close over
             traced parameters, and the result is differentiable in those too.
-        uplo: None uses the Hermitian part of `a`; "L" or "U" reads that triangle alone.
+        uplo: None fails an `a` that is not Hermitian; "L" or "U" reads that triangle alone.
         return_info: Whether to return `(result, info)`.
 
     Returns:
@@ -116,7 +174,8 @@ def hermitian_function(
     matrices, triangle = _checked(a, uplo, return_info)
 
     def member(a: Array) -> Outcome:
-        return _apply(a, triangle, lambda w: (jnp.ones_like(w, shape=()), fn))
+        w, v, status = _decompose(a, triangle)
+        return _apply(a, triangle, Basis(w, jnp.ones_like(w, shape=()), v), fn, status)
 
     return _map_matrices(member, matrices, return_info=return_info)
 
@@ -127,34 +186,53 @@ def hermitian_power(
     p: Operand,
     *,
     eps: Operand = ...,
+    relative_eps: Operand = ...,
     uplo: Uplo = ...,
     return_info: Literal[False] = ...,
 ) -> Array: ...
 @overload
 def hermitian_power(
-    a: Operand, p: Operand, *, eps: Operand = ..., uplo: Uplo = ..., return_info: Literal[True]
+    a: Operand,
+    p: Operand,
+    *,
+    eps: Operand = ...,
+    relative_eps: Operand = ...,
+    uplo: Uplo = ...,
+    return_info: Literal[True],
 ) -> tuple[Array, Info]: ...
 def hermitian_power(
-    a: Operand, p: Operand, *, eps: Operand = 0.0, uplo: Uplo = None, return_info: bool = False
+    a: Operand,
+    p: Operand,
+    *,
+    eps: Operand = 0.0,
+    relative_eps: Operand = 0.0,
+    uplo: Uplo = None,
+    return_info: bool = False,
 ) -> Any:
     """Raise Hermitian matrices to a real power, differentiably to the second order.
+
+    An eigenvalue that cannot be told from zero is zero.
 
     Args:
         a: Matrices of shape `(..., n, n)`.
         p: The exponent, or an array of them that broadcasts against the leading axes.
-        eps: Where `p` is negative or fractional, smaller eigenvalues are raised to this first.
-            Like `p`, it may be an array, traced and differentiated.
-        uplo: None uses the Hermitian part of `a`; "L" or "U" reads that triangle alone.
+        eps: A floor, if above 0. Where `p` is negative or fractional, smaller eigenvalues are
+            raised to it first. Like `p`, it may be an array, traced and differentiated.
+        relative_eps: Likewise, as a share of the largest eigenvalue. The higher floor counts.
+        uplo: None fails an `a` that is not Hermitian; "L" or "U" reads that triangle alone.
         return_info: Whether to return `(result, info)`.
 
     Returns:
-        The powers. A member is NaN and `NOT_FINITE` if it needs a negative power of zero.
+        The powers. A member is NaN and `NOT_FINITE` if it needs a negative power of zero, and
+        `NOT_POSITIVE_DEFINITE` if it needs a fractional power of an eigenvalue that is further
+        below zero than rounding explains.
     """
     matrices, triangle = _checked(a, uplo, return_info)
-    exponent, floor = _checks.as_operand("p", p), _checks.as_operand("eps", eps)
-    if not isinstance(floor, Array) and not jnp.iscomplexobj(floor) and not (floor >= 0).all():
-        raise ValueError(f"`eps` must be at least 0, but got {eps!r}")
-    return _power(matrices, exponent, floor, triangle, bool(return_info))
+    numbers = [_checks.as_operand("p", p), _checked_floor("eps", eps)]
+    # The largest eigenvalue's derivative is not free.
+    if not (isinstance(relative_eps, float) and relative_eps == 0):
+        numbers.append(_checked_floor("relative_eps", relative_eps))
+    return _power(matrices, numbers, triangle, bool(return_info))
 
 
 @overload
@@ -177,7 +255,7 @@ def spectral_projector(
     Args:
         a: Matrices of shape `(..., n, n)`.
         subset_by_index: `(lo, hi)`: their places in ascending order, from 0, both included.
-        uplo: None uses the Hermitian part of `a`; "L" or "U" reads that triangle alone.
+        uplo: None fails an `a` that is not Hermitian; "L" or "U" reads that triangle alone.
         return_info: Whether to return `(result, info)`.
 
     Returns:

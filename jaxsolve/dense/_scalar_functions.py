@@ -81,20 +81,18 @@ def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
 _power.defjvp(_power_jvp, symbolic_zeros=True)
 
 
-def clamped_power(w: Array, p: Array, eps: Array) -> tuple[Array, Scalar]:
-    """Return a unit, and w^p as a function of w / unit.
+def clamped_power(w: Array, p: Array, eps: Array, clamps: Array) -> tuple[Array, Scalar]:
+    """Return a unit, and w^p as a function of w / unit. If it `clamps`, w is at least `eps`.
 
     The unit is the eigenvalue with the largest power, so that no derivative leaves the range
     unless the result does.
     """
-    w, p, eps = _sharding.vary_together(w, p, eps)
-    clamps = (p < 0) | (p != jnp.round(p))
     sizes = jnp.abs(jnp.where(clamps, jnp.maximum(w, eps), w))
     unit = lax.stop_gradient(jnp.where(p < 0, sizes.min(), sizes.max()))
     limits = jnp.finfo(w.dtype)
     is_usable = (unit > 0) & (unit**p >= limits.tiny) & (jnp.abs(w).max() / unit <= limits.max / 4)
     unit = jnp.where(is_usable, unit, 1)
-    factor = _power(unit, p) * jnp.where(clamps & ~(eps >= 0), jnp.nan, 1)
+    factor = _power(unit, p)
 
     def fn(x: Array) -> Array:
         floor = eps / unit
