@@ -113,6 +113,22 @@ def test_replicated_parameters_of_matrix_functions(rng):
     assert_close(jax.value_and_grad(as_advised)(0.5), expected)
 
 
+@pytest.mark.parametrize("is_manual", [False, True])
+def test_a_relative_floor_of_a_sharded_batch(is_manual):
+    mesh, scales = make_mesh(AxisType.Explicit), np.arange(1.0, 9)
+
+    def root(a, share):
+        return jaxsolve.hermitian_power(a, 0.5, relative_eps=share)
+
+    if is_manual:
+        root = jax.shard_map(root, in_specs=(P("members"), P()), out_specs=P("members"))
+    with jax.set_mesh(mesh):
+        a = place(mesh, scales[:, None, None] ** 2 * np.diag([0.0, 1]), "members")
+        value_and_slope = jax.value_and_grad(lambda share, a: root(a, share).sum())
+        found = run_without_gathering(value_and_slope, 0.25, a)
+    assert_close(found, (1.5 * scales.sum(), scales.sum()))
+
+
 @MODES
 def test_cusolvers_vectors_are_mended_where_they_lie(rng, mode):
     mesh = make_mesh(mode)

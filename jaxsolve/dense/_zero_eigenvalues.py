@@ -17,15 +17,16 @@ from jaxsolve.dense._hermitian import TRIANGLES, hermitian_matrix
 
 
 def _best_values(w: Array, v: Array, a: Array, row_sizes: Array) -> tuple[Array, Array]:
-    """Return `w`, or the Rayleigh quotient where that is surely nearer; and the likely errors."""
+    """Return `w`, or the Rayleigh quotient where that is nearer; and the likely errors."""
     products = matmul(a, v)
     quotients = (v.conj() * products).sum(axis=0).real
     residuals, shifts = products - scale_columns(v, quotients), jnp.abs(quotients - w)
     bounds = jnp.abs(residuals).sum(axis=0)  # no squares, which would underflow
     gaps = jnp.maximum(row_sizes[:, None], jnp.abs(w)[None, :])
     second_order = squares(divide_by_real(residuals, jnp.sqrt(gaps))).sum(axis=0)
-    is_nearer = 2 * bounds < shifts
-    return jnp.where(is_nearer, quotients, w), jnp.where(is_nearer, bounds, shifts + second_order)
+    best = jnp.where(2 * jnp.minimum(bounds, second_order) < shifts, quotients, w)
+    # Mixing with near eigenvalues escapes `second_order`, so only a bound excuses the shift.
+    return best, jnp.where(2 * bounds < shifts, bounds, shifts + second_order)
 
 
 def _sensitivities(v: Array, a: Array, row_sizes: Array) -> Array:
