@@ -284,3 +284,9 @@ def test_an_idle_floor_and_a_failed_member_spoil_no_derivative():
         return jnp.where(info.ok[:, None, None], root, 0).sum()
 
     assert_close(jax.jit(jax.value_and_grad(jax.grad(loss)))(1.0), (1, -0.5))
+
+
+def test_a_relative_floor_at_a_symbolic_order():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, n"), np.float64)
+    root = jax.jit(lambda a: jaxsolve.hermitian_power(a, 0.5, relative_eps=0.25))
+    assert jax.eval_shape(root, shape).shape == shape.shape

@@ -102,14 +102,15 @@ def _largest_eigenvalue(a: Array, triangle: int, w: Array, v: Array, status: Arr
     matrix, v = (jnp.where(status == 0, x, 0) for x in (hermitian_matrix(a, triangle), v))
     w = lax.cummax(w)  # a zero may have left its place
     ties = ties_with_next(w, v, lax.stop_gradient(matrix))
-    [largest] = eigenpairs(False, Spectrum(w, v, ties, range(w.size - 1, w.size)), matrix, None)
+    # Descending, since a range cannot name the last place if the order is symbolic.
+    descending = Spectrum(jnp.flip(w), jnp.flip(v, 1), jnp.flip(ties), range(1))
+    [largest] = eigenpairs(False, descending, matrix, None)
     return largest[0]
 
 
 def _power_of_member(triangle: int, given_eps: float, a: Array, *numbers: Array) -> Outcome:
     """The numbers are `p`, `eps` and perhaps `relative_eps`. `given_eps` is of `a`'s own dtype."""
-    a, *numbers = _sharding.vary_together(a, *(x[0, 0] for x in numbers))
-    p, floor, *relative = numbers
+    a, p, floor, *relative = _sharding.vary_together(a, *(x[0, 0] for x in numbers))
     floors = jnp.stack([floor, *relative])
     is_fractional, has_floor = p != jnp.round(p), (floors > 0).any()
     must_be_semidefinite = is_fractional & ~has_floor
