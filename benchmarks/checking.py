@@ -92,8 +92,20 @@ def _gate(case: Case) -> float:
     return max(case.shape[-1], 16) * float(np.finfo(case.dtype).eps)
 
 
+def _without_singular_members(case: Case, operands: Any, answer: Any) -> tuple[Any, Any]:
+    """A large batch of Gaussian matrices has a few that are singular to working precision."""
+    failed = np.flatnonzero(jnp.isnan(answer[:, 0, 0]))
+    if len(failed) == 0:
+        return operands, answer
+    conditions = np.linalg.cond(np.asarray(operands[0][failed], np.complex128))
+    kept = np.delete(np.arange(len(answer)), failed[conditions > 0.01 / np.finfo(case.dtype).eps])
+    return jax.tree.map(lambda x: x[kept], (operands, answer))
+
+
 def worst_error(case: Case, operands: Any, answer: Any) -> float:
     """Return the largest error of any member, as a fraction of the accuracy gate."""
+    if case.operation.endswith("gesv"):
+        operands, answer = _without_singular_members(case, operands, answer)
 
     @jax.jit
     def on_device(arrays: Any) -> jax.Array:

@@ -33,7 +33,7 @@ class Status(enum.IntEnum):
 
 _CAUSES = {
     Status.NOT_FINITE: "the input holds NaN or infinity, or the result overflows",
-    Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (failing pivot, if any: {index})",
+    Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (pivot, if any: {index})",
     Status.SINGULAR: (
         "the matrix is singular to working precision, or to `rcond` (zero pivot, if any: {index})"
     ),

@@ -42,6 +42,15 @@ def square_solves(rng, name):
     a, b = Case(name, F32, 3, 32, columns=4).operands(rng)
     a[1] = np.nan
     jax.block_until_ready(jax.grad(lambda a: getattr(jaxsolve, name)(a, b).sum())(a))
+    for n in 5, 70, 170:
+        # Units and a singular member take the kernels down their rare paths.
+        a, b = Case(name, F64, 3, n).operands(rng)
+        units = 2.0 ** rng.integers(-9, 9, (n, 1))
+        a[1, -1], a[2, -1, -1] = a[1, 0] / 3, -1
+        a[1, :, -1] = a[1, :, 0] / 3
+        a = units * a * units.T
+        assert not getattr(jaxsolve, name)(a, b, return_info=True)[1].ok[1]
+        assert jaxsolve.factorize(a, "pos" if name == "posv" else "gen").slogdet().sign[1] == 0
 
 
 def least_squares(rng):

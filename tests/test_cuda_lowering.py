@@ -97,7 +97,7 @@ def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
 
     text = lower(jax.grad(loss, has_aux=True), np.eye(LARGE), np.ones(LARGE))
     assert set(targets(text)) == {
-        f"jaxsolve_{x}" for x in (kind, f"{kind}_solve", "settle_failures")
+        f"jaxsolve_{x}" for x in (kind, f"{kind}_checked_solve", f"{kind}_solve", "settle_failures")
     }
 
 

@@ -37,10 +37,8 @@ void check_alone(simt::Stream stream, ffi::ScratchAllocator& scratch, LuFactors<
 template <typename T>
 void checked_solve(simt::Stream stream, ffi::ScratchAllocator& scratch, LuFactors<T> factors,
                    Input lengths, int32_t checks, Input b, Output x, Output status) {
-  const Workspace workspace = workspace_of(scratch);
-  check_and_solve(stream, workspace, factors, lengths_for(factors, lengths), Checks{checks},
-                  workspace.take<Status>(factors.triangles.count),
-                  square_sides<T>(factors.triangles, b, x, status));
+  check_and_solve(stream, workspace_of(scratch), factors, lengths_for(factors, lengths),
+                  Checks{checks}, nullptr, square_sides<T>(factors.triangles, b, x, status));
 }
 
 ffi::Error handle_cholesky_check(simt::Stream stream, Input upper, Input factor_status,

@@ -7,6 +7,8 @@
 #include "common/simt.h"
 
 #define JAXSOLVE_INLINE __device__ __forceinline__
+// For a stage that should neither share registers with the rest of a kernel nor be hoisted.
+#define JAXSOLVE_APART __device__ __attribute__((noinline))
 
 namespace jaxsolve {
 

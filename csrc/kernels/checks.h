@@ -29,7 +29,7 @@ struct Criteria {
     const R root = std::sqrt(R(n)), eps = Limits<R>::epsilon();
     least_eigenvalue = std::min<R>(4 + root, 32) * eps;
     least_singular_value = std::min<R>(4 + root / 4, 32) * eps;
-    const R plain_length = 1 / (256 * least_singular_value);
+    const R plain_length = 1 / (64 * least_singular_value);
     plain_image = checks == Checks::kAll ? plain_length * plain_length : Limits<R>::infinity();
     plain_amplification = std::max(n, 16);
     most_growth = 16 * plain_amplification;
@@ -59,15 +59,16 @@ JAXSOLVE_INLINE Real<T> modulus(T x) {
 }
 
 // The second look at the packed factors `at(i, j)` of a matrix whose columns had these `lengths`.
-// x is any multiple of A^-1 g.
+// x is any multiple of A^-1 g. Only a matrix that `is_amplified` can have grown.
 template <typename T, int kSlots, typename At>
 JAXSOLVE_INLINE Status review_lu(Lines<kSlots> lines, At at, const Criteria<Real<T>>& criteria,
-                                 const Real<T> (&lengths)[kSlots], T (&x)[kSlots]) {
+                                 const Real<T> (&lengths)[kSlots], T (&x)[kSlots],
+                                 bool is_amplified) {
   using R = Real<T>;
   bool has_grown = false;
   lines.own([&](int slot, int j) {
 #pragma unroll 1
-    for (int k = 0; k <= j; ++k) {
+    for (int k = 0; is_amplified && k <= j; ++k) {
       has_grown |= largest_part(at(k, j)) > criteria.most_growth * lengths[slot];
     }
   });
@@ -92,6 +93,7 @@ JAXSOLVE_INLINE Status review_lu(Lines<kSlots> lines, At at, const Criteria<Real
   }
   const bool is_far = criteria.is_far_from_singular(
       lines.template total<R>(Add(), [&](int slot) { return norm_squared(y[slot]); }));
+  if (simt::ballot(!has_grown && !is_far) == 0) return has_grown ? kUnstable : kOk;
 
   R left[kSlots] = {}, right[kSlots] = {};
   lines.across(sizes, [&](int slot, int k, int j, R size) {

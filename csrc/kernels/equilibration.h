@@ -19,6 +19,12 @@ JAXSOLVE_INLINE bool is_like_longest(R squared, R longest) {
   return is_in_range(squared) && 256 * squared >= longest;
 }
 
+// Brings an entry with these `size_bits` near 1.
+template <typename B>
+JAXSOLVE_INLINE int shift_to_unit(B bits) {
+  return bits == 0 ? 0 : -Binary<decltype(from_bits(bits))>::exponent_of(from_bits(bits));
+}
+
 // The exponents of the entries of a line that are not zero.
 template <typename T>
 class ExponentSpan {
@@ -78,20 +84,27 @@ struct OrderComparison {
 template <typename T, int kSlots, typename At>
 JAXSOLVE_INLINE void equilibrate(Lines<kSlots> lines, At at, bool is_wanted, int (&rows)[kSlots],
                                  int (&columns)[kSlots]) {
+  Bits<T> row_sizes[kSlots] = {}, column_sizes[kSlots] = {};
+  lines.own([&](int slot, int i) {
+#pragma unroll 4
+    for (int j = 0; j < lines.n; ++j) {
+      row_sizes[slot] = std::max(row_sizes[slot], size_bits(at(i, j)));
+      column_sizes[slot] = std::max(column_sizes[slot], size_bits(at(j, i)));
+    }
+  });
+  int both[kSlots];  // so that one shuffle moves them
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    rows[slot] = shift_to_unit(row_sizes[slot]);
+    columns[slot] = shift_to_unit(column_sizes[slot]);
+    both[slot] = columns[slot] * 65536 + (rows[slot] & 65535);
+  }
   // The spans of the rows once the columns are shifted, and likewise those of the columns.
   ExponentSpan<T> of_rows[kSlots], of_columns[kSlots];
-#pragma unroll
-  for (int slot = 0; slot < kSlots; ++slot) rows[slot] = columns[slot] = 0;
-#pragma unroll 1
-  for (int pass = 0; pass < 2; ++pass) {
-    lines.own([&](int slot, int) {
-      rows[slot] = of_rows[slot].shift();
-      columns[slot] = of_columns[slot].shift();
-      of_rows[slot] = of_columns[slot] = {};
-    });
-    lines.across(columns, [&](int slot, int i, int j, int by) { of_rows[slot].see(at(i, j), by); });
-    lines.across(rows, [&](int slot, int j, int i, int by) { of_columns[slot].see(at(i, j), by); });
-  }
+  lines.across(both, [&](int slot, int i, int j, int shifts) {
+    of_rows[slot].see(at(i, j), shifts >> 16);
+    of_columns[slot].see(at(j, i), int16_t(shifts));
+  });
 
   OrderComparison mine;
   lines.own([&](int slot, int) {

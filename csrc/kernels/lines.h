@@ -1,5 +1,5 @@
 // The rows, or the columns, of a matrix, dealt round a group of lanes. This is for work that few
-// matrices need, so its loops stay rolled and it takes few registers.
+// matrices need, so its loops are hardly unrolled and it takes few registers.
 #pragma once
 
 #include "kernels/lane_group.h"
@@ -26,7 +26,7 @@ struct Lines {
   // Calls `visit(slot, i, j, values_j)` for this lane's lines i, and all the lines j.
   template <typename V, typename Visit>
   JAXSOLVE_INLINE void across(const V (&values)[kSlots], Visit visit) const {
-#pragma unroll 1
+#pragma unroll 2
     for (int j = 0; j < n; ++j) {
       const V value = entry(values, j);
       own([&](int slot, int i) { visit(slot, i, j, value); });
@@ -41,17 +41,22 @@ struct Lines {
     return group.reduce(joined, combine);
   }
 
-  // x <- T^-1 x, for the triangle whose entries are `at(i, k)`.
+  // x <- T^-1 x to a few ulps, for the triangle whose entries are `at(i, k)`.
   template <typename T, typename At>
   JAXSOLVE_INLINE void substitute(At at, bool backward, bool unit_diagonal, T (&x)[kSlots]) const {
-#pragma unroll 1
+    Divisor<T> diagonal[kSlots] = {};
+    own([&](int slot, int i) { diagonal[slot] = Divisor<T>(unit_diagonal ? T(1) : at(i, i)); });
+#pragma unroll 2
     for (int step = 0; step < n; ++step) {
       const int k = backward ? n - 1 - step : step;
-      T known = entry(x, k);
-      if (!unit_diagonal) known = Divisor<T>(at(k, k)).divide(known);
+      T entries[kSlots] = {};
       own([&](int slot, int i) {
-        if (i == k) x[slot] = known;
-        if (backward ? i < k : i > k) x[slot] = multiply_add(-at(i, k), known, x[slot]);
+        entries[slot] = at(i, k);
+        if (i == k) x[slot] = diagonal[slot].estimate(x[slot]);
+      });
+      const T known = entry(x, k);
+      own([&](int slot, int i) {
+        if (backward ? i < k : i > k) x[slot] = multiply_add(-entries[slot], known, x[slot]);
       });
     }
   }

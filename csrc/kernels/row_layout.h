@@ -86,9 +86,36 @@ struct TriangularFactors {
         const T known = Lanes::broadcast(column[k / kLanes], k % kLanes);
 #pragma unroll
         for (int slot = k / kLanes; slot < kSlots; ++slot) {
-          if (Layout::row(slot) > k)
+          if (slot > k / kLanes || Layout::row(slot) > k)
             column[slot] = multiply_add(-rows[slot][k], known, column[slot]);
         }
+      }
+    }
+  }
+
+  // With the transposes of U and then of L, which must be in the tile too.
+  JAXSOLVE_INLINE void solve_transposed(T (&y)[kSlots]) {
+    Divisor<T> diagonal;
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      const int top = k / kLanes;
+      if (k % kLanes == 0) diagonal = Divisor<T>(upper.at(Layout::row(top), Layout::row(top)));
+      const T known = Lanes::broadcast(diagonal.divide(y[top]), k % kLanes);
+#pragma unroll
+      for (int slot = top; slot < kSlots; ++slot) {
+        const int i = Layout::row(slot);
+        if (slot > top || i > k) y[slot] = multiply_add(-upper.at(k, i), known, y[slot]);
+      }
+      if (k % kLanes == kLanes - 1) y[top] = diagonal.divide(y[top]);
+    }
+#pragma unroll
+    for (int k = N - 1; k > 0; --k) {
+      const int top = k / kLanes;
+      const T known = Lanes::broadcast(y[top], k % kLanes);
+#pragma unroll
+      for (int slot = 0; slot <= top; ++slot) {
+        const int i = Layout::row(slot);
+        if (slot < top || i < k) y[slot] = multiply_add(-upper.at(k, i), known, y[slot]);
       }
     }
   }

@@ -54,15 +54,12 @@ JAXSOLVE_INLINE R unit_scale(R size) {
   return Binary<R>::power(-Binary<R>::exponent_of(size));
 }
 
-// x 2^exponent, for any exponent.
+// x 2^exponent. Three steps reach from one end of the range to the other, without a branch.
 template <typename T>
 JAXSOLVE_INLINE T shifted(T x, int exponent) {
-  if (exponent == 0) return x;
-  if constexpr (kIsComplex<T>) {
-    return {std::ldexp(x.re, exponent), std::ldexp(x.im, exponent)};
-  } else {
-    return std::ldexp(x, exponent);
-  }
+  using B = Binary<Real<T>>;
+  const int third = exponent / 3;
+  return x * B::power(third) * B::power(third) * B::power(exponent - 2 * third);
 }
 
 // Keeps a right-hand side in range during a solve. An entry may be shifted by a power of two on

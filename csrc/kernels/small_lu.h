@@ -30,7 +30,7 @@ class SmallLu {
     bool is_even = true;
     lines().own([&](int slot, int) { is_even &= is_like_longest(squares[slot], longest_); });
     warp_is_scaled_ = simt::ballot(member.exists && !is_even) != 0;
-    if (warp_is_scaled_) {
+    if (__builtin_expect(warp_is_scaled_, false)) {
       is_scaled_ = Lanes::any(!is_even);
       scale();
       load_rows(squares);
@@ -68,14 +68,10 @@ class SmallLu {
   }
 
   JAXSOLVE_INLINE void solve(T (&y)[1][kSlots]) {
-    if (transpose_) {
-      const auto at = [&](int i, int k) { return factors_.upper.at(k, i); };
-      lines().substitute(at, /*backward=*/false, /*unit_diagonal=*/false, y[0]);
-      lines().substitute(at, /*backward=*/true, /*unit_diagonal=*/true, y[0]);
-    } else {
-      factors_.solve_lower(y);
-      factors_.solve_upper(y);
-    }
+    Lanes::sync();  // keeps the compiler from holding the factors in registers between columns
+    if (transpose_) return factors_.solve_transposed(y[0]);
+    solve_lower(y);
+    factors_.solve_upper(y);
   }
 
   // The longest row stands in for the lengths of the columns, which are not known yet. The probe
@@ -88,18 +84,18 @@ class SmallLu {
       const int i = Layout::row(slot);
       y[1][slot] = i < member_.n ? scattered_value<float>(i) * size : 0;
     }
-    factors_.solve_lower(y);
+    solve_lower(y);
     R amplified = 0, squared_length = 0;
 #pragma unroll
     for (const T& entry : y[1]) amplified = std::fmax(amplified, largest_part(entry));
     factors_.solve_upper(y);
 #pragma unroll
     for (const T& entry : y[1]) squared_length += norm_squared(entry * Binary<R>::power(kShift));
-    const bool is_plain = amplified <= criteria.plain_amplification * size &&
-                          squared_length * kLanes <= criteria.plain_image;
-    const bool is_suspect = status == kOk && !is_plain;
-    if (simt::ballot(is_suspect) != 0) {
-      const Status verdict = review(y[1], criteria);
+    const bool is_amplified = amplified > criteria.plain_amplification * size;
+    const bool is_large = !(Lanes::sum(squared_length) <= criteria.plain_image);
+    const bool is_suspect = status == kOk && (is_amplified || is_large);
+    if (__builtin_expect(simt::ballot(is_suspect) != 0, false)) {
+      const Status verdict = review(y[1], criteria, Lanes::any(is_amplified));
       if (Lanes::any(is_suspect)) status = verdict;
     }
     return !transpose_;
@@ -152,18 +148,35 @@ class SmallLu {
     }
   }
 
-  JAXSOLVE_INLINE Status review(T (&x)[kSlots], const Criteria<R>& criteria) const {
+  // L comes from the tile each time, which leaves its registers free for the rare work.
+  template <int kCount>
+  JAXSOLVE_INLINE void solve_lower(T (&y)[kCount][kSlots]) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, (slot + 1) * kLanes);
+    }
+    factors_.solve_lower(y);
+  }
+
+  JAXSOLVE_INLINE Status review(T (&x)[kSlots], const Criteria<R>& criteria,
+                                bool is_amplified) const {
     const int n = member_.n;
     R lengths[kSlots] = {};
     lines().own([&](int slot, int j) {
-#pragma unroll 2
+      R down = Binary<R>::power(Binary<R>::kBias), squared = 0;  // of the column times `down`
+#pragma unroll 4
       for (int i = 0; i < n; ++i) {
-        const int shift = warp_is_scaled_ ? exponent(false, i) + exponent(true, j) : 0;
-        lengths[slot] = std::hypot(lengths[slot], modulus(shifted(member_.a[i * n + j], shift)));
+        T entry = member_.a[i * n + j];
+        if (warp_is_scaled_) entry = shifted(entry, exponent(false, i) + exponent(true, j));
+        const R lower = std::fmin(down, unit_scale(largest_part(entry)));
+        const R ratio = lower * unit_scale(down);
+        squared = squared * ratio * ratio + norm_squared(entry * lower);
+        down = lower;
       }
+      lengths[slot] = std::sqrt(squared) * unit_scale(down);
     });
-    return review_lu(
-        lines(), [&](int i, int j) { return factors_.upper.at(i, j); }, criteria, lengths, x);
+    const auto at = [&](int i, int j) { return factors_.upper.at(i, j); };
+    return review_lu(lines(), at, criteria, lengths, x, is_amplified);
   }
 
   // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.
@@ -217,7 +230,6 @@ class SmallLu {
     Lanes::sync();
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, (slot + 1) * kLanes);
       origins_[slot] = tile_.pivot_rows[Layout::row(slot)][Lanes::index()];
     }
   }

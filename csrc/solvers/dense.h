@@ -5,8 +5,6 @@
 
 namespace jaxsolve {
 
-inline constexpr int kMaxTeamOrder = 16;
-
 template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                      Triangle triangle, CholeskyFactors<T> factors);

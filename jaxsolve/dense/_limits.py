@@ -49,7 +49,7 @@ def solves_in_one_launch(call: Call) -> bool:
 
 def checks_while_solving(call: Call) -> bool:
     """Tell whether the probe of the factors' checks can share a pass over them with all of `b`."""
-    return call.shape[0] > 32 and call.columns <= 3
+    return call.shape[0] > 24 and (fits_on_chip(call) or call.columns <= 3)
 
 
 def tests_rank_in_one_launch(call: Call) -> bool:

@@ -39,7 +39,7 @@ class Call {
       const LuFactors<T> factors = routine[0] == 'l' ? lu_factors(kIn, a) : cholesky_as_lu(a);
       const Real<T>* lengths = array<Real<T>>(kIn, n_);
       const bool solves = routine.find("_solve") != std::string::npos;
-      Status* verdicts = solves ? workspace_.take<Status>(batch_) : array<Status>(kOut, 1);
+      Status* verdicts = solves ? nullptr : array<Status>(kOut, 1);
       check_and_solve(nullptr, workspace_, factors, lengths, Checks(option(1)), verdicts,
                       solves ? sides(n_, n_) : Sides<T>{});
     } else if (routine == "cholesky_is_singular") {

@@ -178,7 +178,7 @@ __global__ void team_kernel(Job<T> job, int lane_bits) {
     const bool is_suspect =
         status == kOk && (is_amplified || !(squared_length <= job.criteria.plain_image));
     if (simt::ballot(is_suspect) != 0) {
-      const Status verdict = review_lu(lines, at, job.criteria, lengths, x);
+      const Status verdict = review_lu(lines, at, job.criteria, lengths, x, is_amplified);
       if (is_suspect) status = verdict;
     }
   } else {
@@ -197,9 +197,12 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   const int64_t batch = triangles.count;
   const int n = triangles.rows, columns = sides.x.columns + 1, threads = vector_threads(n);
   Job<T> job = {factors, lengths, {checks, n}, verdicts, sides, {}, {}, nullptr, nullptr, nullptr};
-  if (n <= kWarpSize && columns == 1) {
+  if (n <= kMaxTeamOrder && columns == 1) {
     return launch_threads(team_kernel<T>, batch << bits_for(n), stream, job, bits_for(n));
   }
+  if (fits_on_chip<T>(n, batch))
+    return check_on_chip(stream, factors, lengths, checks, verdicts, sides);
+  job.verdicts = columns == 1 ? verdicts : workspace.take<Status>(batch);
   job.work = {workspace.take<T>(batch * n * columns), batch, n, columns};
   job.levels = workspace.take<int>(batch * columns);
   const auto substitute = [&](bool upper, Reading reading, Stack<T> x, const bool* only = nullptr) {

@@ -6,6 +6,12 @@
 
 namespace jaxsolve {
 
+// The lines that a lane has when one warp takes the largest matrix.
+template <typename T>
+inline constexpr int kChipSlots = sizeof(T) == 4   ? 8
+                                  : sizeof(T) == 8 ? 6
+                                                   : 4;
+
 template <typename T>
 struct Chip {
   using R = Real<T>;
@@ -20,9 +26,6 @@ struct Chip {
   T* vectors;      // one for each warp
   PivotedPanel<T, kStep> panel;
 
-  // The lines that a lane has when one warp takes the largest matrix.
-  static constexpr int kSlots = sizeof(T) == 4 ? 8 : sizeof(T) == 8 ? 6 : 4;
-
   static constexpr int threads_for(int n) { return round_up(n, kWarpSize); }
 
   constexpr Chip(SharedLayout& layout, int order_of_matrix)
@@ -35,44 +38,55 @@ struct Chip {
         status(layout.take<Status>(2)),
         vectors(layout.take<T>(threads_for(n) / kWarpSize * padded(n))),
         panel(layout, threads_for(n) / kWarpSize, 1) {}
-
-  JAXSOLVE_INLINE Lines<kSlots> lines() const { return {{kWarpSize}, n}; }
 };
 
 template <typename T, Form kForm>
 class ChipSolver {
  public:
-  JAXSOLVE_INLINE explicit ChipSolver(const Chip<T>& chip) : chip_(chip) {}
+  // `is_scaled` tells whether any line has a shift.
+  JAXSOLVE_INLINE ChipSolver(int n, bool is_scaled)
+      : chip_(SharedLayout::place<Chip<T>>(n)), is_scaled_(is_scaled) {}
 
   // Each of these tells whether what the thread wrote is finite.
   JAXSOLVE_INLINE bool solve_by_thread(Column<const T> b, Column<T> x) const {
     int level = 0;
+    if (is_scaled_) {
+#pragma unroll 4
+      for (int i = 0; i < chip_.n; ++i)
+        level = std::max(level, Scale::level(b.get(i), shift_of_b(i)));
+    } else {
+      Bits<T> size = 0;
 #pragma unroll 1
-    for (const int first : Steps<>{0, chip_.n}) {
-      T values[kStep];
-      load_step(values, b, first);
+      for (const int first : Steps<>{0, chip_.n}) {
+        T values[kStep];
+        load_step(values, b, first);
 #pragma unroll
-      for (int r = 0; r < kStep; ++r) {
-        level = std::max(level, Scale::level(values[r], shift_of_b(first + r)));
+        for (const T& value : values) size = std::max(size, size_bits(value));
       }
+      level = Scale::level(T(from_bits(size)));
     }
     const Scale scale(level);
+    const bool shifts = is_scaled_ || !scale.is_one();
     const Target target = {*this, x};
-    substitute_column<false>(lower(), chip_.n, Source{*this, b, scale}, target);
+    if (shifts) {
+#pragma unroll 4
+      for (int i = 0; i < chip_.n; ++i)
+        target.set(i, scale.in(b.get(source_row(i)), shift_of_b(source_row(i))));
+    }
+    substitute_column<false>(lower(), chip_.n, Source{*this, shifts ? x.read_only() : b, shifts},
+                             target);
     substitute_column<true>(upper(), chip_.n, target, target);
+    if (shifts) {
+#pragma unroll 4
+      for (int i = 0; i < chip_.n; ++i) target.set(i, scale.out(target.get(i), shift_of_x(i)));
+    }
     FinitenessProbe<T> probe;
 #pragma unroll 1
     for (const int first : Steps<>{0, chip_.n}) {
       T values[kStep];
-      load_step(values, target, first);
+      load_step(values, x, first);
 #pragma unroll
-      for (int r = 0; r < kStep; ++r) {
-        const int shift = shift_of_x(first + r);
-        if (shift != 0 || !scale.is_one()) {
-          target.set(first + r, values[r] = scale.out(values[r], shift));
-        }
-        probe.see(values[r]);
-      }
+      for (const T& value : values) probe.see(value);
     }
     return !probe.tripped();
   }
@@ -99,7 +113,7 @@ class ChipSolver {
     return !probe.tripped();
   }
 
-  // Tests fresh factors, by one warp.
+  // Tests the factors, by one warp.
   JAXSOLVE_INLINE Status check(const Criteria<Real<T>>& criteria) const {
     using Warp = Team<kWarpSize>;
     const int n = chip_.n;
@@ -120,29 +134,29 @@ class ChipSolver {
     squared_length = Warp::sum(squared_length);
     if (kForm == Form::kCholesky)
       return criteria.judge_cholesky(squared_length, Warp::sum(overlap));
-    if (!Warp::any(amplified > criteria.plain_amplification) &&
-        squared_length <= criteria.plain_image) {
-      return kOk;
-    }
-    R lengths[Chip<T>::kSlots] = {};
-    T x[Chip<T>::kSlots] = {};
-    chip_.lines().own(
-        [&](int slot, int i) { lengths[slot] = chip_.lengths[i], x[slot] = vector[i]; });
-    return review_lu(
-        chip_.lines(), [&](int i, int j) { return chip_.tile.at(i, j); }, criteria, lengths, x);
+    const bool is_amplified = Warp::any(amplified > criteria.plain_amplification);
+    if (!is_amplified && squared_length <= criteria.plain_image) return kOk;
+
+    const Lines<kChipSlots<T>> lines = {{kWarpSize}, n};
+    R lengths[kChipSlots<T>] = {};
+    T x[kChipSlots<T>] = {};
+    lines.own([&](int slot, int i) { lengths[slot] = chip_.lengths[i], x[slot] = vector[i]; });
+    const auto at = [&](int i, int j) { return chip_.tile.at(i, j); };
+    return review_lu(lines, at, criteria, lengths, x, is_amplified);
   }
 
  private:
   using R = Real<T>;
   using Scale = SideScale<T>;
 
+  // Reads b, or else x if that already holds the shifted b.
   struct Source {
     const ChipSolver& solver;
-    Column<const T> b;
-    Scale scale;
+    Column<const T> column;
+    bool is_x;
 
     JAXSOLVE_INLINE T get(int i) const {
-      return scale.in(b.get(solver.source_row(i)), solver.shift_of_b(solver.source_row(i)));
+      return column.get(is_x ? solver.target_row(i) : solver.source_row(i));
     }
   };
 
@@ -174,7 +188,8 @@ class ChipSolver {
     return kForm == Form::kCholesky ? 0 : shift_out(kForm, chip_.shifts[target_row(i)]);
   }
 
-  const Chip<T>& chip_;
+  const Chip<T> chip_;
+  bool is_scaled_;
 };
 
 }  // namespace jaxsolve

@@ -7,6 +7,52 @@
 
 namespace jaxsolve {
 
+// As `equilibrate`, with a thread for row i and column i. It ends with a barrier.
+template <typename T>
+JAXSOLVE_APART void equilibrate_on_chip(Tile<T> tile, int n, LineShifts* shifts,
+                                        OrderComparison* of_warps) {
+  const int i = simt::thread(), length = i < n ? n : 0;
+  // Calls `visit(j, a_ij, a_ji)`.
+  const auto survey = [&](auto visit) {
+#pragma unroll 2
+    for (int j = 0; j < length; j += kChunkSize<T>) {
+      const Chunk<T> entries = tile.chunk(i, j);
+#pragma unroll
+      for (int c = 0; c < kChunkSize<T>; ++c) visit(j + c, entries[c], tile.at(j + c, i));
+    }
+  };
+  Bits<T> row_size = 0, column_size = 0;
+  survey([&](int, T of_row, T of_column) {
+    row_size = std::max(row_size, size_bits(of_row));
+    column_size = std::max(column_size, size_bits(of_column));
+  });
+  const int row = shift_to_unit(row_size), column = shift_to_unit(column_size);
+  if (i < n) shifts[i] = {int16_t(row), int16_t(column)};
+  simt::sync_block();
+
+  ExponentSpan<T> row_after, column_after;
+  survey([&](int j, T of_row, T of_column) {
+    const LineShifts crossing = shifts[j];
+    row_after.see(of_row, crossing.column);
+    column_after.see(of_column, crossing.row);
+  });
+  const auto of_warp =
+      OrderComparison::of_line(row, column_after, column, row_after).over({kWarpSize});
+  if (warp_lane() == 0) of_warps[warp_in_block()] = of_warp;
+  simt::sync_block();
+  OrderComparison comparison;
+  for (int warp = 0; warp < simt::threads() / kWarpSize; ++warp) comparison.add(of_warps[warp]);
+  const LineShifts own = comparison.favours_columns()
+                             ? LineShifts{int16_t(row_after.shift()), int16_t(column)}
+                             : LineShifts{int16_t(row), int16_t(column_after.shift())};
+  if (i < n) shifts[i] = own;
+  simt::sync_block();
+#pragma unroll 4
+  for (int k = 0; k < length; ++k)
+    tile.at(k, i) = shifted(tile.at(k, i), shifts[k].row + own.column);
+  simt::sync_block();
+}
+
 template <typename T>
 class ChipLu {
  public:
@@ -74,21 +120,14 @@ class ChipLu {
     bool is_finite = true;
     if (simt::sync_block_any(j < chip_.n &&
                              !(is_like_longest(row, longest) && is_in_range(column)))) {
-      if (warp_in_block() == 0) scale();
-      simt::sync_block();
+      // The divisors are not there yet.
+      equilibrate_on_chip(tile_, chip_.n, chip_.shifts,
+                          reinterpret_cast<OrderComparison*>(chip_.diagonal));
       measure(row, column);
       is_finite = !simt::sync_block_any(!(column <= Limits<T>::max()));
     }
     if (j < chip_.n) chip_.lengths[j] = std::sqrt(column);
     return is_finite;
-  }
-
-  JAXSOLVE_INLINE void scale() const {
-    int rows[Chip<T>::kSlots], columns[Chip<T>::kSlots];
-    equilibrate<T>(
-        chip_.lines(), [&](int i, int j) -> T& { return tile_.at(i, j); }, true, rows, columns);
-    chip_.lines().own(
-        [&](int slot, int i) { chip_.shifts[i] = {int16_t(rows[slot]), int16_t(columns[slot])}; });
   }
 
   JAXSOLVE_INLINE Status find_columns(int first, int warps) const {

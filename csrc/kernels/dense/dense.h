@@ -86,6 +86,8 @@ constexpr int shift_out(Form form, LineShifts of_line) {
 
 // by_teams.cu: up to a warp's lanes take a matrix.
 
+inline constexpr int kMaxTeamOrder = 16;
+
 template <typename T>
 void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
                      CholeskyFactors<T> factors);
@@ -116,6 +118,11 @@ void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors,
 template <typename T>
 void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
 
+// As `check_and_solve`.
+template <typename T>
+void check_on_chip(simt::Stream stream, LuFactors<T> factors, const Real<T>* lengths, Checks checks,
+                   Status* verdicts, Sides<T> sides);
+
 // triangular.cu: x <- T^-1 x.
 
 inline constexpr int kMaxLeafOrder = 64;
@@ -131,9 +138,8 @@ template <typename T>
 void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                       Stack<T> x, const bool* only = nullptr);
 
-// checked_solve.cu: tests stored factors, and solves on the way if there are `sides`. For
-// Cholesky's, the lengths are the roots of the matrix's diagonal. The verdicts include the factors'
-// statuses.
+// checked_solve.cu: tests stored factors, and either writes `verdicts`, which include the factors'
+// statuses, or solves for `sides`. For Cholesky's, the lengths are the roots of the diagonal of A.
 
 template <typename T>
 void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,

@@ -15,12 +15,37 @@ JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64
   });
 }
 
+template <typename T>
+JAXSOLVE_APART Status judge_symmetry_by_warp(const T* a, int n) {
+  return judge_symmetry<T>(Lines<kChipSlots<T>>{{kWarpSize}, n},
+                           [&](int i, int j) { return a[i * n + j]; });
+}
+
+template <typename T, Form kForm>
+JAXSOLVE_APART Status check_factors(int n, Criteria<Real<T>> criteria) {
+  return ChipSolver<T, kForm>(n, false).check(criteria);
+}
+
+template <typename T, Form kForm>
+JAXSOLVE_APART bool solve_column(int n, bool is_scaled, bool by_warp, Column<const T> b,
+                                 Column<T> x) {
+  const ChipSolver<T, kForm> solver(n, kForm != Form::kCholesky && is_scaled);
+  return by_warp ? solver.solve_by_warp(b, x) : solver.solve_by_thread(b, x);
+}
+
+// What the kernel needs to test the factors. Only stored ones come with lengths.
+template <typename R>
+struct ChipChecks {
+  Criteria<R> criteria;
+  const R* lengths;
+  Status* verdicts;
+};
+
 // Each source puts factors on the chip, and returns their status in thread 0.
 
 template <typename T>
 struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
-  static constexpr bool kIsFresh = true;
   Stack<const T> a;
   Triangle triangle;
   CholeskyFactors<T> kept = {};
@@ -37,9 +62,9 @@ struct FreshCholesky {
     Status status =
         pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, std::max(earlier_pivots, 0) + pivot);
     if (earlier_pivots < 0 && !is_plain && warp_in_block() == 0) {
-      const auto at = [&](int i, int j) { return a.row(member, i)[j]; };
-      const Status of_input =
-          triangle == Triangle::kBoth ? judge_symmetry<T>(chip.lines(), at) : kNotFinite;
+      const Status of_input = triangle == Triangle::kBoth
+                                  ? judge_symmetry_by_warp(a.row(member, 0), chip.n)
+                                  : kNotFinite;
       if (of_input != kOk) status = of_input;
     }
     if (kept.status != nullptr) {
@@ -55,7 +80,6 @@ struct FreshCholesky {
 template <typename T>
 struct FreshLu {
   static constexpr Form kForm = Form::kLu;
-  static constexpr bool kIsFresh = true;
   Stack<const T> a;
   LuFactors<T> kept = {};
   Real<T>* lengths = nullptr;
@@ -80,7 +104,6 @@ struct FreshLu {
 template <typename T>
 struct StoredCholesky {
   static constexpr Form kForm = Form::kCholesky;
-  static constexpr bool kIsFresh = false;
   CholeskyFactors<T> factors;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
@@ -96,7 +119,6 @@ struct StoredCholesky {
 template <typename T, Form kStoredForm>
 struct StoredLu {
   static constexpr Form kForm = kStoredForm;
-  static constexpr bool kIsFresh = false;
   LuFactors<T> factors;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
@@ -125,23 +147,28 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
                                                    : sizeof(T) == 8 ? 2
                                                                     : 1)
     on_chip_kernel(Source source, int n, Sides<T> sides, ColumnPlan plan,
-                   Criteria<Real<T>> criteria) {
+                   ChipChecks<Real<T>> checks) {
   const auto chip = SharedLayout::place<Chip<T>>(n);
   const unsigned member = unsigned(simt::block()) / plan.blocks;
   const unsigned share = unsigned(simt::block()) % plan.blocks;
   const int columns = sides.x.columns;
   if (columns == 1 && simt::thread() < n) simt::prefetch(sides.b.row(member, simt::thread()));
+  if (checks.lengths != nullptr && simt::thread() < n) {
+    chip.lengths[simt::thread()] = checks.lengths[int64_t{member} * n + simt::thread()];
+  }
   Status status = source.fill(chip, member);
-  if (sides.status == nullptr) return;
+  if (sides.status == nullptr && checks.verdicts == nullptr) return;
   if (simt::thread() == 0) chip.status[0] = chip.status[1] = status;
-  simt::sync_block();
+  constexpr Form kForm = Source::kForm;
+  const LineShifts own =
+      kForm != Form::kCholesky && simt::thread() < n ? chip.shifts[simt::thread()] : LineShifts{};
+  const bool is_scaled = simt::sync_block_any(own.row != 0 || own.column != 0);
   status = chip.status[0];
 
-  const ChipSolver<T, Source::kForm> solver(chip);
-  if (Source::kIsFresh && criteria.checks != Checks::kNone && status == kOk) {
+  if (kForm != Form::kTransposedLu && checks.criteria.checks != Checks::kNone && status == kOk) {
     // The last warp is the likeliest to have no column.
     if (simt::thread() >= simt::threads() - kWarpSize) {
-      const Status verdict = solver.check(criteria);
+      const Status verdict = check_factors<T, kForm>(n, checks.criteria);
       if (warp_lane() == 0) chip.status[1] = verdict;
     }
     if (!plan.fails_alone) {
@@ -156,7 +183,7 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
   for (unsigned j = share * workers + worker; j < unsigned(columns); j += plan.blocks * workers) {
     const Column<const T> b = {sides.b.row(member, 0) + j, columns, n};
     const Column<T> x = {sides.x.row(member, 0) + j, columns, n};
-    const bool finite = plan.by_warps ? solver.solve_by_warp(b, x) : solver.solve_by_thread(b, x);
+    const bool finite = solve_column<T, kForm>(n, is_scaled, plan.by_warps, b, x);
     all_finite &= finite;
     if (!plan.fails_alone && (status != kOk || !finite)) {
       report_column(sides, member, j, status == kOk ? kNotFinite : status);
@@ -165,7 +192,7 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
   if (!plan.fails_alone) return;
   all_finite = !simt::sync_block_any(!all_finite);
   status = chip.status[1] == kOk && !all_finite ? kNotFinite : chip.status[1];
-  if (simt::thread() == 0) sides.status[member] = status;
+  if (simt::thread() == 0) (columns > 0 ? sides.status : checks.verdicts)[member] = status;
   if (status == kOk) return;
   for (int64_t j = simt::thread(); j < columns; j += simt::threads()) {
     spoil_column(sides.x, member, j);
@@ -174,7 +201,8 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
 
 template <typename T, typename Source>
 void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<T> sides = {},
-                    Checks checks = Checks::kNone) {
+                    Checks checks = Checks::kNone, const Real<T>* lengths = nullptr,
+                    Status* verdicts = nullptr) {
   const int n = a.rows, threads = Chip<T>::threads_for(n), columns = sides.x.columns;
   if (!fits_on_chip<T>(n, 1)) {
     throw std::invalid_argument("a matrix of order " + std::to_string(n) +
@@ -192,7 +220,7 @@ void launch_on_chip(simt::Stream stream, Source source, Stack<const T> a, Sides<
   const simt::Shape shape = {a.count * plan.blocks, threads, SharedLayout::bytes<Chip<T>>(n)};
   const auto launch = [&] {
     simt::launch(on_chip_kernel<T, Source>, shape, stream, source, n, sides, plan,
-                 Criteria<Real<T>>(checks, n));
+                 ChipChecks<Real<T>>{{checks, n}, lengths, verdicts});
   };
   plan.fails_alone ? launch() : launch_and_spread_failures(stream, sides, launch);
 }
@@ -206,7 +234,7 @@ bool fits_on_chip(int n, int64_t batch) {
   const simt::Device device = simt::current_device();
   const int room = batch <= device.multiprocessors ? device.shared_bytes
                                                    : std::min(kHalfOfMost, device.shared_bytes);
-  return n <= Chip<T>::kSlots * kWarpSize && SharedLayout::bytes<Chip<T>>(n) <= room;
+  return n <= kChipSlots<T> * kWarpSize && SharedLayout::bytes<Chip<T>>(n) <= room;
 }
 
 template <typename T>
@@ -241,7 +269,19 @@ void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T
   if (form == Form::kTransposedLu) launch(StoredLu<T, Form::kTransposedLu>{factors});
 }
 
+template <typename T>
+void check_on_chip(simt::Stream stream, LuFactors<T> factors, const Real<T>* lengths, Checks checks,
+                   Status* verdicts, Sides<T> sides) {
+  const auto launch = [&](auto source) {
+    launch_on_chip<T>(stream, source, factors.triangles, sides, checks, lengths, verdicts);
+  };
+  factors.order == nullptr ? launch(StoredCholesky<T>{{factors.triangles, factors.status}})
+                           : launch(StoredLu<T, Form::kLu>{factors});
+}
+
 #define INSTANTIATE(T)                                                                           \
+  template void check_on_chip(simt::Stream, LuFactors<T>, const Real<T>*, Checks, Status*,       \
+                              Sides<T>);                                                         \
   template bool fits_on_chip<T>(int, int64_t);                                                   \
   template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);          \
   template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>);                    \

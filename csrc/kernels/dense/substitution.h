@@ -34,6 +34,10 @@ class Column {
     if (i < length_) at(i) = value;
   }
 
+  JAXSOLVE_INLINE Column<const T> read_only() const {
+    return {data_, int(byte_pitch_ / sizeof(T)), int(length_)};
+  }
+
  private:
   // One instruction, so that the compiler does not keep addresses in registers.
   JAXSOLVE_INLINE T& at(unsigned i) const { return *simt::advanced(data_, i, byte_pitch_); }
