@@ -17,6 +17,7 @@ from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal
 from jaxsolve.sparse._pattern import product_pattern, scipy_matrix
 from jaxsolve.sparse._preconditioner import Preconditioner
 from jaxsolve.sparse._products import multiply_rows, multiply_vectors
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 
 # If coarsening stops above this size, the last level is only smoothed.
 _LARGEST_INVERSE = 1024
@@ -101,7 +102,7 @@ class Multigrid(Preconditioner):
         return level.smooth(r, x + _times(prolongation, coarse))
 
 
-@jax.jit
+@bounded_jit(LARGE_PROGRAMS)
 def _hierarchy(
     a: CSR, prolongators: list[CSR]
 ) -> tuple[Array, list[_Transfer], list[_Level], Array | None]:

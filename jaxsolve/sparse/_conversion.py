@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
 
 from jaxsolve import _checks
-from jaxsolve.sparse._arguments import known, working_dtype
+from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import (
     Pattern,
     check_pattern_memory,
@@ -19,6 +18,7 @@ from jaxsolve.sparse._pattern import (
     from_keys,
     whole_numbers,
 )
+from jaxsolve.sparse._programs import SMALL_PROGRAMS, bounded_jit
 from jaxsolve.sparse._routine import add_at
 
 
@@ -44,11 +44,20 @@ class Entries(NamedTuple):
         # Floats first, since a sum of narrow integers could wrap around.
         dtype = working_dtype(values)
         if isinstance(values, Array):
-            return pattern, add_at(jnp.zeros(pattern.nnz, dtype), places, values.astype(dtype))
+            return pattern, _sums(as_array(values, dtype), places, pattern.nnz)
         sums = np.zeros(pattern.nnz, np.promote_types(values.dtype, dtype))
         np.add.at(sums, places, values)
-        with jax.ensure_compile_time_eval():
-            return pattern, jnp.asarray(sums, dtype)
+        return pattern, as_array(sums, dtype)
+
+
+@bounded_jit(SMALL_PROGRAMS, static_argnums=(2,))
+def _sums(values: Array, places: np.ndarray, count: int) -> Array:
+    return add_at(jnp.zeros(count, values.dtype), places, values)
+
+
+@bounded_jit(SMALL_PROGRAMS)
+def _selected(values: Array, places: np.ndarray) -> Array:
+    return values[places]
 
 
 _KEEP_PATTERN = "build the `CSR` outside `jit`, and give it traced values with `with_values`"
@@ -152,4 +161,4 @@ def jax_entries(matrix: Any) -> Entries:
         rows, columns = indices.T
     # JAX pads with entries past the end.
     [kept] = np.nonzero((rows < matrix.shape[0]) & (columns < matrix.shape[1]))
-    return Entries(rows[kept], columns[kept], matrix.data[kept], matrix.shape)
+    return Entries(rows[kept], columns[kept], _selected(matrix.data, kept), matrix.shape)

@@ -1,7 +1,8 @@
 """A sparse matrix with a static pattern and traced values."""
 
-import functools
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +15,10 @@ from jaxsolve import _checks
 from jaxsolve._checks import Operand
 from jaxsolve._memory import check_memory
 from jaxsolve.sparse import _conversion, _pattern
-from jaxsolve.sparse._arguments import known, working_dtype
+from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._products import multiply_vectors
+from jaxsolve.sparse._programs import SMALL_PROGRAMS, bounded_jit
 from jaxsolve.sparse._routine import add_at, opaque, take
 
 
@@ -42,7 +44,7 @@ class CSR:
             )
         array = _checks.as_operand("values", values)
         _check_length(pattern, array)
-        self._pattern, self._values = pattern, jnp.asarray(array, working_dtype(array))
+        self._pattern, self._values = pattern, as_array(array, working_dtype(array))
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "CSR":
@@ -64,7 +66,7 @@ class CSR:
         values = known("the values", self._values, "call `to_scipy` outside `jit`")
         return _pattern.scipy_matrix(self._pattern, values)
 
-    @jax.jit
+    @bounded_jit(SMALL_PROGRAMS)
     def to_dense(self) -> Array:
         _check_length(self._pattern, self._values)
         shape = (*self._values.shape[:-1], *self.shape)
@@ -97,14 +99,14 @@ class CSR:
         return CSR(self._pattern, values)
 
     def astype(self, dtype: jax.typing.DTypeLike) -> "CSR":
-        return self.with_values(self._values.astype(dtype))
+        return self.with_values(as_array(self._values, dtype))
 
     def conj(self) -> "CSR":
-        return self.with_values(self._values.conj())
+        return self._mapped(jnp.conj) if self.dtype.kind == "c" else self
 
     @property
     def T(self) -> "CSR":
-        return _transposed(self)  # type: ignore[no-any-return]
+        return _transposed(self)
 
     def diagonal(self) -> Array:
         return on_pattern(self, _pattern.diagonal_pattern(self._pattern)).values
@@ -117,34 +119,37 @@ class CSR:
                 f"`shift` must be a number or have shape ({min(self.shape)},), but its shape is "
                 f"{np.shape(shift)}"
             )
-        return _add_diagonal(self, shift)  # type: ignore[no-any-return]
+        return _add_diagonal(self, shift)
 
     def __matmul__(self, x: Operand) -> Array:
         if isinstance(x, CSR) or scipy.sparse.issparse(x):
             raise TypeError("a `CSR` multiplies only dense arrays; write `A @ (B @ x)`")
         check_single(self)
-        return _multiply(self, checked_sides("x", x, self.shape))  # type: ignore[no-any-return]
+        return _multiply(self, checked_sides("x", x, self.shape))
 
     def __rmatmul__(self, x: Operand) -> Array:
-        return (self.T @ _checks.as_operand("x", x).T).T
+        return _multiply_from_left(self, _checks.as_operand("x", x))
 
     def __mul__(self, number: Any) -> "CSR":
-        return self.with_values(self._values * _checked_number(number))
+        return self._mapped(operator.mul, _checked_number(number))
 
     __rmul__ = __mul__
 
     def __truediv__(self, number: Any) -> "CSR":
-        return self.with_values(self._values / _checked_number(number))
+        return self._mapped(operator.truediv, _checked_number(number))
 
     def __neg__(self) -> "CSR":
-        return self.with_values(-self._values)
+        return self._mapped(operator.neg)
 
     def __add__(self, other: "CSR") -> "CSR":
         pattern = _pattern.union(self._pattern, self._checked_term(other).pattern)
-        return CSR(pattern, on_pattern(self, pattern).values + on_pattern(other, pattern).values)
+        return on_pattern(self, pattern)._mapped(operator.add, on_pattern(other, pattern).values)
 
     def __sub__(self, other: "CSR") -> "CSR":
         return self + -self._checked_term(other)
+
+    def _mapped(self, function: Callable[..., Array], *others: Any) -> "CSR":
+        return self.with_values(_entrywise(function, self._values, *others))
 
     def _checked_term(self, other: object) -> "CSR":
         if not isinstance(other, CSR):
@@ -254,28 +259,38 @@ def as_pattern(value: Any) -> Pattern:
     return _conversion.dense_entries(value).locate()[0]
 
 
+@bounded_jit(SMALL_PROGRAMS, static_argnums=(0,))
+def _entrywise(function: Callable[..., Array], *operands: Any) -> Array:
+    return function(*operands)
+
+
 # These are jitted so that, in eager use, their indices stay on the device.
-@functools.partial(jax.jit, static_argnums=1)
+@bounded_jit(SMALL_PROGRAMS, static_argnums=(1,))
 def _embedded(a: CSR, pattern: Pattern) -> CSR:
     return CSR(pattern, take(a.values, _pattern.embedding(a.pattern, pattern).sources))
 
 
-@jax.jit
+@bounded_jit(SMALL_PROGRAMS)
 def _transposed(a: CSR) -> CSR:
     _check_length(a.pattern, a.values)
     pattern, sources = _pattern.transposition(a.pattern)
     return CSR(pattern, take(a.values, sources))
 
 
-@jax.jit
-def _add_diagonal(a: CSR, shift: Array) -> CSR:
+@bounded_jit(SMALL_PROGRAMS)
+def _add_diagonal(a: CSR, shift: Any) -> CSR:
     a = with_diagonal(a).astype(working_dtype(a.values, shift))
     places = _pattern.diagonal_places(a.pattern)
     shifts = jnp.broadcast_to(shift.astype(a.dtype), (*a.values.shape[:-1], places.size))
     return a.with_values(add_at(a.values, places, shifts))
 
 
-@jax.jit
-def _multiply(a: CSR, x: Array) -> Array:
+@bounded_jit(SMALL_PROGRAMS)
+def _multiply(a: CSR, x: Array | np.ndarray) -> Array:
     dtype = working_dtype(a.values, x)
-    return multiply_vectors(a.pattern, a.values.astype(dtype), x.astype(dtype).T).T
+    return multiply_vectors(a.pattern, a.values.astype(dtype), jnp.asarray(x, dtype).T).T
+
+
+@bounded_jit(SMALL_PROGRAMS)
+def _multiply_from_left(a: CSR, x: Array | np.ndarray) -> Array:
+    return (a.T @ x.T).T

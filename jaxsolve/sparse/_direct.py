@@ -1,7 +1,6 @@
 """The sparse direct solver."""
 
 import dataclasses
-import functools
 import operator
 from typing import Any, Literal, overload
 
@@ -16,6 +15,7 @@ from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, with_diagonal
 from jaxsolve.sparse._implicit import Report, ReportingSolver, implicit_solve
 from jaxsolve.sparse._methods import CacheInfo, settings
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 from jaxsolve.sparse._refinement import checked_solve, factor_status
 
 Assumption = Literal["gen", "pos"]
@@ -33,7 +33,7 @@ class _Direct(ReportingSolver):
         return x.T, Report(status)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(2, 3))
 def _solve(a: CSR, b: Array, assume_a: Assumption, return_info: bool) -> Any:
     dtype = working_dtype(a.values, b)
     a = a.astype(dtype)
@@ -93,7 +93,7 @@ class Factorization:
         return solve(self.a, b, assume_a=self.assume_a, return_info=return_info)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(1,))
 def _factor(a: CSR, definite: bool) -> Array:
     a = with_diagonal(lax.stop_gradient(a))
     return factor_status(a.values, pattern=a.pattern, definite=definite)[0]

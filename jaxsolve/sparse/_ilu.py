@@ -15,6 +15,7 @@ from jaxsolve.sparse._csr import CSR, check_square, with_diagonal
 from jaxsolve.sparse._levels import in_steps, row_levels, schedule
 from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._preconditioner import Preconditioner
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 from jaxsolve.sparse._routine import SparseRoutine, call_target, opaque, take
 
 
@@ -104,7 +105,7 @@ class IncompleteLU(Preconditioner):
         return _substitute(self._factors.values, r, pattern=self._factors.pattern)[0]
 
 
-@jax.jit
+@bounded_jit(LARGE_PROGRAMS)
 def _factors_and_status(a: CSR) -> tuple[CSR, Array]:
     factors = a.with_values(_factor(a.values, pattern=a.pattern)[0])
     zero_pivot = first_true(jnp.append(factors.diagonal() == 0, False))
