@@ -132,13 +132,13 @@ def test_an_empty_row_is_singular():
 def test_one_triangle_is_not_taken_for_a_symmetric_matrix():
     a = CSR.from_scipy(scipy.sparse.tril(poisson(6)))
     x, info = sparse.solve(a, np.ones(36), assume_a="pos", return_info=True)
-    assert info.code == Status.NOT_CONVERGED
+    assert info.code == Status.NOT_HERMITIAN
     assert np.isnan(x).all()
 
 
 def test_a_large_entry_does_not_hide_that_a_matrix_is_not_hermitian():
     a, b = CSR.from_dense([[1, 0, 0], [0, 1, -3], [0, 0.9, 1]]), [1e15, 1, 1]
-    assert sparse.solve(a, b, assume_a="pos", return_info=True)[1].code == Status.NOT_CONVERGED
+    assert sparse.solve(a, b, assume_a="pos", return_info=True)[1].code == Status.NOT_HERMITIAN
 
 
 def test_a_large_entry_does_not_hide_a_bad_pivot(rng):

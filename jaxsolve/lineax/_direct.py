@@ -1,5 +1,6 @@
 """The sparse direct solvers."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -7,28 +8,34 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array
 
-from jaxsolve import sparse
+from jaxsolve import _checks, sparse
 from jaxsolve._info import Info
 from jaxsolve.lineax._recovery import require_matrix, solver_pattern
 from jaxsolve.lineax._solver import Options, Solver, State, check_definite, check_square
+from jaxsolve.lineax._space import common_dtype
 from jaxsolve.sparse._direct import Assumption
 
 
 class _DirectSolver(Solver):
     _assume_a: ClassVar[Assumption]
     pattern: sparse.Pattern | None = eqx.field(static=True)
+    rcond: float | None = eqx.field(static=True)
 
-    def __init__(self, pattern: Any = None) -> None:
-        self.pattern = solver_pattern(pattern)
+    def __init__(self, pattern: Any = None, *, rcond: float | None = None) -> None:
+        self.pattern, self.rcond = solver_pattern(pattern), _checks.as_tolerance("rcond", rcond)
 
     def _prepare(self, operator: lx.AbstractLinearOperator, negated: bool) -> tuple[Any, Array]:
         a = require_matrix(f"`{type(self).__name__}`", operator, self.pattern)
-        # The first solve factorises, and later ones find the factors in the cache.
-        return -a if negated else a, jnp.isfinite(a.values).all()
+        a = (-a if negated else a).astype(jnp.result_type(a.dtype, common_dtype(operator)))
+        return sparse.factorize(a, assume_a=self._assume_a, rcond=self.rcond), jnp.isfinite(
+            a.values
+        ).all()
 
     def _solve(self, state: State, b: Array, options: Options) -> tuple[Array, Info]:
-        a = state.prepared.T if state.transposed else state.prepared
-        return sparse.solve(a, b, assume_a=self._assume_a, return_info=True)
+        stored: sparse.Factorization = state.prepared
+        if state.transposed:
+            stored = dataclasses.replace(stored, a=stored.a.T)
+        return stored.solve(b, return_info=True)
 
 
 class SparseLU(_DirectSolver):
@@ -38,6 +45,7 @@ class SparseLU(_DirectSolver):
         pattern: Where an operator other than a `SparseOperator` may have entries: a `Pattern`, or
             a sparse or dense matrix. The diagonal is added. An entry outside it raises an error at
             run time, even with `throw=False`.
+        rcond: As in `sparse.solve`.
     """
 
     _assume_a = "gen"
@@ -51,6 +59,7 @@ class SparseCholesky(_DirectSolver):
 
     Attributes:
         pattern: As in `SparseLU`, with both triangles.
+        rcond: As in `sparse.solve`.
     """
 
     _assume_a = "pos"

@@ -5,18 +5,20 @@ import operator
 from typing import Any, Literal, overload
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsolve import _checks
 from jaxsolve._checks import Operand
-from jaxsolve._info import Info, unpack_status
+from jaxsolve._info import Info, first_failure, unpack_status
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._arguments import working_dtype
+from jaxsolve.sparse._checked_solve import checked_solve
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, with_diagonal
 from jaxsolve.sparse._implicit import Report, ReportingSolver, implicit_solve
 from jaxsolve.sparse._methods import CacheInfo, settings
 from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
-from jaxsolve.sparse._refinement import checked_solve, factor_status
 
 Assumption = Literal["gen", "pos"]
 
@@ -25,31 +27,68 @@ Assumption = Literal["gen", "pos"]
 @dataclasses.dataclass(frozen=True)
 class _Direct(ReportingSolver):
     a: CSR
+    verdict: Array | None  # the status of an earlier test of the matrix
     definite: bool = jax.tree.static()
+    rcond: float | None = jax.tree.static()
 
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
         a = with_diagonal(self.a.T if transpose else self.a)
-        x, status = checked_solve(a.values, b.T, pattern=a.pattern, definite=self.definite)
-        return x.T, Report(status)
+        x, status = checked_solve(
+            a.values, b.T, pattern=a.pattern, definite=self.definite, rcond=self.rcond
+        )
+        return x.T, Report(status if self.verdict is None else first_failure(self.verdict, status))
+
+    def for_derivative(self) -> "_Direct":
+        return dataclasses.replace(self, rcond=0.0)
 
 
-@bounded_jit(LARGE_PROGRAMS, static_argnums=(2, 3))
-def _solve(a: CSR, b: Array, assume_a: Assumption, return_info: bool) -> Any:
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(3, 4, 5))
+def _solve(
+    a: CSR,
+    b: Array | np.ndarray,
+    verdict: Array | None,
+    definite: bool,
+    rcond: float | None,
+    return_info: bool,
+) -> Any:
     dtype = working_dtype(a.values, b)
     a = a.astype(dtype)
-    x, report = implicit_solve(a, _Direct(lax.stop_gradient(a), assume_a == "pos"), b.astype(dtype))
+    solver = _Direct(lax.stop_gradient(a), verdict, definite, rcond)
+    x, report = implicit_solve(a, solver, jnp.asarray(b, dtype))
     return (x, unpack_status(report.status)) if return_info else x
 
 
+def _checked_options(assume_a: Assumption, rcond: float | None) -> tuple[bool, float | None]:
+    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
+    return assume_a == "pos", _checks.as_tolerance("rcond", rcond)
+
+
 @overload
 def solve(
-    a: CSR, b: Operand, *, assume_a: Assumption = ..., return_info: Literal[False] = ...
+    a: CSR,
+    b: Operand,
+    *,
+    assume_a: Assumption = ...,
+    rcond: float | None = ...,
+    return_info: Literal[False] = ...,
 ) -> Array: ...
 @overload
 def solve(
-    a: CSR, b: Operand, *, assume_a: Assumption = ..., return_info: Literal[True]
+    a: CSR,
+    b: Operand,
+    *,
+    assume_a: Assumption = ...,
+    rcond: float | None = ...,
+    return_info: Literal[True],
 ) -> tuple[Array, Info]: ...
-def solve(a: CSR, b: Operand, *, assume_a: Assumption = "gen", return_info: bool = False) -> Any:
+def solve(
+    a: CSR,
+    b: Operand,
+    *,
+    assume_a: Assumption = "gen",
+    rcond: float | None = None,
+    return_info: bool = False,
+) -> Any:
     """Solve `a x = b` by a sparse factorisation, and check the residual.
 
     Args:
@@ -57,14 +96,16 @@ def solve(a: CSR, b: Operand, *, assume_a: Assumption = "gen", return_info: bool
         b: A vector (n,), or right-hand sides (n, k).
         assume_a: "gen" for LU, or "pos" for Cholesky's factorisation of a Hermitian positive
             definite matrix, both of whose triangles are stored.
+        rcond: With None, a matrix that is singular to working precision is `SINGULAR`. With a
+            number, one whose estimated reciprocal condition number is below that; 0 skips the test.
         return_info: Whether to return `(x, info)`.
 
     Returns:
         x, which is NaN if the solve failed.
     """
-    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
+    options = _checked_options(assume_a, rcond)
     _checks.check_flag("return_info", return_info)
-    return _solve(a, checked_sides("b", b, check_square(a).shape), assume_a, return_info)
+    return _solve(a, checked_sides("b", b, check_square(a).shape), None, *options, return_info)
 
 
 @jax.tree_util.register_dataclass
@@ -89,20 +130,23 @@ class Factorization:
     @overload
     def solve(self, b: Operand, *, return_info: Literal[True]) -> tuple[Array, Info]: ...
     def solve(self, b: Operand, *, return_info: Any = False) -> Any:
-        """Do as `sparse.solve` does."""
-        return solve(self.a, b, assume_a=self.assume_a, return_info=return_info)
+        """Do as `sparse.solve` does. The matrix is not tested again."""
+        _checks.check_flag("return_info", return_info)
+        sides = checked_sides("b", b, check_square(self.a).shape)
+        return _solve(self.a, sides, self._status, self.assume_a == "pos", 0.0, return_info)
 
 
-@bounded_jit(LARGE_PROGRAMS, static_argnums=(1,))
-def _factor(a: CSR, definite: bool) -> Array:
-    a = with_diagonal(lax.stop_gradient(a))
-    return factor_status(a.values, pattern=a.pattern, definite=definite)[0]
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(1, 2))
+def _factor(a: CSR, definite: bool, rcond: float | None) -> Array:
+    """Put the factors in the cache. A solve for zero fails only by the matrix's fault."""
+    solver = _Direct(lax.stop_gradient(a), None, definite, rcond)
+    return solver.solve_and_report(jnp.zeros((a.shape[0], 1), a.dtype), False)[1].status
 
 
-def factorize(a: CSR, *, assume_a: Assumption = "gen") -> Factorization:
-    """Factor a square matrix for several solves. `assume_a` is as in `sparse.solve`."""
-    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
-    return Factorization(a, _factor(check_square(a), assume_a == "pos"), assume_a)
+def factorize(a: CSR, *, assume_a: Assumption = "gen", rcond: float | None = None) -> Factorization:
+    """Factor and test a square matrix, for several solves. The options are `sparse.solve`'s."""
+    options = _checked_options(assume_a, rcond)
+    return Factorization(a, _factor(check_square(a), *options), assume_a)
 
 
 def cache_info() -> CacheInfo:
