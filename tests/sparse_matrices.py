@@ -43,6 +43,15 @@ def poisson(n, wind=0.0):
     return scipy.sparse.kronsum(line, line, "csr")
 
 
+def graph_laplacian(rng, n, links):
+    """Each node is joined to so many others, drawn at random."""
+    starts = np.repeat(np.arange(n), links)
+    ends = (starts + rng.integers(1, n, starts.size)) % n
+    weights = scipy.sparse.coo_array((np.ones(starts.size), (starts, ends)), (n, n))
+    weights = weights + weights.T
+    return (scipy.sparse.diags_array(weights.sum(axis=1)) - weights).tocsr()
+
+
 def arrow(rng, n, dtype=np.float64):
     """Its first and last rows and columns are full."""
     a = scipy.sparse.lil_array((n, n), dtype=dtype)

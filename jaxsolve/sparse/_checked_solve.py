@@ -45,7 +45,10 @@ def _solve(a: CSR, b: Array, definite: bool, on_cuda: bool, tested: bool) -> lis
     status = finiteness_status(a.values)
     scaled = equilibrate(a, definite)
     if definite:
-        status = first_failure(status, status_if(~is_hermitian(a), Status.NOT_HERMITIAN))
+        # Beside a diagonal of ones, only an entry of an indefinite matrix can overflow.
+        has_overflowed = ~jnp.isfinite(scaled.a.values).all()
+        status = first_failure(status, status_if(has_overflowed, Status.NOT_POSITIVE_DEFINITE))
+        status = first_failure(status, status_if(~is_hermitian(scaled.a), Status.NOT_HERMITIAN))
     status = first_failure(status, overflow_status(b))
     b, exponents = scaled.scale_sides(b)
     attempts = _attempts(scaled.a, definite, on_cuda)

@@ -52,10 +52,10 @@ def _are_even(sizes: Array) -> Array:
 def _geometric_columns(sizes: CSR) -> Array:
     """Return the scales that bring the entries' logarithms nearest to zero, or some way there."""
     is_entry = sizes.values != 0
-    links = sizes.with_values(is_entry.astype(sizes.dtype))
-    logs = sizes.with_values(jnp.log2(jnp.where(is_entry, sizes.values, 1)))
-    sides = [(x, row_sums(x), _times(y, jnp.ones(y.shape[1], y.dtype)))
-             for x, y in ((links, logs), (links.T, logs.T))]  # fmt: skip
+    logs = jnp.log2(jnp.where(is_entry, sizes.values, 1))
+    both = sizes.with_values(jnp.stack([is_entry.astype(sizes.dtype), logs]))
+    ones = jnp.ones((2, sizes.shape[0]), sizes.dtype)
+    sides = [(x.with_values(x.values[0]), *_times(x, ones)) for x in (both, both.T)]
 
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         scales = old = state[0]
