@@ -13,7 +13,7 @@ from sparse_matrices import poisson
 import jaxsolve
 from jaxsolve import sparse
 from jaxsolve.sparse._coarsening import prolongators
-from jaxsolve.sparse._pattern import product_pattern, product_terms
+from jaxsolve.sparse._pattern import all_product_terms, product_pattern, product_terms
 
 LIMIT = 10e6
 
@@ -128,12 +128,9 @@ def test_a_product_is_judged_by_its_entries_and_not_its_terms():
     assert product_pattern(square, square) == square
 
 
-def test_multigrid_with_a_dense_row_and_column():
-    n = 3000
-    line = scipy.sparse.diags_array([-1.0, 2.1, -1], offsets=[-1, 0, 1], shape=(n, n))
-    border = np.full((n, 1), -1e-3)
-    a = sparse.CSR.from_scipy(scipy.sparse.block_array([[line, border], [border.T, [[4.0]]]]))
-    assert_refused_early(lambda: sparse.amg(a), "pattern")
+def test_terms_of_a_product():
+    pattern = sparse.CSR.from_dense(np.ones((100, 100))).pattern
+    assert_refused_early(lambda: all_product_terms(pattern, pattern), "1000000 terms")
 
 
 def test_coarsening_by_levels_is_that_of_pyamg():

@@ -1,5 +1,7 @@
 """ILU(0) and algebraic multigrid."""
 
+import tracemalloc
+
 import brusselator
 import jax
 import numpy as np
@@ -11,6 +13,7 @@ from sparse_matrices import (
     assert_close,
     dominant,
     every_dtype,
+    graph_laplacian,
     incomplete_lu,
     normal,
     poisson,
@@ -19,6 +22,7 @@ from sparse_matrices import (
 
 from jaxsolve import Status, sparse
 from jaxsolve.sparse import CSR
+from jaxsolve.sparse._coarsening import prolongators
 
 both_kinds = pytest.mark.parametrize("build", [sparse.ilu0, sparse.amg])
 
@@ -126,6 +130,44 @@ def test_multigrid_on_a_singular_neumann_problem(rng):
     m, b = poisson(30), normal(rng, 900)
     a = CSR.from_scipy(m).add_diagonal(-m.sum(axis=1))
     assert iterations(a, b - b.mean(), sparse.amg(a), sparse.cg) <= 12
+
+
+def random_graph(rng, n):
+    return graph_laplacian(rng, n, 5) + 1e-3 * scipy.sparse.eye_array(n)
+
+
+def bordered(rng, n):
+    line = scipy.sparse.diags_array([-1.0, 2.1, -1], offsets=[-1, 0, 1], shape=(n, n))
+    border = np.full((n, 1), -1e-3)
+    return scipy.sparse.block_array([[line, border], [border.T, [[1 + 1e-3 * n]]]])
+
+
+def separate_graphs(rng, n):
+    """Each has a null vector, and the small ones shrink to a point."""
+    return scipy.sparse.block_diag([graph_laplacian(rng, size, 3) for size in (n, 2, 3, 4)])
+
+
+@pytest.mark.parametrize("make", [random_graph, bordered, separate_graphs])
+def test_multigrid_keeps_its_levels_sparse(rng, make):
+    m = make(rng, 4000)
+    a = CSR.from_scipy(m)
+    multigrid = sparse.amg(a)
+    assert multigrid.sizes[-1] <= 200
+    assert sum(level.a.nnz for level in multigrid._levels) < 4 * a.nnz
+    assert iterations(a, m @ normal(rng, m.shape[0]), multigrid, sparse.cg) <= 12
+
+
+@pytest.mark.parametrize("n", [15_000, 60_000])
+def test_the_coarsening_of_a_random_graph_takes_linear_memory(rng, n):
+    m = CSR.from_scipy(random_graph(rng, n)).to_scipy()
+    tracemalloc.start()
+    try:
+        last = prolongators(m)[-1]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert last.shape[1] <= 200
+    assert peak < 400 * m.nnz
 
 
 @pytest.mark.parametrize("n", [0, 5, 3000])

@@ -17,7 +17,7 @@ from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal
 from jaxsolve.sparse._pattern import product_pattern, scipy_matrix
 from jaxsolve.sparse._preconditioner import Preconditioner
 from jaxsolve.sparse._products import multiply_rows, multiply_vectors
-from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, SMALL_PROGRAMS, bounded_jit
 
 # If coarsening stops above this size, the last level is only smoothed.
 _LARGEST_INVERSE = 1024
@@ -31,6 +31,11 @@ def _times(a: CSR, x: Array) -> Array:
     return multiply_vectors(a.pattern, a.values, x)
 
 
+@bounded_jit(SMALL_PROGRAMS)
+def _transposed(dense: Array) -> Array:
+    return dense.mT
+
+
 def _times_transpose(left: CSR, right: CSR) -> CSR:
     patterns = left.pattern, right.pattern, product_pattern(left.pattern, right.pattern)
     return CSR(patterns[2], multiply_rows(patterns, left.values, right.values))
@@ -42,6 +47,15 @@ class _Transfer(NamedTuple):
 
     def coarsen(self, a: CSR) -> CSR:
         return _times_transpose(self.restriction, _times_transpose(self.restriction, a))
+
+
+def _without_null_rows(a: CSR, summed: Array) -> CSR:
+    """A point that stands for a whole component of a graph has only rounding left in its row.
+
+    Give it the size of the finest rows that were `summed` into it, so that it corrects nothing.
+    """
+    is_null = row_sums(a) <= np.finfo(a.dtype).eps * jnp.abs(summed)
+    return a.add_diagonal(jnp.where(is_null, summed, 0))
 
 
 class _Level(NamedTuple):
@@ -86,7 +100,7 @@ class Multigrid(Preconditioner):
     @property
     def T(self) -> "Multigrid":
         levels = [_Level(level.a.T, level.scales) for level in self._levels]
-        inverse = None if self._inverse is None else self._inverse.mT
+        inverse = None if self._inverse is None else _transposed(self._inverse)
         return Multigrid(self._a.T, self._status, self._transfers, levels, inverse)
 
     def _rebuild(self, a: CSR) -> "Multigrid":
@@ -108,8 +122,10 @@ def _hierarchy(
 ) -> tuple[Array, list[_Transfer], list[_Level], Array | None]:
     real = [p.with_values(p.values.real).astype(a.dtype) for p in prolongators]
     transfers, levels = [_Transfer(p, p.T) for p in real], [_Level.of(a)]
+    summed = levels[0].scales
     for transfer in transfers:
-        levels.append(_Level.of(transfer.coarsen(levels[-1].a)))
+        summed = _times(transfer.restriction, summed)
+        levels.append(_Level.of(_without_null_rows(transfer.coarsen(levels[-1].a), summed)))
     inverse = levels[-1].inverse() if levels[-1].a.shape[0] <= _LARGEST_INVERSE else None
     empty_row = first_true(jnp.append(levels[0].scales == 0, False))
     is_sound = [(jnp.isfinite(level.scales) & (level.scales != 0)).all() for level in levels]

@@ -16,6 +16,8 @@ _MOST_ENTRIES = np.iinfo(np.int32).max - 1
 # Measured peaks, with NumPy's temporaries: for each row or entry built, and each term tried.
 _ROW_BYTES, _ENTRY_BYTES, _TERM_BYTES = 32, 48, 80
 _SAMPLED_ROWS = 64
+# Or a pattern that lasts would hold on to every other that it has met.
+_MOST_DERIVED = 128
 Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
 
@@ -168,9 +170,12 @@ def derived(function: Derivation) -> Derivation:
     @functools.wraps(function)
     def cached(pattern: Pattern, *others: Pattern) -> Any:
         key = function, *others
-        if key not in pattern._derived:
-            pattern._derived[key] = function(pattern, *others)
-        return pattern._derived[key]
+        result = pattern._derived.get(key)
+        if result is None:
+            if len(pattern._derived) >= _MOST_DERIVED:
+                pattern._derived.clear()
+            result = pattern._derived[key] = function(pattern, *others)
+        return result
 
     return cast(Derivation, cached)
 
@@ -256,12 +261,25 @@ class Terms(NamedTuple):
 
 
 @derived
+def all_product_terms(left: Pattern, right: Pattern) -> Terms:
+    """List the terms of the whole of `left right^T`, in a time that their number bounds."""
+    transposed, sources = transposition(right)
+    counts = np.diff(transposed.indptr)[left.indices].astype(np.int64)
+    check_memory(f"listing {counts.sum()} terms of a product", _TERM_BYTES * int(counts.sum()))
+    firsts = np.repeat(np.arange(left.nnz, dtype=np.int32), counts)
+    starts = transposed.indptr[left.indices] + counts - counts.cumsum()
+    places = np.arange(firsts.size) + starts[firsts]
+    keys = left.rows[firsts].astype(np.int64) * right.shape[0] + transposed.indices[places]
+    return Terms(places_of(keys, product_pattern(left, right)), firsts, sources[places])
+
+
+@derived
 def product_terms(left: Pattern, right: Pattern, result: Pattern) -> Terms:
     """List the terms of `left right^T` within `result`. Of two rows, the shorter is walked."""
     sides = (left, result.rows), (right, result.indices)
     lengths = np.diff(left.indptr)[result.rows], np.diff(right.indptr)[result.indices]
     left_is_shorter, tried = lengths[0] <= lengths[1], int(np.minimum(*lengths).sum(dtype=np.int64))
-    check_memory(f"listing {tried} terms of a sparse product or ILU", _TERM_BYTES * tried)
+    check_memory(f"listing {tried} terms of an incomplete factorisation", _TERM_BYTES * tried)
 
     def walk(chosen: np.ndarray, side: int) -> np.ndarray:
         (walked, walked_rows), (searched, searched_rows) = sides[side], sides[1 - side]

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve.sparse._pattern import Pattern, product_terms, transposition
+from jaxsolve.sparse._pattern import Pattern, all_product_terms, transposition
 from jaxsolve.sparse._routine import SparseRoutine, add_at, call_target, take
 
 
@@ -51,7 +51,7 @@ Patterns = tuple[Pattern, Pattern, Pattern]
 
 
 def _multiply_rows_twin(left: Array, right: Array, *, patterns: Patterns) -> list[Array]:
-    terms = product_terms(*patterns)
+    terms = all_product_terms(*patterns[:2])
     products = take(left[:, None], terms.left) * take(right, terms.right)
     return _sum_into(patterns[2].nnz, terms.result, products)
 
@@ -74,5 +74,5 @@ _multiply_rows = SparseRoutine(
 
 
 def multiply_rows(patterns: Patterns, left: Array, right: Array) -> Array:
-    """Return the values of `left right^T` on the third pattern. It has no derivative."""
+    """Return the values of `left right^T`, whose pattern is the third. It has no derivative."""
     return _multiply_rows(left, right, patterns=patterns)[0]
