@@ -283,6 +283,8 @@ def test_without_x64(rng):
         (lambda a: sparse.solve(a, np.ones(2)), ValueError, "does not fit"),
         (lambda a: sparse.solve(a, np.ones(3), assume_a="sym"), ValueError, "'gen', 'pos'"),
         (lambda a: sparse.factorize(CSR.from_dense(np.ones((2, 3)))), ValueError, "square"),
+        (lambda a: sparse.solve(a, np.ones(3), rcond=-1), ValueError, "rcond"),
+        (lambda a: sparse.factorize(a, rcond="0"), TypeError, "rcond"),
         (lambda a: sparse.configure(cache_size=0), ValueError, "at least 1"),
     ],
 )

@@ -138,6 +138,20 @@ def test_jax_matrices_with_padding_and_traced_data(rng, kind):
     np.testing.assert_array_equal(traced.to_dense(), dense)
 
 
+def test_jax_matrices_with_numpy_indices_under_jit():
+    rows, columns, offsets = np.array([0, 0, 1]), np.array([0, 1, 1]), np.array([0, 2, 3])
+
+    @jax.jit
+    def convert(data, traced_columns):
+        with pytest.raises(TypeError, match="known at trace time"):
+            CSR.from_jax(BCSR((data, traced_columns, offsets), shape=(2, 2)))
+        by_places = BCOO((data, np.stack([rows, columns], axis=1)), shape=(2, 2))
+        return CSR.from_jax(by_places), CSR.from_jax(BCSR((data, columns, offsets), shape=(2, 2)))
+
+    for a in convert(np.array([1.0, 2, 3]), columns):
+        np.testing.assert_array_equal(a.to_dense(), [[1, 2], [0, 3]])
+
+
 def test_a_pattern_is_a_value(rng):
     m = scattered(rng, (9, 9))
     a, twin, other = CSR.from_scipy(m), CSR.from_dense(m.toarray()), CSR.from_scipy(m.T)
