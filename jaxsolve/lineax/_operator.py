@@ -35,7 +35,7 @@ class SparseOperator(lx.AbstractLinearOperator):
         return self.a @ vector
 
     def as_matrix(self) -> Array:
-        return self.a.to_dense()  # type: ignore[no-any-return]
+        return self.a.to_dense()
 
     def transpose(self) -> "SparseOperator":
         if lx.is_symmetric(self):

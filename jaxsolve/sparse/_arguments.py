@@ -14,7 +14,7 @@ def working_dtype(*operands: Any) -> np.dtype:
 
 
 @bounded_jit(SMALL_PROGRAMS, static_argnums=(1,))
-def _cast(x: jax.Array, dtype: np.dtype) -> jax.Array:
+def _cast(x: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
     return x.astype(dtype)
 
 

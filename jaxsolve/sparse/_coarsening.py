@@ -2,10 +2,9 @@
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse import csr_array
 
 from jaxsolve.sparse._pattern import checked_product
-
-Matrix = scipy.sparse.csr_array
 
 # Levels end at this size, where a dense inverse is cheaper than a few more launches.
 _COARSEST = 200
@@ -17,7 +16,7 @@ _LONG_ROW = 16
 _MOST_TERMS, _MOST_ENTRIES = 12, 2
 
 
-def _sparse_galerkin_product(level: Matrix, p: Matrix, entries: int) -> Matrix | None:
+def _sparse_galerkin_product(level: csr_array, p: csr_array, entries: int) -> csr_array | None:
     """Return `p^T level p`, unless it is too much for a finest level with so many entries."""
     product = p.T.tocsr()
     for factor in level, p:
@@ -27,7 +26,7 @@ def _sparse_galerkin_product(level: Matrix, p: Matrix, entries: int) -> Matrix |
     return product if product.nnz <= _MOST_ENTRIES * entries else None
 
 
-def prolongators(matrix: Matrix) -> list[Matrix]:
+def prolongators(matrix: csr_array) -> list[csr_array]:
     """Return the interpolation from each level to the finer one. It is real.
 
     It is Ruge and Stuben's, unless that would fill the next level in, as on a random graph. Then it
@@ -49,11 +48,11 @@ def prolongators(matrix: Matrix) -> list[Matrix]:
         )
     # The method expects a positive diagonal, and pyamg has absolute thresholds.
     scales = np.sign(diagonal).conj() / np.float64(np.abs(diagonal).max(initial=0))
-    level = Matrix((scipy.sparse.diags_array(scales) @ matrix).real, dtype=float, copy=True)
+    level = csr_array((scipy.sparse.diags_array(scales) @ matrix).real, dtype=float, copy=True)
     level.eliminate_zeros()
     level.sort_indices()
     entries = level.nnz
-    results: list[Matrix] = []
+    results: list[csr_array] = []
     while level.shape[0] > _COARSEST and len(results) + 1 < _MOST_LEVELS:
         strong = pyamg.strength.classical_strength_of_connection(level, theta=_STRONG_COUPLING)
         is_coarse = pyamg.classical.split.RS(strong)
@@ -61,10 +60,10 @@ def prolongators(matrix: Matrix) -> list[Matrix]:
         is_coarse[lengths > _LONG_ROW * lengths.mean()] = True
         if is_coarse.all() or not is_coarse.any():
             break
-        p = Matrix(pyamg.classical.interpolate.classical_interpolation(level, strong, is_coarse))
+        p = csr_array(pyamg.classical.interpolate.classical_interpolation(level, strong, is_coarse))
         coarse = _sparse_galerkin_product(level, p, entries)
         if coarse is None:
-            p = Matrix(pyamg.aggregation.standard_aggregation(strong + strong.T)[0], dtype=float)
+            p = csr_array(pyamg.aggregation.standard_aggregation(strong + strong.T)[0], dtype=float)
             coarse = p.T.tocsr() @ level @ p
         results.append(p)
         level = coarse

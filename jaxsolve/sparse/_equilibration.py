@@ -55,11 +55,11 @@ def _geometric_columns(sizes: CSR) -> Array:
     logs = jnp.log2(jnp.where(is_entry, sizes.values, 1))
     both = sizes.with_values(jnp.stack([is_entry.astype(sizes.dtype), logs]))
     ones = jnp.ones((2, sizes.shape[0]), sizes.dtype)
-    sides = [(x.with_values(x.values[0]), *_times(x, ones)) for x in (both, both.T)]
+    sides = [(x.with_values(x.values[0]), _times(x, ones)) for x in (both, both.T)]
 
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         scales = old = state[0]
-        for neighbours, counts, totals in sides:
+        for neighbours, (counts, totals) in sides:
             scales = -(totals + _times(neighbours, scales)) / jnp.maximum(counts, 1)
         return scales, jnp.abs(scales - old).max(), state[2] + 1
 

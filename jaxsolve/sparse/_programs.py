@@ -46,7 +46,8 @@ def bounded_jit(
                 [x for i, x in enumerate(arguments) if i not in static_argnums]
             )
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
-            return programs.find(function, static_argnums, (static, tree, types))(*arguments)
+            signature: Any = static, tree, types
+            return programs.find(function, static_argnums, signature)(*arguments)
 
         return cast(Function, call)
 

@@ -76,7 +76,7 @@ def refine_and_test(solve: Solve, a: CSR, b: Array, wanted: Array) -> Outcome:
     unsolved = Outcome(b, jnp.zeros(count, np.int32), wanted)
     zero = jnp.int32(0)
     start = _Search(unsolved, row_sums(a), jnp.ones(n, b.dtype), zero, wanted.any(), zero)
-    end = lax.while_loop(
+    end: _Search = lax.while_loop(
         lambda search: search.is_open & (search.rounds < _MOST_ROUNDS),
         one_round,
         *_sharding.vary_together(start),
