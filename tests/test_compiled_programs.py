@@ -74,6 +74,14 @@ def test_new_patterns_displace_the_programs_of_old_ones(monkeypatch, name):
     assert counts[2] <= counts[1] <= counts[0]
 
 
+def test_a_displaced_program_lets_go_of_its_pattern(monkeypatch):
+    monkeypatch.setattr(SMALL_PROGRAMS, "find", Programs(1).find)
+    first = weakref.ref(CSR.from_scipy(band(205)).T.pattern)
+    CSR.from_scipy(band(206)).to_dense()
+    gc.collect()
+    assert first() is None
+
+
 def test_a_pattern_does_not_keep_all_that_it_has_met():
     lasting, n = CSR.from_scipy(band(300)).pattern, 300
     others = [sparse.Pattern(np.append(0, np.ones(n, int)), [i], (n, n)) for i in range(n)]

@@ -13,20 +13,38 @@ import jax
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _jitted_copy(function: Callable[..., Any], static_argnums: tuple[int, ...], _: Any) -> Any:
-    # JAX's caches hold a program for as long as the function that it was traced from lives.
-    @functools.wraps(function)
-    def copy(*arguments: Any) -> Any:
-        return function(*arguments)
+def _program(
+    function: Callable[..., Any], static: tuple[tuple[int, Any], ...], tree: Any, _: Any
+) -> Callable[[list[Any]], Any]:
+    """Return the function of the leaves. JAX keeps its program for as long as that lives.
 
-    return jax.jit(copy, static_argnums=static_argnums)
+    It sees no pytree or static argument, since other caches of its own would keep their patterns.
+    """
+    result_tree: Any = None
+
+    def on_leaves(*leaves: Any) -> list[Any]:
+        nonlocal result_tree
+        arguments = jax.tree.unflatten(tree, leaves)
+        for place, value in static:
+            arguments.insert(place, value)
+        results, result_tree = jax.tree.flatten(function(*arguments))
+        return results
+
+    on_leaves.__name__ = function.__name__
+    jitted = jax.jit(on_leaves)
+
+    def run(leaves: list[Any]) -> Any:
+        results = jitted(*leaves)
+        return jax.tree.unflatten(result_tree, results)
+
+    return run
 
 
 class Programs:
     """A store that several functions share. It frees the program that was used longest ago."""
 
     def __init__(self, kept: int) -> None:
-        self.find = functools.lru_cache(kept)(_jitted_copy)
+        self.find = functools.lru_cache(kept)(_program)
 
 
 # For programs of a few operations, and for those that hold a whole solver.
@@ -41,13 +59,13 @@ def bounded_jit(
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            static = tuple(arguments[i] for i in static_argnums)
+            static = tuple((i, arguments[i]) for i in sorted(static_argnums))
             leaves, tree = jax.tree.flatten(
                 [x for i, x in enumerate(arguments) if i not in static_argnums]
             )
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
             signature: Any = static, tree, types
-            return programs.find(function, static_argnums, signature)(*arguments)
+            return programs.find(function, *signature)(leaves)
 
         return cast(Function, call)
 
