@@ -132,13 +132,13 @@ def test_an_empty_row_is_singular():
 def test_one_triangle_is_not_taken_for_a_symmetric_matrix():
     a = CSR.from_scipy(scipy.sparse.tril(poisson(6)))
     x, info = sparse.solve(a, np.ones(36), assume_a="pos", return_info=True)
-    assert info.code == Status.NOT_CONVERGED
+    assert info.code == Status.NOT_HERMITIAN
     assert np.isnan(x).all()
 
 
 def test_a_large_entry_does_not_hide_that_a_matrix_is_not_hermitian():
     a, b = CSR.from_dense([[1, 0, 0], [0, 1, -3], [0, 0.9, 1]]), [1e15, 1, 1]
-    assert sparse.solve(a, b, assume_a="pos", return_info=True)[1].code == Status.NOT_CONVERGED
+    assert sparse.solve(a, b, assume_a="pos", return_info=True)[1].code == Status.NOT_HERMITIAN
 
 
 def test_a_large_entry_does_not_hide_a_bad_pivot(rng):
@@ -283,6 +283,8 @@ def test_without_x64(rng):
         (lambda a: sparse.solve(a, np.ones(2)), ValueError, "does not fit"),
         (lambda a: sparse.solve(a, np.ones(3), assume_a="sym"), ValueError, "'gen', 'pos'"),
         (lambda a: sparse.factorize(CSR.from_dense(np.ones((2, 3)))), ValueError, "square"),
+        (lambda a: sparse.solve(a, np.ones(3), rcond=-1), ValueError, "rcond"),
+        (lambda a: sparse.factorize(a, rcond="0"), TypeError, "rcond"),
         (lambda a: sparse.configure(cache_size=0), ValueError, "at least 1"),
     ],
 )
