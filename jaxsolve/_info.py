@@ -40,7 +40,8 @@ _CAUSES = {
     Status.RANK_DEFICIENT: "the matrix is rank deficient (pivot {index})",
     Status.NOT_CONVERGED: "the iteration did not converge",
     Status.NOT_HERMITIAN: (
-        'the matrix is not Hermitian; if it fills one triangle, pass `uplo="L"` or `uplo="U"`'
+        'the matrix is not Hermitian; if it fills one triangle, pass `uplo="L"` or `uplo="U"` '
+        "(a sparse matrix must store both)"
     ),
     Status.UNSTABLE: (
         "the entries grew so much in elimination that the factors are inaccurate; "
