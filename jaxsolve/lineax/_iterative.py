@@ -22,7 +22,11 @@ from jaxsolve.lineax._packing import PackedOperator
 from jaxsolve.lineax._recovery import find_matrix, require_matrix, solver_pattern
 from jaxsolve.lineax._solver import RESULTS, Options, Solver, State, check_square
 from jaxsolve.lineax._space import Space, flat_product
-from jaxsolve.sparse._iteration import default_rtol, norm
+from jaxsolve.sparse._cg import cg_cycle
+from jaxsolve.sparse._cycles import Cycle, norm
+from jaxsolve.sparse._gmres import GmresCycle
+from jaxsolve.sparse._iteration import default_rtol
+from jaxsolve.sparse._krylov import solve_by
 
 _Preconditioning = sparse.Preconditioner | Literal["ilu0"] | None
 _Product = Callable[[Array], Array]
@@ -69,7 +73,7 @@ class _IterativeSolver(Solver):
         )
 
     @abc.abstractmethod
-    def _iterate(self, a: Any, b: Array, **settings: Any) -> Any: ...
+    def _cycle(self) -> Cycle: ...
 
     def _check(self, operator: lx.AbstractLinearOperator) -> None:
         check_square(type(self).__name__, operator)
@@ -111,7 +115,8 @@ class _IterativeSolver(Solver):
             preconditioner = _given_preconditioner(state, options["preconditioner"])
         guess = _useful_guess(state, options["y0"], product, b) if "y0" in options else None
         rtol, atol = self._tolerances(state, b)
-        return self._iterate(  # type: ignore[no-any-return]
+        return solve_by(  # type: ignore[no-any-return]
+            self._cycle(),
             a if is_stored else product,
             b,
             preconditioner=preconditioner,
@@ -120,6 +125,7 @@ class _IterativeSolver(Solver):
             atol=atol,
             max_steps=self.max_steps,
             return_info=True,
+            accepts_rounding=self.rtol is None or state.transposed,
         )
 
     def _tolerances(self, state: State, b: Array) -> tuple[float, Array | float]:
@@ -189,7 +195,7 @@ class GMRES(_IterativeSolver):
     first guess, if its residual is less than that of zero.
 
     Args:
-        rtol: By default 1e-8 in double precision, and 1e-4 in single.
+        rtol: As in `sparse.gmres`.
         atol: It counts for at most 1e-4 of `|b|`, or 1e-2 in single precision, because lineax
             applies it to tangents too. It does not apply to transposed solves, as in `grad`.
         restart: The most steps in a cycle.
@@ -213,8 +219,8 @@ class GMRES(_IterativeSolver):
         super().__init__(rtol, atol, max_steps, preconditioner, pattern)
         self.restart = _checks.as_count("restart", restart, least=1)
 
-    def _iterate(self, a: Any, b: Array, **settings: Any) -> Any:
-        return sparse.gmres(a, b, restart=self.restart, **settings)
+    def _cycle(self) -> Cycle:
+        return GmresCycle(self.restart)
 
 
 class CG(_IterativeSolver):
@@ -227,5 +233,5 @@ class CG(_IterativeSolver):
     def _negates(self, operator: lx.AbstractLinearOperator) -> bool:
         return lx.is_negative_semidefinite(operator)
 
-    def _iterate(self, a: Any, b: Array, **settings: Any) -> Any:
-        return sparse.cg(a, b, **settings)
+    def _cycle(self) -> Cycle:
+        return cg_cycle

@@ -61,7 +61,7 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         pattern: Where J may ever have entries besides the diagonal, for the state flattened as
             `ravel_pytree` does: a `sparse.Pattern`, or a sparse or dense matrix. An entry outside
             it raises. With None, a direct solver is dense, and GMRES is matrix-free.
-        linear_solver: "direct" or "gmres". GMRES needs the state's entries to be of like size.
+        linear_solver: "direct" or "gmres".
         preconditioner: For GMRES: None, "ilu0", "amg", or anything that `sparse.gmres` takes. Given
             a pattern, a result of `sparse.ilu0` or `sparse.amg` is updated in each step. "amg"
             coarsens at trace time, by running the vector field with ones for all that is traced.
@@ -139,7 +139,8 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         f0 = f(t0, y)
         t_near, y_near = _differentiable_point(f, t0, t1 - t0, y, f0)
         _, jacobian = jax.linearize(lambda y: f(t_near, y), y_near)
-        solve = self._systems.solver(lambda v: _GAMMA * jacobian(v), y, solver_state)
+        units = jnp.abs(lax.stop_gradient(jnp.where(y == 0, f0, y)))
+        solve = self._systems.solver(lambda v: _GAMMA * jacobian(v), y, units, solver_state)
         drift = _GAMMA * jax.jvp(lambda t: f(t, y_near), (t_near,), (t1 - t0,))[1]
 
         k1, solved_first = solve(f0 + drift)

@@ -16,7 +16,9 @@ from jaxsolve.ode._sampling import sampled_couplings
 from jaxsolve.sparse._amg import with_prolongators
 from jaxsolve.sparse._coarsening import prolongators
 from jaxsolve.sparse._csr import CSR
+from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._jacobian import matrix_of
+from jaxsolve.sparse._krylov import solve_by
 
 Function = Callable[[Array], Array]
 
@@ -86,10 +88,13 @@ class StageSystems(eqx.Module):
         return Coarsening.of(field, y, self.pattern) if self.named_preconditioner == "amg" else None
 
     def solver(
-        self, product: Function, y: Array, coarsening: Coarsening | None
+        self, product: Function, y: Array, units: Array, coarsening: Coarsening | None
     ) -> Callable[[Array], tuple[Array, Array]]:
-        """Return the solve with I - `product`, which also tells whether it succeeded."""
-        solve_with_info = self._solver(product, y, coarsening)
+        """Return the solve with I - `product`, which also tells whether it succeeded.
+
+        GMRES holds each entry of the solution to its size in `units`.
+        """
+        solve_with_info = self._solver(product, y, units, coarsening)
 
         def solve(b: Array) -> tuple[Array, Array]:
             x, info = solve_with_info(b, return_info=True)
@@ -99,7 +104,7 @@ class StageSystems(eqx.Module):
         return solve
 
     def _solver(
-        self, product: Function, y: Array, coarsening: Coarsening | None
+        self, product: Function, y: Array, units: Array, coarsening: Coarsening | None
     ) -> Callable[..., Any]:
         w: Any
         if self.pattern is not None:
@@ -116,12 +121,15 @@ class StageSystems(eqx.Module):
         if self.is_direct:
             return functools.partial(sparse.solve, w)  # its cache factors once
         return functools.partial(
-            sparse.gmres,
+            solve_by,
+            GmresCycle(self.restart),
             w,
             preconditioner=self._preconditioner(w, coarsening),
+            x0=None,
             rtol=self.rtol,
-            restart=self.restart,
+            atol=0.0,
             max_steps=self.max_steps,
+            units=units,
         )
 
     def _preconditioner(self, w: Any, coarsening: Coarsening | None) -> Any:

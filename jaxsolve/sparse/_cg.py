@@ -7,7 +7,8 @@ from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._info import Status, status_if
-from jaxsolve.sparse._iteration import Goal, norm
+from jaxsolve._scaling import divide_by_real
+from jaxsolve.sparse._cycles import Goal, norm
 
 
 class _State(NamedTuple):
@@ -24,12 +25,17 @@ def _inner(x: Array, y: Array) -> Array:
 
 
 def cg_cycle(a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
+    rows, columns, _ = goal.scales
+
     def is_open(state: _State) -> Array:
-        is_large = goal.norm * norm(state.residual) > goal.tolerance
+        is_large = goal.norm * norm(rows * state.residual) > goal.tolerance
         return is_large & (state.steps < goal.most_steps) & ~state.is_indefinite
 
     def step(state: _State) -> _State:
-        z = state.residual if preconditioner is None else preconditioner @ state.residual
+        if preconditioner is None:
+            z = columns * (rows * state.residual)
+        else:
+            z = preconditioner @ state.residual
         energy = _inner(state.residual, z)
         direction = z + (energy / state.energy) * state.direction
         image = a @ direction
@@ -40,6 +46,6 @@ def cg_cycle(a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Arr
         return _State(state.steps + 1, x, residual, direction, energy, is_indefinite)
 
     zero, one = jnp.zeros_like(goal.residual), jnp.ones_like(goal.norm)
-    start = _State(jnp.int32(0), zero, goal.residual / goal.norm, zero, one, jnp.bool(False))
+    start = _State(jnp.int32(0), zero, divide_by_real(goal.residual, goal.norm), zero, one, jnp.bool(False))
     end = lax.while_loop(is_open, step, *_sharding.vary_together(start))
     return goal.norm * end.x, end.steps, status_if(end.is_indefinite, Status.NOT_POSITIVE_DEFINITE)

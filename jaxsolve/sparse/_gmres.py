@@ -12,7 +12,7 @@ from jaxsolve import _sharding
 from jaxsolve._members import matmul
 from jaxsolve._memory import check_memory
 from jaxsolve._scaling import largest_part, unit_scale
-from jaxsolve.sparse._iteration import Goal, norm
+from jaxsolve.sparse._cycles import Goal, norm
 
 
 class _Arnoldi(NamedTuple):
@@ -53,7 +53,7 @@ class GmresCycle:
     def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
         n, dtype = goal.residual.size, goal.residual.dtype
         size = max(1, min(self.restart, n))
-        places = jnp.arange(size + 1)
+        places, (row_scales, column_scales, _) = jnp.arange(size + 1), goal.scales
 
         def is_open(state: _Arnoldi) -> Array:
             left = goal.norm * jnp.abs(state.rotation[state.steps, 0])
@@ -61,10 +61,11 @@ class GmresCycle:
 
         def extend(state: _Arnoldi) -> _Arnoldi:
             j = state.steps
-            direction = (
-                state.basis[j] if preconditioner is None else preconditioner @ state.basis[j]
-            )
-            w, coefficients = _orthogonalize(state.basis, a @ direction)
+            if preconditioner is None:
+                direction = column_scales * state.basis[j]
+            else:
+                direction = preconditioner @ (state.basis[j] / row_scales)
+            w, coefficients = _orthogonalize(state.basis, row_scales * (a @ direction))
             down, up = unit_scale(largest_part(w))  # it has the size of the matrix
             below, column = norm(w * down) * up, matmul(state.rotation, coefficients)
             # If both are zero the matrix is singular. The true residual then ends the iteration.
@@ -83,7 +84,7 @@ class GmresCycle:
 
         start = _Arnoldi(
             jnp.int32(0),
-            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(goal.residual, goal.norm)),
+            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(row_scales * goal.residual, goal.norm)),
             None if preconditioner is None else jnp.zeros((size, n), dtype),
             jnp.eye(size + 1, dtype=dtype),
             jnp.eye(size, dtype=dtype),
@@ -91,5 +92,6 @@ class GmresCycle:
         end = lax.while_loop(is_open, extend, *_sharding.vary_together(start))
         target = jnp.where(places < end.steps, goal.norm * end.rotation[:, 0], 0)[:size, None]
         weights = lax.linalg.triangular_solve(end.triangle, target, left_side=True)[:, 0]
-        directions = end.basis[:size] if end.directions is None else end.directions
-        return matmul(weights, directions), end.steps, jnp.int32(0)
+        if end.directions is None:
+            return column_scales * matmul(weights, end.basis[:size]), end.steps, jnp.int32(0)
+        return matmul(weights, end.directions), end.steps, jnp.int32(0)

@@ -1,56 +1,40 @@
-"""What GMRES and CG share: cycles, each of which starts from the true residual."""
+"""GMRES or CG as a solver of columns, of the transposed system, and of derivatives."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsolve import _sharding
-from jaxsolve._info import Status, first_failure, status_if
-from jaxsolve._members import squares
-from jaxsolve._scaling import largest_part, unit_scale
+from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve._scaling import exponents, times_power_of_two
+from jaxsolve.sparse._cg import cg_cycle
+from jaxsolve.sparse._cycles import Cycle, Cycles, Task
 from jaxsolve.sparse._implicit import Report, ReportingSolver
+from jaxsolve.sparse._krylov_scales import PLAIN_NORM, general_scales, hermitian_scales
+from jaxsolve.sparse._linearity import residuals_at_other_sizes
+from jaxsolve.sparse._rounds import solve_in_rounds
+from jaxsolve.sparse._sizes import Sizes, sizes_of
 
 _SLACK = 2  # a residual that is formed again may round differently
-
-
-class Goal(NamedTuple):
-    """A cycle solves a y = residual, until what is left is within `tolerance`."""
-
-    residual: Array
-    norm: Array
-    tolerance: Array
-    most_steps: Array
-
-
-class Cycle(Protocol):
-    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
-        """Return y, the number of steps, and a status that is set only by a breakdown."""
-
-
-def norm(x: Array) -> Array:
-    return jnp.sqrt(squares(x).sum())
 
 
 def default_rtol(dtype: np.dtype) -> float:
     return 1e-8 if np.finfo(dtype).bits == 64 else 1e-4
 
 
-class _Progress(NamedTuple):
-    x: Array
-    residual: Array
-    norm: Array
-    steps: Array
-    status: Array
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Iteration(ReportingSolver):
-    """`a` and the preconditioner, unless that is None, are pytrees with `@` and `T`."""
+    """`a` and the preconditioner, unless that is None, are pytrees with `@` and `T`.
+
+    Attributes:
+        units: Typical sizes of the unknowns, to which GMRES then holds each of them.
+        accepts_rounding: Whether a residual at rounding level passes, even if it is above `rtol`.
+    """
 
     a: Any
     preconditioner: Any
@@ -58,60 +42,62 @@ class Iteration(ReportingSolver):
     guess: Array | None
     rtol: Array
     atol: Array
+    units: Array | None
     cycle: Cycle = jax.tree.static()
     max_steps: int = jax.tree.static()
+    accepts_rounding: bool = jax.tree.static()
     may_be_nonlinear: bool = jax.tree.static(default=False)
 
     def for_derivative(self) -> "Iteration":
-        """A tangent has any size, so only a relative tolerance means something for it."""
+        """A tangent has any size and direction: `atol` means nothing, and `rtol` may be too low."""
         is_attainable = self.rtol > np.finfo(self.rtol.dtype).eps
         rtol = jnp.where(is_attainable, self.rtol, default_rtol(self.rtol.dtype))
-        return dataclasses.replace(self, guess=None, rtol=rtol, atol=jnp.zeros_like(self.atol))
+        return dataclasses.replace(
+            self, guess=None, rtol=rtol, atol=jnp.zeros_like(self.atol), accepts_rounding=True
+        )
+
+    def _transposed(self) -> "Iteration":
+        preconditioner = None if self.preconditioner is None else self.preconditioner.T
+        units = None if self.units is None else 1 / self.units
+        return dataclasses.replace(self, a=self.a.T, preconditioner=preconditioner, units=units)
 
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
         if transpose:
-            preconditioner = None if self.preconditioner is None else self.preconditioner.T
-            transposed = dataclasses.replace(self, a=self.a.T, preconditioner=preconditioner)
-            return transposed.for_derivative().solve_columns(b, False)
+            return self._transposed().for_derivative().solve_columns(b, False)
+        sizes = sizes_of(self.a, b, is_transposable=not self.may_be_nonlinear)
+        is_hermitian = self.cycle is cg_cycle
+        scales = hermitian_scales(sizes) if is_hermitian else general_scales(sizes, self.units)
+        cycles = Cycles(self.a, self.preconditioner, self.cycle, scales)
+        solve = functools.partial(self._solve_vector, cycles, sizes)
         guess = jnp.zeros_like(b) if self.guess is None else self.guess.reshape(b.shape)
         if b.shape[1] != 1:
-            return jax.vmap(self._solve_vector, 1, (1, 0))(b, guess)
-        x, report = self._solve_vector(b[:, 0], guess[:, 0])
+            return jax.vmap(solve, 1, (1, 0))(b, guess)
+        x, report = solve(b[:, 0], guess[:, 0])
         return x[:, None], report
 
-    def _solve_vector(self, b: Array, guess: Array) -> tuple[Array, Report]:
-        # At unit size, since norms square their entries.
-        size = largest_part(b)
-        down, up = unit_scale(size)
-        b, guess = b * down, jnp.where(size == 0, 0, guess * down)
-        tolerance = jnp.maximum(self.rtol * norm(b), self.atol * down)
+    def _solve_vector(
+        self, cycles: Cycles, sizes: Sizes, b: Array, guess: Array
+    ) -> tuple[Array, Report]:
+        scales = cycles.scales
+        # At unit size once the rows are scaled, which leaves the most room on both sides.
+        exponent = jnp.max(exponents(b) + exponents(scales.rows), initial=-(2**20))
+        exponent = jnp.where(b.any(), exponent, 0)
+        b, guess, atol = (times_power_of_two(x, -exponent) for x in (b, guess, self.atol))
+        whole = scales.norms(b)
 
-        def assess(x: Array, steps: Array, status: Array) -> _Progress:
-            residual = b - self.a @ x
-            left = norm(residual)
-            status = first_failure(status, status_if(~jnp.isfinite(left), Status.NOT_FINITE))
-            return _Progress(x, residual, left, steps, status)
+        def relative(size: Array) -> Array:
+            return jnp.where(size == 0, 0, size / whole[PLAIN_NORM])
 
-        def run_cycle(last: _Progress) -> _Progress:
-            goal = Goal(last.residual, last.norm, tolerance, self.max_steps - last.steps)
-            step, steps, status = self.cycle(self.a, self.preconditioner, goal)
-            new = assess(last.x + step, last.steps + steps, status)
-            # The next cycle would repeat this one.
-            has_stalled = status_if(new.norm >= last.norm, Status.NOT_CONVERGED)
-            return new._replace(status=first_failure(new.status, has_stalled))
-
-        end = lax.while_loop(
-            lambda p: (p.status == 0) & (p.norm > tolerance) & (p.steps < self.max_steps),
-            run_cycle,
-            *_sharding.vary_together(assess(guess, jnp.int32(0), self.first_status)),
+        tolerances = jnp.where(whole == 0, 0, jnp.maximum(self.rtol, relative(atol)) * whole)
+        task = Task(b, jnp.where(b.any(), guess, 0), tolerances, jnp.int32(self.max_steps))
+        x, norms, rounding, steps, status = solve_in_rounds(
+            cycles, sizes, task, self.first_status, self.accepts_rounding
         )
         if self.may_be_nonlinear:
-            # Not at x's own size, where a finite difference or half precision would give noise.
-            left = norm(b + self.a @ (-2 * end.x) / 2)
-            end = end._replace(norm=jnp.where(left <= _SLACK * tolerance, end.norm, left))
-        x = end.x * up
-        status = first_failure(
-            end.status, status_if(~(end.norm <= tolerance), Status.NOT_CONVERGED)
-        )
-        status = first_failure(status, status_if(~jnp.isfinite(x).all(), Status.NOT_FINITE))
-        return x, Report(status, end.steps, jnp.where(end.norm == 0, 0, end.norm / norm(b)))
+            others = residuals_at_other_sizes(self.a, scales, b, x, exponent, rounding)
+            is_linear = (others <= _SLACK * (tolerances + rounding)).all()
+            norms = jnp.where(is_linear, norms, others)
+            status = first_failure(status, status_if(~is_linear, Status.NOT_CONVERGED))
+        x = times_power_of_two(x, exponent)
+        status = first_failure(status, finiteness_status(x))
+        return x, Report(status, steps, relative(norms[PLAIN_NORM]))

@@ -17,9 +17,10 @@ from jaxsolve._info import Info, Status, finiteness_status, first_failure, statu
 from jaxsolve.sparse._arguments import as_floats, working_dtype
 from jaxsolve.sparse._cg import cg_cycle
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
+from jaxsolve.sparse._cycles import Cycle
 from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._implicit import Report, by_columns, implicit_solve
-from jaxsolve.sparse._iteration import Cycle, Iteration, default_rtol
+from jaxsolve.sparse._iteration import Iteration, default_rtol
 from jaxsolve.sparse._linear_map import LinearMap
 from jaxsolve.sparse._preconditioner import Preconditioner
 
@@ -54,13 +55,17 @@ def gmres(
 ) -> Any:
     """Solve `a x = b` by restarted GMRES, until `|b - a x| <= max(rtol |b|, atol)`.
 
+    If the rows or columns differ in size, it equilibrates them, and the residual must be as small
+    a fraction of `b` on the scaled rows too.
+
     Args:
         a: A square matrix, or a linear function that takes and returns what is shaped like `b`.
         b: With a matrix, a vector (n,) or right-hand sides (n, k). With a function, any pytree.
         preconditioner: Something close to the inverse of `a`: the result of `ilu0` or `amg`, a
             matrix, or a function. It is applied on the right.
         x0: A first guess, shaped like `b`.
-        rtol: By default 1e-8 in double precision, and 1e-4 in single.
+        rtol: By default 1e-8 in double precision and 1e-4 in single, or as little as rounding
+            allows if that is more.
         atol: It does not apply to derivatives.
         restart: The most steps in a cycle. Each keeps a vector, or two with a preconditioner.
         max_steps: The most steps in all.
@@ -70,7 +75,7 @@ def gmres(
         x, which is NaN if the iteration failed.
     """
     cycle = GmresCycle(_checks.as_count("restart", restart, least=1))
-    return _solve(cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
+    return solve_by(cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
 
 
 def cg(
@@ -88,10 +93,10 @@ def cg(
 
     `a` and the preconditioner must be Hermitian and positive definite.
     """
-    return _solve(cg_cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
+    return solve_by(cg_cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
 
 
-def _solve(
+def solve_by(
     cycle: Cycle,
     a: Any,
     b: Any,
@@ -101,7 +106,11 @@ def _solve(
     atol: Any,
     max_steps: int,
     return_info: bool,
+    *,
+    accepts_rounding: bool = False,
+    units: Array | None = None,
 ) -> Any:
+    """See `gmres`, and `Iteration` for the last two arguments."""
     _checks.check_flag("return_info", return_info)
     max_steps = _checks.as_count("max_steps", max_steps, least=0)
     if callable(a):
@@ -121,8 +130,10 @@ def _solve(
         None if x0 is None else _as_guess(x0, restore(sides), sides),
         _as_tolerance("rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype),
         _as_tolerance("atol", atol, sides.dtype),
+        units,
         cycle,
         max_steps,
+        accepts_rounding or rtol is None,
     )
     if not return_info:
         return restore(x)
@@ -193,7 +204,7 @@ def _offset_status(a: CSR | LinearMap, b: Array) -> Array:
     return first_failure(finiteness_status(offset), status_if(offset.any(), Status.NOT_CONVERGED))
 
 
-@functools.partial(jax.jit, static_argnums=(6, 7))
+@functools.partial(jax.jit, static_argnums=(7, 8, 9))
 def _iterate(
     a: CSR | LinearMap,
     b: Array,
@@ -201,12 +212,16 @@ def _iterate(
     guess: Array | None,
     rtol: Array,
     atol: Array,
+    units: Array | None,
     cycle: Cycle,
     max_steps: int,
+    accepts_rounding: bool,
 ) -> tuple[Array, Report]:
     status = first_failure(_offset_status(a, b), _own_status(preconditioner))
+    if guess is not None:
+        status = first_failure(status, finiteness_status(guess))
     solver = lax.stop_gradient(
-        Iteration(a, preconditioner, status, guess, rtol, atol, cycle, max_steps)
+        Iteration(a, preconditioner, status, guess, rtol, atol, units, cycle, max_steps, accepts_rounding)
     )
     is_linear = _is_transposable(a)
     if is_linear and _is_transposable(preconditioner):
