@@ -22,7 +22,7 @@ from jaxsolve.lineax._packing import PackedOperator
 from jaxsolve.lineax._recovery import find_matrix, require_matrix, solver_pattern
 from jaxsolve.lineax._solver import RESULTS, Options, Solver, State, check_square
 from jaxsolve.lineax._space import Space, flat_product
-from jaxsolve.sparse._cg import cg_cycle
+from jaxsolve.sparse._cg import CgCycle
 from jaxsolve.sparse._cycles import Cycle, norm
 from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._iteration import default_rtol
@@ -234,4 +234,4 @@ class CG(_IterativeSolver):
         return lx.is_negative_semidefinite(operator)
 
     def _cycle(self) -> Cycle:
-        return cg_cycle
+        return CgCycle()

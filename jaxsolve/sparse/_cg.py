@@ -1,6 +1,7 @@
 """Conjugate gradients, until the residual of its recurrence is small."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -24,28 +25,34 @@ def _inner(x: Array, y: Array) -> Array:
     return (x.conj() * y).real.sum()
 
 
-def cg_cycle(a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
-    rows, columns, _ = goal.scales
+@dataclasses.dataclass(frozen=True)
+class CgCycle:
+    is_hermitian: ClassVar[bool] = True
 
-    def is_open(state: _State) -> Array:
-        is_large = goal.norm * norm(rows * state.residual) > goal.tolerance
-        return is_large & (state.steps < goal.most_steps) & ~state.is_indefinite
+    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
+        rows, columns = goal.rows, goal.columns
 
-    def step(state: _State) -> _State:
-        if preconditioner is None:
-            z = columns * (rows * state.residual)
-        else:
-            z = preconditioner @ state.residual
-        energy = _inner(state.residual, z)
-        direction = z + (energy / state.energy) * state.direction
-        image = a @ direction
-        curvature = _inner(direction, image)
-        is_indefinite = (curvature <= 0) | (energy <= 0)
-        length = jnp.where(is_indefinite, 0, energy / curvature)
-        x, residual = state.x + length * direction, state.residual - length * image
-        return _State(state.steps + 1, x, residual, direction, energy, is_indefinite)
+        def is_open(state: _State) -> Array:
+            is_large = goal.norm * norm(rows * state.residual) > goal.tolerance
+            return is_large & (state.steps < goal.most_steps) & ~state.is_indefinite
 
-    zero, one = jnp.zeros_like(goal.residual), jnp.ones_like(goal.norm)
-    start = _State(jnp.int32(0), zero, divide_by_real(goal.residual, goal.norm), zero, one, jnp.bool(False))
-    end = lax.while_loop(is_open, step, *_sharding.vary_together(start))
-    return goal.norm * end.x, end.steps, status_if(end.is_indefinite, Status.NOT_POSITIVE_DEFINITE)
+        def step(state: _State) -> _State:
+            if preconditioner is None:
+                z = columns * (rows * state.residual)
+            else:
+                z = preconditioner @ state.residual
+            energy = _inner(state.residual, z)
+            direction = z + (energy / state.energy) * state.direction
+            image = a @ direction
+            curvature = _inner(direction, image)
+            is_indefinite = (curvature <= 0) | (energy <= 0)
+            length = jnp.where(is_indefinite, 0, energy / curvature)
+            x, residual = state.x + length * direction, state.residual - length * image
+            return _State(state.steps + 1, x, residual, direction, energy, is_indefinite)
+
+        zero, one = jnp.zeros_like(goal.residual), jnp.ones_like(goal.norm)
+        unit = divide_by_real(goal.residual, goal.norm)
+        start = _State(jnp.int32(0), zero, unit, zero, one, jnp.bool(False))
+        end = lax.while_loop(is_open, step, *_sharding.vary_together(start))
+        status = status_if(end.is_indefinite, Status.NOT_POSITIVE_DEFINITE)
+        return goal.norm * end.x, end.steps, status

@@ -1,8 +1,9 @@
 """What GMRES and CG share: cycles, each of which starts from the true residual."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,29 +11,38 @@ from jax import Array, lax
 from jaxsolve import _sharding
 from jaxsolve._info import finiteness_status, first_failure
 from jaxsolve._members import squares
-from jaxsolve.sparse._krylov_scales import OWN_NORM, Scales
+from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, Scales
+
+Tree = TypeVar("Tree")
 
 
 class Goal(NamedTuple):
     """A cycle solves a y = residual, until what is left is within `tolerance`.
 
-    Its norm is that of the scaled rows. The columns' scales serve if there is no preconditioner.
+    Its norm is that of `rows * residual`. The `columns` serve if there is no preconditioner.
     """
 
     residual: Array
     norm: Array
     tolerance: Array
     most_steps: Array
-    scales: Scales
+    rows: Array
+    columns: Array
 
 
 class Cycle(Protocol):
+    is_hermitian: ClassVar[bool]
+
     def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
         """Return y, the number of steps, and a status that is set only by a breakdown."""
 
 
 def norm(x: Array) -> Array:
     return jnp.sqrt(squares(x).sum())
+
+
+def choose(flag: Array, chosen: Tree, other: Tree) -> Tree:
+    return jax.tree.map(lambda x, y: jnp.where(flag, x, y), chosen, other)  # type: ignore[no-any-return]
 
 
 class Task(NamedTuple):
@@ -57,12 +67,23 @@ class Cycles:
     preconditioner: Any
     cycle: Cycle
     scales: Scales
+    is_scaled: Array | bool = True  # if not, the scales serve only to judge
 
     def run(self, task: Task) -> Progress:
         """Go on until every norm is within its tolerance, or a cycle gains nothing."""
         eps = float(np.finfo(task.b.dtype).eps)
         # A cycle sees only its own norm, and the others may lag.
         margin = jnp.where((self.scales.weights == 1).all(), 1.0, 0.25)
+        rows, columns = (jnp.where(self.is_scaled, x, 1) for x in self.scales[:2])
+
+        def own(norms: Array) -> Array:
+            return jnp.where(self.is_scaled, norms[OWN_NORM], norms[PLAIN_NORM])
+
+        def assess(x: Array, steps: Array, status: Array) -> Progress:
+            residual = task.b - self.a @ x
+            norms = self.scales.norms(residual)
+            status = first_failure(status, finiteness_status(norms))
+            return Progress(x, residual, norms, steps, status, jnp.bool(False))
 
         def is_open(last: Progress) -> Array:
             can_go_on = (last.status == 0) & ~last.has_stalled & (last.steps < task.most_steps)
@@ -70,25 +91,15 @@ class Cycles:
 
         def run_cycle(last: Progress) -> Progress:
             fractions = jnp.where(last.norms > task.tolerances, task.tolerances / last.norms, 1)
-            size = last.norms[OWN_NORM]
+            size = own(last.norms)
             tolerance = size * jnp.maximum(margin * fractions.min(), eps)
-            goal = Goal(last.residual, size, tolerance, task.most_steps - last.steps, self.scales)
+            goal = Goal(last.residual, size, tolerance, task.most_steps - last.steps, rows, columns)
             step, steps, status = self.cycle(self.a, self.preconditioner, goal)
-            x = last.x + step
-            residual = task.b - self.a @ x
-            norms = self.scales.norms(residual)
-            status = first_failure(status, finiteness_status(norms))
-            return Progress(
-                x, residual, norms, last.steps + steps, status, norms[OWN_NORM] >= size
-            )
+            new = assess(last.x + step, last.steps + steps, status)
+            # The next cycle would repeat this one.
+            stalled = last._replace(steps=new.steps, status=new.status, has_stalled=jnp.bool(True))
+            has_gained = (own(new.norms) < size) | (new.norms <= task.tolerances).all()
+            return choose(has_gained, new, stalled)
 
-        # The solution would drown in the rounding of a guess that is far too large.
-        residual = task.b - self.a @ task.guess
-        first, limit = (self.scales.norms(r)[OWN_NORM] for r in (residual, task.b / eps**0.5))
-        x = jnp.where(first <= limit, task.guess, 0)
-        residual = jnp.where(first <= limit, residual, task.b)
-        norms = self.scales.norms(residual)
-        start = Progress(
-            x, residual, norms, jnp.int32(0), finiteness_status(norms), jnp.bool(False)
-        )
+        start = assess(task.guess, jnp.int32(0), jnp.int32(0))
         return lax.while_loop(is_open, run_cycle, *_sharding.vary_together(start))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,7 @@ def _unit(x: Array, length: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class GmresCycle:
     restart: int
+    is_hermitian: ClassVar[bool] = False
 
     def check_basis(self, sides: Array, is_preconditioned: bool) -> None:
         """Each right-hand side has its own basis, rotation and triangle."""
@@ -53,7 +54,7 @@ class GmresCycle:
     def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
         n, dtype = goal.residual.size, goal.residual.dtype
         size = max(1, min(self.restart, n))
-        places, (row_scales, column_scales, _) = jnp.arange(size + 1), goal.scales
+        places = jnp.arange(size + 1)
 
         def is_open(state: _Arnoldi) -> Array:
             left = goal.norm * jnp.abs(state.rotation[state.steps, 0])
@@ -62,10 +63,10 @@ class GmresCycle:
         def extend(state: _Arnoldi) -> _Arnoldi:
             j = state.steps
             if preconditioner is None:
-                direction = column_scales * state.basis[j]
+                direction = goal.columns * state.basis[j]
             else:
-                direction = preconditioner @ (state.basis[j] / row_scales)
-            w, coefficients = _orthogonalize(state.basis, row_scales * (a @ direction))
+                direction = preconditioner @ (state.basis[j] / goal.rows)
+            w, coefficients = _orthogonalize(state.basis, goal.rows * (a @ direction))
             down, up = unit_scale(largest_part(w))  # it has the size of the matrix
             below, column = norm(w * down) * up, matmul(state.rotation, coefficients)
             # If both are zero the matrix is singular. The true residual then ends the iteration.
@@ -84,7 +85,7 @@ class GmresCycle:
 
         start = _Arnoldi(
             jnp.int32(0),
-            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(row_scales * goal.residual, goal.norm)),
+            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(goal.rows * goal.residual, goal.norm)),
             None if preconditioner is None else jnp.zeros((size, n), dtype),
             jnp.eye(size + 1, dtype=dtype),
             jnp.eye(size, dtype=dtype),
@@ -93,5 +94,5 @@ class GmresCycle:
         target = jnp.where(places < end.steps, goal.norm * end.rotation[:, 0], 0)[:size, None]
         weights = lax.linalg.triangular_solve(end.triangle, target, left_side=True)[:, 0]
         if end.directions is None:
-            return column_scales * matmul(weights, end.basis[:size]), end.steps, jnp.int32(0)
+            return goal.columns * matmul(weights, end.basis[:size]), end.steps, jnp.int32(0)
         return matmul(weights, end.directions), end.steps, jnp.int32(0)

@@ -11,15 +11,15 @@ from jax import Array
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
 from jaxsolve._scaling import exponents, times_power_of_two
-from jaxsolve.sparse._cg import cg_cycle
 from jaxsolve.sparse._cycles import Cycle, Cycles, Task
 from jaxsolve.sparse._implicit import Report, ReportingSolver
-from jaxsolve.sparse._krylov_scales import PLAIN_NORM, general_scales, hermitian_scales
+from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, general_scales, hermitian_scales
 from jaxsolve.sparse._linearity import residuals_at_other_sizes
-from jaxsolve.sparse._rounds import solve_in_rounds
+from jaxsolve.sparse._rounds import solve_by_attempts
 from jaxsolve.sparse._sizes import Sizes, sizes_of
 
 _SLACK = 2  # a residual that is formed again may round differently
+_FAR_BELOW = 2**16  # minus this is below the exponent of any number but zero
 
 
 def default_rtol(dtype: np.dtype) -> float:
@@ -65,33 +65,41 @@ class Iteration(ReportingSolver):
         if transpose:
             return self._transposed().for_derivative().solve_columns(b, False)
         sizes = sizes_of(self.a, b, is_transposable=not self.may_be_nonlinear)
-        is_hermitian = self.cycle is cg_cycle
-        scales = hermitian_scales(sizes) if is_hermitian else general_scales(sizes, self.units)
+        if self.cycle.is_hermitian:
+            scales = hermitian_scales(sizes)
+        else:
+            scales = general_scales(sizes, self.units)
         cycles = Cycles(self.a, self.preconditioner, self.cycle, scales)
         solve = functools.partial(self._solve_vector, cycles, sizes)
-        guess = jnp.zeros_like(b) if self.guess is None else self.guess.reshape(b.shape)
+        guess = None if self.guess is None else self.guess.reshape(b.shape)
         if b.shape[1] != 1:
             return jax.vmap(solve, 1, (1, 0))(b, guess)
-        x, report = solve(b[:, 0], guess[:, 0])
+        x, report = solve(b[:, 0], None if guess is None else guess[:, 0])
         return x[:, None], report
 
     def _solve_vector(
-        self, cycles: Cycles, sizes: Sizes, b: Array, guess: Array
+        self, cycles: Cycles, sizes: Sizes, b: Array, guess: Array | None
     ) -> tuple[Array, Report]:
         scales = cycles.scales
         # At unit size once the rows are scaled, which leaves the most room on both sides.
-        exponent = jnp.max(exponents(b) + exponents(scales.rows), initial=-(2**20))
-        exponent = jnp.where(b.any(), exponent, 0)
-        b, guess, atol = (times_power_of_two(x, -exponent) for x in (b, guess, self.atol))
+        exponent = jnp.max(exponents(b) + exponents(scales.rows), initial=-_FAR_BELOW)
+        exponent = jnp.where(exponent == -_FAR_BELOW, 0, exponent)
+        b, atol = (times_power_of_two(x, -exponent) for x in (b, self.atol))
         whole = scales.norms(b)
 
         def relative(size: Array) -> Array:
             return jnp.where(size == 0, 0, size / whole[PLAIN_NORM])
 
+        start = jnp.zeros_like(b)
+        if guess is not None:
+            guess = times_power_of_two(guess, -exponent)
+            # The solution would drown in the rounding of a guess that is far too large.
+            left = scales.norms(b - self.a @ guess) * np.finfo(b.dtype).eps ** 0.5
+            start = jnp.where((left < whole)[OWN_NORM], guess, 0)
         tolerances = jnp.where(whole == 0, 0, jnp.maximum(self.rtol, relative(atol)) * whole)
-        task = Task(b, jnp.where(b.any(), guess, 0), tolerances, jnp.int32(self.max_steps))
-        x, norms, rounding, steps, status = solve_in_rounds(
-            cycles, sizes, task, self.first_status, self.accepts_rounding
+        task = Task(b, start, tolerances, jnp.int32(self.max_steps))
+        x, norms, rounding, steps, status = solve_by_attempts(
+            cycles, sizes, task, whole, self.first_status, self.accepts_rounding
         )
         if self.may_be_nonlinear:
             others = residuals_at_other_sizes(self.a, scales, b, x, exponent, rounding)

@@ -1,7 +1,6 @@
 """The iterative solvers."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from jaxsolve import _checks
 from jaxsolve._derivatives import without_derivative
 from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if, unpack_status
 from jaxsolve.sparse._arguments import as_floats, working_dtype
-from jaxsolve.sparse._cg import cg_cycle
+from jaxsolve.sparse._cg import CgCycle
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
 from jaxsolve.sparse._cycles import Cycle
 from jaxsolve.sparse._gmres import GmresCycle
@@ -23,6 +22,7 @@ from jaxsolve.sparse._implicit import Report, by_columns, implicit_solve
 from jaxsolve.sparse._iteration import Iteration, default_rtol
 from jaxsolve.sparse._linear_map import LinearMap
 from jaxsolve.sparse._preconditioner import Preconditioner
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 
 Function = Callable[[Any], Any]
 
@@ -93,7 +93,7 @@ def cg(
 
     `a` and the preconditioner must be Hermitian and positive definite.
     """
-    return solve_by(cg_cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
+    return solve_by(CgCycle(), a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
 
 
 def solve_by(
@@ -204,7 +204,7 @@ def _offset_status(a: CSR | LinearMap, b: Array) -> Array:
     return first_failure(finiteness_status(offset), status_if(offset.any(), Status.NOT_CONVERGED))
 
 
-@functools.partial(jax.jit, static_argnums=(7, 8, 9))
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(7, 8, 9))
 def _iterate(
     a: CSR | LinearMap,
     b: Array,

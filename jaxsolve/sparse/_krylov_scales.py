@@ -5,9 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve._members import squares
 from jaxsolve._scaling import largest_part, safe_scale, unit_scale
-from jaxsolve.sparse._sizes import Sizes, are_uneven, is_usable, levelling, middle
+from jaxsolve.sparse._sizes import Sizes, is_usable, levelling, middle
 
 # The places of two norms among those of `Scales.norms`.
 OWN_NORM, PLAIN_NORM = 0, 1
@@ -23,42 +22,47 @@ class Scales(NamedTuple):
     weights: Array  # a row for each norm
 
     @classmethod
-    def of(cls, rows: Array, columns: Array, size: Array, *row_sizes: Array) -> "Scales":
-        weights = jnp.stack([rows, jnp.ones_like(rows), *map(levelling, row_sizes)])
+    def of(cls, rows: Array, columns: Array, size: Array, others: Array) -> "Scales":
+        weights = jnp.concatenate([jnp.stack([rows, jnp.ones_like(rows)]), others])
         return cls(rows, columns * safe_scale(size)[0], weights)
 
     def norms(self, residual: Array) -> Array:
         """A large entry of the matrix may be a row's doing or a column's, so one norm won't do."""
-        weighted = self.weights * residual[None]
-        down, up = unit_scale(largest_part(weighted, axis=1))
-        return jnp.sqrt(squares(weighted * down[:, None]).sum(axis=1)) * up
+        weighted = jnp.abs(residual)[..., None, :] * lax.expand_dims(
+            self.weights, range(residual.ndim - 1)
+        )
+        down, up = unit_scale(largest_part(weighted, axis=-1))
+        return jnp.sqrt(jnp.square(weighted * down[..., None]).sum(axis=-1)) * up
 
 
 def hermitian_scales(sizes: Sizes) -> Scales:
     rows = sizes.rows(sizes.ones)
-    diagonal = sizes.diagonal(rows)
-    scales = jnp.sqrt(levelling(diagonal))
-    return Scales.of(scales, scales, middle(diagonal), rows)
+    both = jnp.stack([sizes.diagonal(rows), rows])
+    factors = levelling(both)
+    scales = jnp.sqrt(factors[0])
+    return Scales.of(scales, scales, middle(both)[0], factors[1:])
 
 
 def general_scales(sizes: Sizes, units: Array | None) -> Scales:
     """`units` are typical sizes of the unknowns, if the caller knows any, or zero."""
-    rows, columns = sizes.rows(sizes.ones), sizes.columns()
-    judged, hints = [rows], []
+    rows = sizes.rows(sizes.ones)
+    measured = [sizes.columns(), rows]
     if units is not None:
         units = jnp.where(is_usable(units), units, 0)
         units *= unit_scale(largest_part(units))[0]
         units = jnp.where(units == 0, 0, jnp.maximum(units, _LEAST_UNIT))
-        judged.append(sizes.rows(units))
-        hints = [1 / levelling(units), 1 / levelling(judged[-1])]
+        measured.append(sizes.rows(units))
+    factors = levelling(jnp.stack(measured))
 
     def search() -> tuple[Array, Array]:
-        candidates = [levelling(columns), jnp.sqrt(levelling(sizes.diagonal(rows))), *hints]
+        candidates = [factors[0], jnp.sqrt(levelling(sizes.diagonal(rows)))]
+        if units is not None:
+            candidates += [1 / levelling(units), 1 / factors[2]]
         return _best_columns(sizes, rows, jnp.stack(candidates))
 
-    is_uneven = are_uneven(rows) | are_uneven(columns)
+    is_uneven = (factors[:2] != 1).any()
     scales, scaled_rows = lax.cond(is_uneven, search, lambda: (sizes.ones, rows))
-    return Scales.of(levelling(scaled_rows), scales, middle(scaled_rows), *judged)
+    return Scales.of(levelling(scaled_rows), scales, middle(scaled_rows), factors[1:])
 
 
 def _best_columns(sizes: Sizes, rows: Array, candidates: Array) -> tuple[Array, Array]:

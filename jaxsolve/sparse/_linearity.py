@@ -1,6 +1,5 @@
 """The test of a function that JAX cannot show to be linear."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -29,6 +28,6 @@ def residuals_at_other_sizes(
 
     unit, doubled, nearby, tiny, true = lax.map(image, (factors, shifts))
     differences = jnp.stack([unit - nearby, unit - tiny, b - doubled, b - true])
-    noise, loss, at_double, at_true_size = jax.vmap(scales.norms)(differences)
+    noise, loss, at_double, at_true_size = scales.norms(differences)
     cancels = (noise > rounding) & (loss > 16 * noise)
     return jnp.where(cancels[OWN_NORM], at_double, jnp.maximum(at_double, at_true_size))

@@ -15,7 +15,7 @@ from jaxsolve.sparse._routine import opaque
 # Sizes within this factor are left alone: scaling them gains little, and would spread out the
 # clusters of eigenvalues on which an iteration thrives.
 _EVEN = 16
-_PROBES = 8
+_FEW_PROBES, _MOST_PROBES = 4, 16
 _MOST_SWEEPS = 10
 
 
@@ -24,25 +24,27 @@ def is_usable(sizes: Array) -> Array:
 
 
 def _extremes(sizes: Array) -> tuple[Array, Array]:
-    usable = is_usable(sizes)
-    least = jnp.min(sizes, where=usable, initial=np.inf)
-    most = jnp.max(sizes, where=usable, initial=0)
-    return jnp.where(most == 0, 1, least), jnp.where(most == 0, 1, most)
+    """Return the least and the largest along the last axis, which stays."""
+    both = jnp.where(is_usable(sizes)[None], jnp.stack([-sizes, sizes]), -np.inf)
+    negated, most = jnp.max(both, axis=-1, keepdims=True, initial=-np.inf)
+    return jnp.where(most > 0, -negated, 1), jnp.where(most > 0, most, 1)
 
 
 def are_uneven(sizes: Array, factor: float = _EVEN) -> Array:
     least, most = _extremes(sizes)
-    return most / factor > least
+    return (most / factor > least)[..., 0]
 
 
 def middle(sizes: Array) -> Array:
     least, most = _extremes(sizes)
-    return jnp.sqrt(least) * jnp.sqrt(most)
+    return (jnp.sqrt(least) * jnp.sqrt(most))[..., 0]
 
 
 def levelling(sizes: Array) -> Array:
     """Return the factors that bring uneven sizes to their `middle`, or else ones."""
-    return jnp.where(are_uneven(sizes) & is_usable(sizes), middle(sizes) / sizes, 1)
+    least, most = _extremes(sizes)
+    is_scaled = (most / _EVEN > least) & is_usable(sizes)
+    return jnp.where(is_scaled, jnp.sqrt(least) * jnp.sqrt(most) / sizes, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,12 +67,12 @@ class StoredSizes:
     def rounding(self, x: Array) -> Array:
         """Return what rounding may add to each entry of `a x`, in units of eps."""
         lengths = jnp.diff(opaque(self.magnitudes.pattern.indptr)).astype(self.ones.dtype)
-        return jnp.maximum(4, jnp.sqrt(lengths)) * self.rows(jnp.abs(x))
+        return jnp.maximum(4, jnp.sqrt(lengths) / 2) * self.rows(jnp.abs(x))
 
 
 def _probe(number: Array, like: Array) -> Array:
     """Return entries of either sign, between 1/2 and 1 in size, from a hash of their places."""
-    bits = jnp.arange(like.size, dtype=np.uint32) * np.uint32(_PROBES) + number + np.uint32(1)
+    bits = jnp.arange(like.size, dtype=np.uint32) * np.uint32(_MOST_PROBES) + number + np.uint32(1)
     for factor in 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35:
         bits *= np.uint32(factor)
         bits ^= bits >> 15
@@ -84,13 +86,23 @@ class EstimatedSizes:
     ones: Array
     is_transposable: bool
 
-    def _mean_image(self, a: LinearMap, units: Array) -> Array:
-        def add(total: Array, number: Array) -> tuple[Array, None]:
-            probe = (units * _probe(number, units)).astype(a.program.vector.dtype)
-            return total + jnp.abs(a @ probe) / _PROBES, None
+    def _mean_image(self, a: LinearMap, units: Array, most: int = _MOST_PROBES) -> Array:
+        """Sizes that look uneven get more probes, since a few may have cancelled by chance."""
+
+        def is_open(state: tuple[Array, Array]) -> Array:
+            total, count = state
+            is_short = count < _FEW_PROBES
+            return is_short if most == _FEW_PROBES else is_short | (count < most) & are_uneven(total)
+
+        def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            total, count = state
+            probe = (units * _probe(count, units)).astype(a.program.vector.dtype)
+            return total + jnp.abs(a @ probe), count + 1
 
         # In turn, since not every function can be mapped.
-        return lax.scan(add, jnp.zeros_like(units), np.arange(_PROBES, dtype=np.uint32))[0]
+        start = _sharding.vary_together((jnp.zeros_like(units), jnp.uint32(0)))
+        total, count = lax.while_loop(is_open, add, *start)
+        return total / count.astype(total.dtype)
 
     def rows(self, units: Array) -> Array:
         return self._mean_image(self.a, units)
@@ -104,8 +116,8 @@ class EstimatedSizes:
         def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             diagonal, _, sweeps = state
             scales = jnp.where(is_usable(diagonal), lax.rsqrt(diagonal), 0)
-            sizes = scales * self.rows(scales)
-            return diagonal * sizes, are_uneven(sizes, 2), sweeps + 1
+            sizes = scales * self._mean_image(self.a, scales, _MOST_PROBES // 2)
+            return diagonal * sizes, are_uneven(sizes, 4), sweeps + 1
 
         return lax.while_loop(
             lambda state: state[1] & (state[2] < _MOST_SWEEPS),
@@ -115,7 +127,7 @@ class EstimatedSizes:
 
     def rounding(self, x: Array) -> Array:
         """Terms of mixed signs add up to less than their sizes do."""
-        return 16 * self.rows(jnp.abs(x))
+        return 16 * self._mean_image(self.a, jnp.abs(x), _FEW_PROBES)
 
 
 Sizes = StoredSizes | EstimatedSizes
