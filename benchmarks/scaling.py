@@ -33,7 +33,7 @@ from timing import timed
 
 import jaxsolve
 from jaxsolve import sparse
-from jaxsolve.sparse._jacobian import colouring
+from jaxsolve.sparse._colouring import colouring
 
 jax.config.update("jax_enable_x64", True)
 

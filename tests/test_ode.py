@@ -145,6 +145,27 @@ def test_mapped_parameters_in_forward_mode(way):
     )
 
 
+@pytest.mark.parametrize("way", ["matrix-free", "gmres", "ilu0"])
+def test_gmres_holds_each_entry_to_its_own_size(rng, way):
+    dense, y0 = DIFFUSION.toarray(), 1 + rng.random(16)
+
+    @jax.jit
+    def step(units):
+        def end(y0):
+            def field(t, y, _):
+                return units * (dense @ (y / units))
+
+            return one_step(field, units * y0, 0.1, Rosenbrock23(**WAYS[way]))[0] / units
+
+        y1, pull_back = jax.vjp(end, y0)
+        return y1, pull_back(y0)[0]
+
+    expected = step(np.ones(16))
+    for exponents in rng.integers(-30, 31, 16), np.repeat([0, -40], 8):
+        for ours, plain in zip(step(2.0**exponents), expected, strict=True):
+            assert_close(ours, plain, 1e-6)
+
+
 def test_a_failed_solve_rejects_the_step_and_spares_the_gradient(rng):
     dense, y0 = DIFFUSION.toarray(), normal(rng, 16)
     solver = Rosenbrock23(linear_solver="gmres", linear_max_steps=4)

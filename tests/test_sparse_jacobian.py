@@ -12,7 +12,7 @@ from sparse_matrices import arrow, assert_close, every_dtype, normal, scattered
 
 from jaxsolve import sparse
 from jaxsolve.sparse import CSR
-from jaxsolve.sparse._jacobian import colouring
+from jaxsolve.sparse._colouring import colouring
 
 
 def chain(x):
@@ -80,6 +80,40 @@ def test_any_one_missing_entry_is_caught_beside_a_huge_row(dtype):
     rows, columns = np.indices((59, 60)).reshape(2, -1)
     is_caught = np.isnan(jax.jit(jax.vmap(first_value))(rows, columns))
     np.testing.assert_array_equal(is_caught, abs(rows - columns) > 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.float64])
+def test_any_one_missing_entry_is_caught_if_it_is_small(rng, dtype):
+    band = scipy.sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(30, 30))
+    x = normal(rng, 30, dtype)
+
+    def first_value(row, column, coupling):
+        def function(x):
+            return (jnp.diff(jnp.pad(x, 1), 2) + x**2).at[row].add(coupling * x[column])
+
+        return sparse.jacobian(function, x, band).values[0]
+
+    rows, columns = np.indices((30, 30)).reshape(2, -1)
+    values = jax.jit(jax.vmap(first_value, (0, 0, None)))
+    is_caught = np.isnan(values(rows, columns, dtype(1e-6)))
+    np.testing.assert_array_equal(is_caught, abs(rows - columns) > 1)
+    is_caught = np.isnan(values(rows, columns, dtype(1e-9)))
+    assert is_caught[abs(rows - columns) > 1].mean() > 0.75
+
+
+def test_a_weak_coupling_raises():
+    with pytest.raises(ValueError, match="row 2 of the Jacobian"):
+        sparse.jacobian(lambda x: (x**2).at[2].add(1e-6 * x[0]), np.ones(4, np.float32), np.eye(4))
+
+
+def test_a_term_that_drowns_in_one_that_cancels_is_no_entry(rng):
+    def function(x):
+        shift = x.mean()
+        return jnp.exp(x - shift) * jnp.exp(shift) + ((x + shift) - shift)
+
+    x = normal(rng, (500, 20), np.float32)
+    values = jax.jit(jax.vmap(lambda x: sparse.jacobian(function, x, np.eye(20)).values))(x)
+    assert_close(values, np.exp(x) + 1, 1e-6)
 
 
 def test_a_function_that_is_not_holomorphic_is_caught():

@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from jaxsolve.lineax._operator import SparseOperator
 from jaxsolve.lineax._space import common_dtype, flat_product
+from jaxsolve.sparse._colouring import matrix_of
 from jaxsolve.sparse._csr import CSR, as_pattern
-from jaxsolve.sparse._jacobian import matrix_of, rows_beyond_pattern
 from jaxsolve.sparse._pattern import Pattern, with_diagonal
+from jaxsolve.sparse._pattern_check import rows_beyond_pattern
 
 _BEYOND_PATTERN = (
     "the Jacobian or operator has an entry outside the `pattern` that its solver was given, or is "

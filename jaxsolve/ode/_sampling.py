@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxsolve.sparse._jacobian import matrix_of
+from jaxsolve.sparse._colouring import matrix_of
 from jaxsolve.sparse._pattern import Pattern, scipy_matrix
 
 # The weight of an entry that the sample leaves zero. It decides only in a row that has no other.

@@ -15,9 +15,9 @@ from jaxsolve.lineax._recovery import checked_matrix, solver_pattern
 from jaxsolve.ode._sampling import sampled_couplings
 from jaxsolve.sparse._amg import with_prolongators
 from jaxsolve.sparse._coarsening import prolongators
+from jaxsolve.sparse._colouring import matrix_of
 from jaxsolve.sparse._csr import CSR
 from jaxsolve.sparse._gmres import GmresCycle
-from jaxsolve.sparse._jacobian import matrix_of
 from jaxsolve.sparse._krylov import solve_by
 
 Function = Callable[[Array], Array]

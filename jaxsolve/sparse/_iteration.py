@@ -34,18 +34,19 @@ class Iteration(ReportingSolver):
     Attributes:
         units: Typical sizes of the unknowns, to which GMRES then holds each of them.
         accepts_rounding: Whether a residual at rounding level passes, even if it is above `rtol`.
+        first_status: That of the operands. It is set under `jit`, before any solve.
     """
 
     a: Any
     preconditioner: Any
-    first_status: Array
     guess: Array | None
-    rtol: Array
-    atol: Array
+    rtol: Any
+    atol: Any
     units: Array | None
     cycle: Cycle = jax.tree.static()
     max_steps: int = jax.tree.static()
     accepts_rounding: bool = jax.tree.static()
+    first_status: Any = None
     may_be_nonlinear: bool = jax.tree.static(default=False)
 
     def for_derivative(self) -> "Iteration":

@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jaxsolve import _checks
 from jaxsolve._derivatives import without_derivative
 from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if, unpack_status
-from jaxsolve.sparse._arguments import as_floats, working_dtype
+from jaxsolve.sparse._arguments import as_array, as_floats, working_dtype
 from jaxsolve.sparse._cg import CgCycle
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
 from jaxsolve.sparse._cycles import Cycle
 from jaxsolve.sparse._gmres import GmresCycle
-from jaxsolve.sparse._implicit import Report, by_columns, implicit_solve
+from jaxsolve.sparse._implicit import by_columns, implicit_solve
 from jaxsolve.sparse._iteration import Iteration, default_rtol
-from jaxsolve.sparse._linear_map import LinearMap
+from jaxsolve.sparse._linear_map import LinearMap, flattened
+from jaxsolve.sparse._marking import marked_solve
 from jaxsolve.sparse._preconditioner import Preconditioner
 from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 
@@ -33,7 +33,8 @@ class IterationInfo(Info):
     """An `Info` that also tells how far an iteration came, even one that failed.
 
     Attributes:
-        iterations: The steps taken, each with one product by the matrix and the preconditioner.
+        iterations: The steps of the last attempt, each with one product by the matrix and the
+            preconditioner.
         residual: The 2-norm of the true residual, as a fraction of that of `b`.
     """
 
@@ -55,8 +56,8 @@ def gmres(
 ) -> Any:
     """Solve `a x = b` by restarted GMRES, until `|b - a x| <= max(rtol |b|, atol)`.
 
-    If the rows or columns differ in size, it equilibrates them, and the residual must be as small
-    a fraction of `b` on the scaled rows too.
+    If the rows or columns differ in size, the residual must be as small a fraction of `b` on scaled
+    rows too. Without a preconditioner it then makes up to three attempts, with and without scaling.
 
     Args:
         a: A square matrix, or a linear function that takes and returns what is shaped like `b`.
@@ -68,7 +69,7 @@ def gmres(
             allows if that is more.
         atol: It does not apply to derivatives.
         restart: The most steps in a cycle. Each keeps a vector, or two with a preconditioner.
-        max_steps: The most steps in all.
+        max_steps: The most steps in all the cycles of an attempt.
         return_info: Whether to return `(x, info)`, with an `IterationInfo`.
 
     Returns:
@@ -115,30 +116,30 @@ def solve_by(
     max_steps = _checks.as_count("max_steps", max_steps, least=0)
     if callable(a):
         like = as_floats("b", b)
-        a, (sides, restore) = LinearMap.of("a", a, like), ravel_pytree(like)
+        a, (sides, restore) = LinearMap.of("a", a, like), flattened(like)
     else:
         b = checked_sides("b", b, check_square(a).shape)
-        sides, restore = jnp.asarray(b, working_dtype(a.values, b)), lambda x: x
+        sides, restore = as_array(b, working_dtype(a.values, b)), lambda x: x
         like = np.broadcast_to(np.zeros((), sides.dtype), len(sides))
     preconditioner = _as_preconditioner(preconditioner, like, sides)
     if isinstance(cycle, GmresCycle):
         cycle.check_basis(sides, preconditioner is not None)
-    x, report = _iterate(
+    absolute = _as_tolerance("atol", atol, sides.dtype)
+    solver = Iteration(
         a,
-        sides,
         preconditioner,
-        None if x0 is None else _as_guess(x0, restore(sides), sides),
-        _as_tolerance("rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype),
-        _as_tolerance("atol", atol, sides.dtype),
-        units,
-        cycle,
-        max_steps,
-        accepts_rounding or rtol is None,
+        guess=None if x0 is None else _as_guess(x0, restore(sides), sides),
+        rtol=_as_tolerance(
+            "rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype
+        ),
+        atol=absolute,
+        units=units,
+        cycle=cycle,
+        max_steps=max_steps,
+        accepts_rounding=accepts_rounding or rtol is None,
     )
-    if not return_info:
-        return restore(x)
-    info = unpack_status(report.status)
-    return restore(x), IterationInfo(info.ok, info.code, info.index, *report[1:])
+    x, info = _iterate(solver, sides, isinstance(absolute, jax.core.Tracer) or bool(absolute))
+    return (restore(x), info) if return_info else restore(x)
 
 
 def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
@@ -146,7 +147,7 @@ def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
     given, wanted = jax.tree.map(np.shape, x0), jax.tree.map(np.shape, b)
     if given != wanted:
         raise ValueError(f"`x0` must have the shape of `b`, {wanted}, but has {given}")
-    return ravel_pytree(x0)[0].astype(sides.dtype)
+    return as_array(flattened(x0)[0], sides.dtype)
 
 
 def _as_tolerance(name: str, value: Any, dtype: np.dtype) -> Array | np.ndarray:
@@ -204,31 +205,22 @@ def _offset_status(a: CSR | LinearMap, b: Array) -> Array:
     return first_failure(finiteness_status(offset), status_if(offset.any(), Status.NOT_CONVERGED))
 
 
-@bounded_jit(LARGE_PROGRAMS, static_argnums=(7, 8, 9))
-def _iterate(
-    a: CSR | LinearMap,
-    b: Array,
-    preconditioner: Any,
-    guess: Array | None,
-    rtol: Array,
-    atol: Array,
-    units: Array | None,
-    cycle: Cycle,
-    max_steps: int,
-    accepts_rounding: bool,
-) -> tuple[Array, Report]:
-    status = first_failure(_offset_status(a, b), _own_status(preconditioner))
-    if guess is not None:
-        status = first_failure(status, finiteness_status(guess))
-    solver = lax.stop_gradient(
-        Iteration(a, preconditioner, status, guess, rtol, atol, units, cycle, max_steps, accepts_rounding)
-    )
+@bounded_jit(LARGE_PROGRAMS, static_argnums=(2,))
+def _iterate(solver: Iteration, b: Array, has_atol: bool) -> tuple[Array, IterationInfo]:
+    a, solver = solver.a, lax.stop_gradient(solver)
+    status = first_failure(_offset_status(a, b), _own_status(solver.preconditioner))
+    if solver.guess is not None:
+        status = first_failure(status, finiteness_status(solver.guess))
+    solver = dataclasses.replace(solver, first_status=status)
     is_linear = _is_transposable(a)
-    if is_linear and _is_transposable(preconditioner):
-        return implicit_solve(a, solver, b)
-    a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
-    solver = dataclasses.replace(solver, a=a, may_be_nonlinear=not is_linear)
-    return by_columns(lambda r: solver.solve_and_report(r, False), b)
+    if is_linear and _is_transposable(solver.preconditioner):
+        x, report = (marked_solve if has_atol else implicit_solve)(a, solver, b)
+    else:
+        a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
+        solver = dataclasses.replace(solver, a=a, may_be_nonlinear=not is_linear)
+        x, report = by_columns(lambda r: solver.solve_and_report(r, False), b)
+    info = unpack_status(report.status)
+    return x, IterationInfo(info.ok, info.code, info.index, *report[1:])
 
 
 def _is_transposable(matrix: Any) -> bool:

@@ -12,6 +12,13 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 
+def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """Do as `ravel_pytree` does, which even for a vector would keep a program for each size."""
+    if isinstance(tree, Array) and tree.ndim == 1:
+        return tree, lambda x: x
+    return ravel_pytree(tree)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Program:
     jaxpr: Any
@@ -35,7 +42,7 @@ class LinearMap:
         """Trace a function of pytrees like `like`. The map acts on them flattened."""
         if isinstance(function, scipy.sparse.linalg.LinearOperator):
             raise TypeError(f"`{name}` is a SciPy operator, which JAX cannot trace")
-        vector, unflatten = ravel_pytree(like)
+        vector, unflatten = flattened(like)
 
         def on_vectors(x: Array) -> Array:
             y = function(unflatten(x))

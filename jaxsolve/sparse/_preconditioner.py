@@ -3,7 +3,6 @@
 import abc
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,6 +14,7 @@ from jaxsolve._info import Info, unpack_status
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, on_pattern
+from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
 
 
 class Preconditioner(abc.ABC):
@@ -52,7 +52,7 @@ class Preconditioner(abc.ABC):
 
     def __matmul__(self, r: Operand) -> Array:
         check_square(self._a)
-        return _apply(self, checked_sides("r", r, self.shape))  # type: ignore[no-any-return]
+        return _apply(self, checked_sides("r", r, self.shape))
 
     @abc.abstractmethod
     def _rebuild(self, a: CSR) -> Self: ...
@@ -62,7 +62,7 @@ class Preconditioner(abc.ABC):
         """Apply it along the last axis of an array that has its dtype."""
 
 
-@jax.jit
+@bounded_jit(LARGE_PROGRAMS)
 def _apply(m: Preconditioner, r: Array) -> Array:
     dtype = working_dtype(m._a.values, r)
     if jnp.iscomplexobj(r) and m.dtype.kind != "c":

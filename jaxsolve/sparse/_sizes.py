@@ -91,8 +91,9 @@ class EstimatedSizes:
 
         def is_open(state: tuple[Array, Array]) -> Array:
             total, count = state
-            is_short = count < _FEW_PROBES
-            return is_short if most == _FEW_PROBES else is_short | (count < most) & are_uneven(total)
+            if most == _FEW_PROBES:
+                return count < most
+            return (count < _FEW_PROBES) | ((count < most) & are_uneven(total))
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
             total, count = state
