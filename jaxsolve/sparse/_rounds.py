@@ -116,7 +116,7 @@ def _solve_in_rounds(
         outcome=Outcome.before(b, whole, status),
         task=task,
         rounds=jnp.int32(0),
-        unexplained=jnp.full_like(whole, np.inf),
+        unexplained=whole,
         has_met=jnp.zeros_like(whole, bool),
         is_open=status == 0,
         is_testing_rank=jnp.bool(False),
