@@ -90,7 +90,7 @@ def test_inside_a_while_loop(rng, name):
     check(looped, SOLVERS[name], *system(rng, name))
 
 
-@each_kind
+@pytest.mark.parametrize("name", ["lu", "ilu0", "function", "gmres", "cg", "atol"])
 def test_inside_shard_map(rng, name):
     a, _ = system(rng, name)
     mesh, rows = Mesh(jax.devices(), "i"), PartitionSpec("i")
@@ -99,7 +99,8 @@ def test_inside_shard_map(rng, name):
         mapped = jax.vmap(jax.grad(loss_of(solve), 1), (None, 0))
         return jax.shard_map(mapped, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows)
 
-    check(sharded, SOLVERS[name], a, normal(rng, (2 * mesh.size, 12)))
+    solver = functools.partial(gmres, atol=1e-14) if name == "atol" else SOLVERS[name]
+    check(sharded, solver, a, normal(rng, (2 * mesh.size, 12)))
 
 
 @each_kind

@@ -63,8 +63,11 @@ class Iteration(ReportingSolver):
         return dataclasses.replace(self, a=self.a.T, preconditioner=preconditioner, units=units)
 
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
-        if transpose:
-            return self._transposed().for_derivative().solve_columns(b, False)
+        solver = self._transposed().for_derivative() if transpose else self
+        # `jit` keeps its constants, which `custom_linear_solve` would make vary in `shard_map`.
+        return jax.jit(lambda solver, b: solver._solve_columns(b))(solver, b)  # type: ignore[no-any-return]
+
+    def _solve_columns(self, b: Array) -> tuple[Array, Report]:
         sizes = sizes_of(self.a, b, is_transposable=not self.may_be_nonlinear)
         if self.cycle.is_hermitian:
             scales = hermitian_scales(sizes)
