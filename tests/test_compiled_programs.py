@@ -55,6 +55,10 @@ OPERATIONS = {
     "factorize": lambda a, _: sparse.factorize(a, assume_a="pos").info,
     "ilu0": lambda a, _: sparse.ilu0(a).update(a).T,
     "amg": lambda a, _: sparse.amg(a).update(a).T,
+    "gmres": lambda a, b: sparse.gmres(a, b, x0=b, return_info=True),
+    "cg": lambda a, b: sparse.cg(a.__matmul__, b),
+    "preconditioner": lambda a, b: sparse.ilu0(a) @ b,
+    "jacobian": lambda a, b: sparse.jacobian(a.__matmul__, b, a),
 }
 
 

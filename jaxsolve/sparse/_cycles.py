@@ -102,4 +102,4 @@ class Cycles:
             return choose(has_gained, new, stalled)
 
         start = assess(task.guess, jnp.int32(0), jnp.int32(0))
-        return lax.while_loop(is_open, run_cycle, *_sharding.vary_together(start))
+        return lax.while_loop(is_open, run_cycle, *_sharding.vary_together(start))  # type: ignore[no-any-return]

@@ -220,7 +220,7 @@ def _iterate(solver: Iteration, b: Array, has_atol: bool) -> tuple[Array, Iterat
         solver = dataclasses.replace(solver, a=a, may_be_nonlinear=not is_linear)
         x, report = by_columns(lambda r: solver.solve_and_report(r, False), b)
     info = unpack_status(report.status)
-    return x, IterationInfo(info.ok, info.code, info.index, *report[1:])
+    return x, IterationInfo(info.ok, info.code, info.index, *report[1:])  # type: ignore[arg-type]
 
 
 def _is_transposable(matrix: Any) -> bool:

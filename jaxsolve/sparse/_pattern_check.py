@@ -69,7 +69,7 @@ def _weights(pattern: Pattern) -> np.ndarray:
     blocks = np.tile(np.arange(_LEVELS), (ranks.size // _LEVELS + 1, 1))
     levels = rng.permuted(blocks, axis=1).ravel()[ranks]
     sizes = 0.25 ** np.stack([levels, _LEVELS - 1 - levels])
-    return (rng.choice([-1, 1], sizes.shape) * sizes).astype(np.float32)
+    return (rng.choice([-1, 1], sizes.shape) * sizes).astype(np.float32)  # type: ignore[no-any-return]
 
 
 @bounded_jit(SMALL_PROGRAMS, static_argnums=(0,))

@@ -52,7 +52,7 @@ class Preconditioner(abc.ABC):
 
     def __matmul__(self, r: Operand) -> Array:
         check_square(self._a)
-        return _apply(self, checked_sides("r", r, self.shape))
+        return _apply(self, checked_sides("r", r, self.shape))  # type: ignore[arg-type]
 
     @abc.abstractmethod
     def _rebuild(self, a: CSR) -> Self: ...

@@ -121,7 +121,7 @@ def _solve_in_rounds(
         is_open=status == 0,
         is_testing_rank=jnp.bool(False),
     )
-    return lax.while_loop(lambda s: s.is_open, run_round, *_sharding.vary_together(start)).outcome
+    return lax.while_loop(lambda s: s.is_open, run_round, *_sharding.vary_together(start)).outcome  # type: ignore[no-any-return]
 
 
 def solve_by_attempts(
@@ -158,4 +158,4 @@ def solve_by_attempts(
 
     nothing = Outcome.before(task.b, whole, first_failure(status, jnp.int32(Status.NOT_CONVERGED)))
     start = _sharding.vary_together((jnp.where(is_even, scaled, trial), nothing))
-    return lax.while_loop(is_open, run_attempt, *start)[1]
+    return lax.while_loop(is_open, run_attempt, *start)[1]  # type: ignore[no-any-return]

@@ -103,7 +103,7 @@ class EstimatedSizes:
         # In turn, since not every function can be mapped.
         start = _sharding.vary_together((jnp.zeros_like(units), jnp.uint32(0)))
         total, count = lax.while_loop(is_open, add, *start)
-        return total / count.astype(total.dtype)
+        return total / count.astype(total.dtype)  # type: ignore[no-any-return]
 
     def rows(self, units: Array) -> Array:
         return self._mean_image(self.a, units)
@@ -120,7 +120,7 @@ class EstimatedSizes:
             sizes = scales * self._mean_image(self.a, scales, _MOST_PROBES // 2)
             return diagonal * sizes, are_uneven(sizes, 4), sweeps + 1
 
-        return lax.while_loop(
+        return lax.while_loop(  # type: ignore[no-any-return]
             lambda state: state[1] & (state[2] < _MOST_SWEEPS),
             sweep,
             *_sharding.vary_together((rows, are_uneven(rows), jnp.int32(0))),
