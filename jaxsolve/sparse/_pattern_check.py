@@ -117,6 +117,7 @@ def _rows_that_differ(matrix: CSR, like: Array, images: Array) -> Array:
 
 def _agree(images: Array, excess: Array, least: Array | float) -> Array:
     """Flag the rows in which several estimates of a product have the same excess."""
-    size, spread = jnp.abs(excess[0]), jnp.abs(excess - excess[:1]).max(axis=0)
+    size, spread = jnp.abs(excess), jnp.abs(excess - excess[:1])
     # An image that is exactly zero comes from terms that cancel, not from one that is missing.
-    return jnp.all(images != 0, axis=0) & (size > jnp.maximum(least, 16 * spread))
+    # One reduction, since XLA may form the images anew for each, and round them differently.
+    return jnp.all((images != 0) & (size > 16 * spread) & (size > jnp.atleast_2d(least)), axis=0)
