@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxsolve import _sharding
 from jaxsolve._members import matmul
 from jaxsolve._memory import check_memory
 from jaxsolve._scaling import largest_part, unit_scale
-from jaxsolve.sparse._iteration import Goal, norm
+from jaxsolve.sparse._cycles import Goal, norm
 
 
 class _Arnoldi(NamedTuple):
@@ -39,6 +39,7 @@ def _unit(x: Array, length: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class GmresCycle:
     restart: int
+    is_hermitian: ClassVar[bool] = False
 
     def check_basis(self, sides: Array, is_preconditioned: bool) -> None:
         """Each right-hand side has its own basis, rotation and triangle."""
@@ -61,10 +62,11 @@ class GmresCycle:
 
         def extend(state: _Arnoldi) -> _Arnoldi:
             j = state.steps
-            direction = (
-                state.basis[j] if preconditioner is None else preconditioner @ state.basis[j]
-            )
-            w, coefficients = _orthogonalize(state.basis, a @ direction)
+            if preconditioner is None:
+                direction = goal.columns * state.basis[j]
+            else:
+                direction = preconditioner @ (state.basis[j] / goal.rows)
+            w, coefficients = _orthogonalize(state.basis, goal.rows * (a @ direction))
             down, up = unit_scale(largest_part(w))  # it has the size of the matrix
             below, column = norm(w * down) * up, matmul(state.rotation, coefficients)
             # If both are zero the matrix is singular. The true residual then ends the iteration.
@@ -83,7 +85,7 @@ class GmresCycle:
 
         start = _Arnoldi(
             jnp.int32(0),
-            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(goal.residual, goal.norm)),
+            jnp.zeros((size + 1, n), dtype).at[0].set(_unit(goal.rows * goal.residual, goal.norm)),
             None if preconditioner is None else jnp.zeros((size, n), dtype),
             jnp.eye(size + 1, dtype=dtype),
             jnp.eye(size, dtype=dtype),
@@ -91,5 +93,6 @@ class GmresCycle:
         end = lax.while_loop(is_open, extend, *_sharding.vary_together(start))
         target = jnp.where(places < end.steps, goal.norm * end.rotation[:, 0], 0)[:size, None]
         weights = lax.linalg.triangular_solve(end.triangle, target, left_side=True)[:, 0]
-        directions = end.basis[:size] if end.directions is None else end.directions
-        return matmul(weights, directions), end.steps, jnp.int32(0)
+        if end.directions is None:
+            return goal.columns * matmul(weights, end.basis[:size]), end.steps, jnp.int32(0)
+        return matmul(weights, end.directions), end.steps, jnp.int32(0)
