@@ -9,7 +9,7 @@ namespace jaxsolve {
 
 // Numbers in [-1, 1] with no pattern that a null vector might be orthogonal to.
 template <typename R>
-JAXSOLVE_INLINE R scattered_value(unsigned j) {
+constexpr R scattered_value(unsigned j) {
   unsigned bits = (j + 1) * 0x9e3779b9u;
   bits = (bits ^ bits >> 15) * 0x85ebca6bu;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
@@ -46,6 +46,16 @@ struct Criteria {
 
   // `noise` is |y|^T |L| |U| |x|, where y^H A x = 1.
   static JAXSOLVE_INLINE bool outweighs(R noise) { return 2 * Limits<R>::epsilon() * noise < 1; }
+};
+
+// For the small kernels, which cannot spare the time to work out their probe.
+template <typename R, int kOrder>
+struct SmallCriteria : Criteria<R> {
+  R probe[kOrder] = {};
+
+  SmallCriteria(Checks wanted, int n) : Criteria<R>(wanted, n) {
+    for (int i = 0; i < n; ++i) probe[i] = scattered_value<R>(i);
+  }
 };
 
 // Of a value that may have any size.

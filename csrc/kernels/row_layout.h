@@ -77,13 +77,19 @@ struct TriangularFactors {
 
   JAXSOLVE_INLINE explicit TriangularFactors(typename Layout::Matrix& matrix) : upper(matrix) {}
 
+  // Columns after the first are probes. Their rough entries act as a slightly changed diagonal.
+  static JAXSOLVE_INLINE T broadcast(int column, T value, int source) {
+    return column == 0 ? Lanes::broadcast(value, source) : Lanes::rough_broadcast(value, source);
+  }
+
   template <int kCount>
   JAXSOLVE_INLINE void solve_lower(T (&y)[kCount][kSlots]) {
 #pragma unroll
     for (int k = 0; k < N - 1; ++k) {
 #pragma unroll
-      for (auto& column : y) {
-        const T known = Lanes::broadcast(column[k / kLanes], k % kLanes);
+      for (int c = 0; c < kCount; ++c) {
+        T(&column)[kSlots] = y[c];
+        const T known = broadcast(c, column[k / kLanes], k % kLanes);
 #pragma unroll
         for (int slot = k / kLanes; slot < kSlots; ++slot) {
           if (slot > k / kLanes || Layout::row(slot) > k)
@@ -120,7 +126,6 @@ struct TriangularFactors {
     }
   }
 
-  // Columns after the first are probes, which do without the last bit of each quotient.
   template <int kCount>
   JAXSOLVE_INLINE void solve_upper(T (&y)[kCount][kSlots]) {
     constexpr int kPackSize = Layout::kPackSize;
@@ -142,7 +147,7 @@ struct TriangularFactors {
       }
 #pragma unroll
       for (int c = 0; c < kCount; ++c) {
-        const T known = Lanes::broadcast(divide(c, y[c][top]), k % kLanes);
+        const T known = broadcast(c, divide(c, y[c][top]), k % kLanes);
 #pragma unroll
         for (int slot = 0; slot <= top; ++slot) {
           if (slot < top || Layout::row(slot) < k) {

@@ -17,6 +17,9 @@ class SmallCholesky {
   using R = Real<T>;
   static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
 
+  // The most that leave room for twelve warps.
+  static constexpr int kMaxRegisters = sizeof(T) == 4 && N >= 24 && N <= 32 ? 168 : 0;
+
   Status status;
 
   JAXSOLVE_INLINE SmallCholesky(typename Layout::Tile& tile, SmallMember<T> member,
@@ -51,16 +54,13 @@ class SmallCholesky {
     factors_.solve_upper(y);
   }
 
-  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const Criteria<R>& criteria) {
+  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const SmallCriteria<R, N>& criteria) {
     R starts[kSlots];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const int i = Layout::row(slot);
-      // Single precision is enough, once the exponent has been halved.
-      const int half = Binary<R>::exponent_of(diagonal_[slot]) >> 1;
-      const float reduced = diagonal_[slot] * Binary<R>::power(-half) * Binary<R>::power(-half);
-      const float start = scattered_value<float>(i) * reduced * simt::rough_rsqrt(reduced);
-      y[1][slot] = starts[slot] = i < n_ ? start * Binary<R>::power(half) : 0;
+      // The exponent alone gives the root to a factor of two, which is enough.
+      const R root = Binary<R>::power(Binary<R>::exponent_of(diagonal_[slot]) >> 1);
+      y[1][slot] = starts[slot] = criteria.probe[Layout::row(slot)] * root;
     }
     solve(y);
     R squared_length = 0, overlap = 0;

@@ -18,6 +18,13 @@ class SmallLu {
   using R = Real<T>;
   static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
 
+  // The rare work would otherwise cost the smallest classes some of their warps.
+  static constexpr int kRowWords = sizeof(typename Layout::Rows) / 4;
+  static constexpr int kMaxRegisters = kRowWords <= 24             ? 72
+                                       : kRowWords <= 32           ? 80
+                                       : kRowWords <= 64 && N <= 8 ? 128
+                                                                   : 0;
+
   Status status = kOk;
 
   JAXSOLVE_INLINE SmallLu(typename Layout::Tile& tile, SmallMember<T> member, bool transpose)
@@ -76,14 +83,11 @@ class SmallLu {
 
   // The longest row stands in for the lengths of the columns, which are not known yet. The probe
   // is small, so that a tiny column does not make its image overflow.
-  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const Criteria<R>& criteria) {
+  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const SmallCriteria<R, N>& criteria) {
     constexpr int kShift = 2 * Binary<R>::kSlack - 4;
     const R size = Binary<R>::power((Binary<R>::exponent_of(longest_) >> 1) - kShift);
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const int i = Layout::row(slot);
-      y[1][slot] = i < member_.n ? scattered_value<float>(i) * size : 0;
-    }
+    for (int slot = 0; slot < kSlots; ++slot) y[1][slot] = criteria.probe[Layout::row(slot)] * size;
     solve_lower(y);
     R amplified = 0, squared_length = 0;
 #pragma unroll

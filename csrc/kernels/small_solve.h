@@ -51,7 +51,14 @@ JAXSOLVE_INLINE void stage_matrices(typename Layout::Tile& tile, const SmallSyst
   });
 }
 
+template <typename Method>
+inline constexpr int kSmallThreads = WarpTiles<typename Method::Layout::Tile>::kThreads;
+template <typename Method>
+inline constexpr int kSmallBlocks =
+    Method::kMaxRegisters ? 65536 / kSmallThreads<Method> / Method::kMaxRegisters : 0;
+
 // A `Method` has a constructor that factors the staged matrix, and these members:
+//   kMaxRegisters      for a thread, or 0 to leave that to the compiler
 //   status             that of the matrix
 //   load(y, b)         reads a column of b into y, and returns how it was scaled
 //   solve(y)           for one column
@@ -59,10 +66,9 @@ JAXSOLVE_INLINE void stage_matrices(typename Layout::Tile& tile, const SmallSyst
 //   finish(y, scale)   undoes the scaling
 //   target_row(slot)   where an entry goes in x
 template <typename Method>
-__global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThreads)
-    small_solve_kernel(SmallSystems<typename Method::Layout::Scalar> systems, WorkSplit split,
-                       typename Method::Option option,
-                       Criteria<Real<typename Method::Layout::Scalar>> criteria) {
+__global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) small_solve_kernel(
+    SmallSystems<typename Method::T> systems, WorkSplit split, typename Method::Option option,
+    const __grid_constant__ SmallCriteria<typename Method::R, Method::N> criteria) {
   using Layout = typename Method::Layout;
   using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
@@ -102,17 +108,17 @@ __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThr
 
   // Teams past the end go through the motions, because the warp shuffles as one.
   const int64_t columns = std::min(split.columns.length, systems.columns - first_column);
-  const auto exists = [&](int64_t step) {
-    return member < systems.batch && first_problem + step < systems.problems;
-  };
-  const auto offset = [&](int64_t step) {
-    return (member * systems.problems + first_problem + step) * problem_size + first_column;
-  };
-  const auto load = [&](T(&y)[kSlots], int64_t step, int64_t column) {
-    const int rows = exists(step) && column < columns ? n : 0;
-    const int64_t first = offset(step) + column;
+  const int64_t steps = member < systems.batch ? systems.problems - first_problem : 0;
+  const int64_t problem = member * systems.problems + first_problem;
+  int64_t first = problem * problem_size + first_column;
+  const auto load = [&](T(&y)[kSlots], int64_t offset, bool exists) {
+    const int rows = exists ? n : 0;
     return method.load(
-        y, [&](int i) { return i < rows ? systems.b[first + i * systems.columns] : T(0); });
+        y, [&](int i) { return i < rows ? systems.b[offset + i * systems.columns] : T(0); });
+  };
+  const auto store = [&](int64_t offset, int slot, T value) {
+    const int i = method.target_row(slot);
+    if (i < n) systems.x[offset + i * systems.columns] = value;
   };
 
   T y[1][kSlots];
@@ -120,21 +126,38 @@ __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThr
   bool is_solved = false;
   if (criteria.checks != Checks::kNone) {
     T with_probe[2][kSlots];
-    scale = load(with_probe[0], 0, 0);
+    scale = load(with_probe[0], first, steps > 0 && columns > 0);
     is_solved = method.check(with_probe, criteria);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) y[0][slot] = with_probe[0][slot];
   }
-  for (int64_t step = 0; step < split.problems.length; ++step) {
-    const int64_t present = exists(step) ? columns : 0, first = offset(step);
-    const auto store = [&](int64_t column, int slot, T value) {
-      const int i = method.target_row(slot);
-      if (i < n) systems.x[first + i * systems.columns + column] = value;
-    };
+  const auto conclude = [&](int64_t step, const FinitenessProbe<T>& probe) {
+    Status status = method.status;
+    if (Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
+    if (step < steps && systems.status != nullptr && first_column == 0 && Lanes::lane() == 0) {
+      systems.status[problem + step] = status;
+    }
+    return status;
+  };
+  // One right-hand side is the usual case, and for a tiny matrix the loops below cost too much.
+  if (is_solved && split.problems.length == 1 && split.columns.length == 1) {
+    method.finish(y[0], scale);
+    FinitenessProbe<T> probe;
+#pragma unroll
+    for (const T& entry : y[0]) probe.see(entry);
+    const Status status = conclude(0, probe);
+    if (steps <= 0 || columns <= 0) return;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot)
+      store(first, slot, status == kOk ? y[0][slot] : not_a_number<T>());
+    return;
+  }
+  for (int64_t step = 0; step < split.problems.length; ++step, first += problem_size) {
+    const int64_t present = step < steps ? columns : 0;
     FinitenessProbe<T> probe;
     for (int64_t column = 0; column < split.columns.length; ++column) {
       if (!is_solved) {
-        scale = load(y[0], step, column);
+        scale = load(y[0], first + column, column < present);
         method.solve(y);
       }
       is_solved = false;
@@ -142,20 +165,14 @@ __global__ void __launch_bounds__(WarpTiles<typename Method::Layout::Tile>::kThr
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         probe.see(y[0][slot]);
-        if (column < present) store(column, slot, y[0][slot]);
+        if (column < present) store(first + column, slot, y[0][slot]);
       }
     }
-    Status status = method.status;
-    if (Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
-    if (status != kOk) {
+    if (conclude(step, probe) == kOk) continue;
 #pragma unroll 1
-      for (int64_t column = 0; column < present; ++column) {
+    for (int64_t column = 0; column < present; ++column) {
 #pragma unroll
-        for (int slot = 0; slot < kSlots; ++slot) store(column, slot, not_a_number<T>());
-      }
-    }
-    if (exists(step) && systems.status != nullptr && first_column == 0 && Lanes::lane() == 0) {
-      systems.status[member * systems.problems + first_problem + step] = status;
+      for (int slot = 0; slot < kSlots; ++slot) store(first + column, slot, not_a_number<T>());
     }
   }
 }
@@ -187,7 +204,7 @@ void launch_small_solve(simt::Stream stream, const SmallSystems<T>& systems,
   const auto split = WorkSplit::choose(systems.batch, systems.problems, systems.columns, kTeams);
   const int64_t blocks = ceil_div(systems.batch << split.bits(), kTeams * Tiles::kWarps);
   simt::launch(small_solve_kernel<Method>, blocks, Tiles::kThreads, stream, systems, split, option,
-               Criteria<Real<T>>(checks, systems.n));
+               SmallCriteria<Real<T>, Method::N>(checks, systems.n));
   if (split.columns.bits > 0) {
     simt::launch(join_shares_kernel<T>, systems.batch * systems.problems, kSpreadThreads, stream,
                  systems, split.columns.length);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/arithmetic.h"
 
@@ -36,6 +37,22 @@ struct Team {
       return {broadcast(value.re, source), broadcast(value.im, source)};
     } else {
       return simt::shuffle(value, source, kLanes);
+    }
+  }
+
+  // Keeps 20 bits of a double, which then takes one shuffle and not two.
+  template <typename T>
+  static JAXSOLVE_INLINE T rough_broadcast(T value, int source) {
+    if constexpr (kIsComplex<T>) {
+      return {rough_broadcast(value.re, source), rough_broadcast(value.im, source)};
+    } else if constexpr (kLanes > 1 && sizeof(T) == 8) {
+      uint64_t bits;
+      std::memcpy(&bits, &value, sizeof bits);
+      bits = uint64_t{broadcast(uint32_t(bits >> 32), source)} << 32;
+      std::memcpy(&value, &bits, sizeof bits);
+      return value;
+    } else {
+      return broadcast(value, source);
     }
   }
 

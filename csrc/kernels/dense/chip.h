@@ -40,6 +40,20 @@ struct Chip {
         panel(layout, threads_for(n) / kWarpSize, 1) {}
 };
 
+// Solves for the vector of this thread's warp, and returns the largest of the lane's entries
+// halfway.
+template <typename T, Form kForm>
+JAXSOLVE_APART Real<T> solve_vector(int n) {
+  const auto chip = SharedLayout::place<Chip<T>>(n);
+  T* vector = chip.vectors + warp_in_block() * padded(n);
+  substitute_vector<false, T>({chip.tile, chip.diagonal, kForm == Form::kLu}, n, vector);
+  Real<T> largest = 0;
+  for (int i = warp_lane(); kForm == Form::kLu && i < n; i += kWarpSize)
+    largest = std::fmax(largest, largest_part(vector[i]));
+  substitute_vector<true, T>({chip.tile, chip.diagonal, kForm == Form::kTransposedLu}, n, vector);
+  return largest;
+}
+
 template <typename T, Form kForm>
 class ChipSolver {
  public:
@@ -102,8 +116,7 @@ class ChipSolver {
     const Scale scale(Team<kWarpSize>::max(float(level)));
     for (int i = warp_lane(); i < end; i += kWarpSize)
       vector[i] = scale.in(vector[i], shift_of_b(source_row(i)));
-    substitute_vector<false>(lower(), chip_.n, vector);
-    substitute_vector<true>(upper(), chip_.n, vector);
+    solve_vector<T, kForm>(chip_.n);
     FinitenessProbe<T> probe;
     for (int i = warp_lane(); i < chip_.n; i += kWarpSize) {
       const T value = scale.out(vector[i], shift_of_x(i));
@@ -122,11 +135,8 @@ class ChipSolver {
       return scattered_value<R>(i) * (kForm == Form::kCholesky ? chip_.lengths[i] : 1);
     };
     for (int i = warp_lane(); i < padded(n); i += kWarpSize) vector[i] = i < n ? start(i) : 0;
-    substitute_vector<false>(lower(), n, vector);
-    R amplified = 0, squared_length = 0, overlap = 0;
-    for (int i = warp_lane(); i < n; i += kWarpSize)
-      amplified = std::fmax(amplified, largest_part(vector[i]));
-    substitute_vector<true>(upper(), n, vector);
+    const R amplified = solve_vector<T, kForm>(n);
+    R squared_length = 0, overlap = 0;
     for (int i = warp_lane(); i < n; i += kWarpSize) {
       squared_length += norm_squared(vector[i] * chip_.lengths[i]);
       overlap += start(i) * real(vector[i]);
@@ -136,18 +146,25 @@ class ChipSolver {
       return criteria.judge_cholesky(squared_length, Warp::sum(overlap));
     const bool is_amplified = Warp::any(amplified > criteria.plain_amplification);
     if (!is_amplified && squared_length <= criteria.plain_image) return kOk;
-
-    const Lines<kChipSlots<T>> lines = {{kWarpSize}, n};
-    R lengths[kChipSlots<T>] = {};
-    T x[kChipSlots<T>] = {};
-    lines.own([&](int slot, int i) { lengths[slot] = chip_.lengths[i], x[slot] = vector[i]; });
-    const auto at = [&](int i, int j) { return chip_.tile.at(i, j); };
-    return review_lu(lines, at, criteria, lengths, x, is_amplified);
+    return n <= 2 * kWarpSize   ? review<2>(vector, criteria, is_amplified)
+           : n <= 4 * kWarpSize ? review<4>(vector, criteria, is_amplified)
+                                : review<kChipSlots<T>>(vector, criteria, is_amplified);
   }
 
  private:
   using R = Real<T>;
   using Scale = SideScale<T>;
+
+  template <int kSlots>
+  JAXSOLVE_INLINE Status review(const T* image, const Criteria<R>& criteria,
+                                bool is_amplified) const {
+    const Lines<kSlots> lines = {{kWarpSize}, chip_.n};
+    R lengths[kSlots] = {};
+    T x[kSlots] = {};
+    lines.own([&](int slot, int i) { lengths[slot] = chip_.lengths[i], x[slot] = image[i]; });
+    const auto at = [&](int i, int j) { return chip_.tile.at(i, j); };
+    return review_lu(lines, at, criteria, lengths, x, is_amplified);
+  }
 
   // Reads b, or else x if that already holds the shifted b.
   struct Source {
@@ -156,7 +173,9 @@ class ChipSolver {
     bool is_x;
 
     JAXSOLVE_INLINE T get(int i) const {
-      return column.get(is_x ? solver.target_row(i) : solver.source_row(i));
+      // Both are read, since a branch would keep a step's loads from being in flight together.
+      const int of_x = solver.target_row(i), of_b = solver.source_row(i);
+      return column.get(of_b + is_x * (of_x - of_b));
     }
   };
 

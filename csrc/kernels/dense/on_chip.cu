@@ -16,6 +16,11 @@ JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64
 }
 
 template <typename T>
+JAXSOLVE_APART Status factor_lu_on_chip(int n) {
+  return ChipLu<T>(SharedLayout::place<Chip<T>>(n)).factor();
+}
+
+template <typename T>
 JAXSOLVE_APART Status judge_symmetry_by_warp(const T* a, int n) {
   return judge_symmetry<T>(Lines<kChipSlots<T>>{{kWarpSize}, n},
                            [&](int i, int j) { return a[i * n + j]; });
@@ -87,7 +92,7 @@ struct FreshLu {
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage(chip.tile, a, member);
     await_tiles();
-    const Status status = ChipLu<T>(chip).factor();
+    const Status status = factor_lu_on_chip<T>(chip.n);
     if (kept.status != nullptr) {
       store_triangles(chip, kept.triangles, member, false);
       if (const int i = simt::thread(); i < chip.n) {

@@ -12,6 +12,7 @@
 #include "common/error.h"
 #include "common/simt_types.h"
 
+#define __grid_constant__
 #define __global__
 #define __device__
 #define __forceinline__ inline
