@@ -53,12 +53,12 @@ def map_members(function: Callable[..., Any], *stacks: Any) -> Any:
     """
     heads = [jax.tree.leaves(stack)[0] for stack in stacks]
     rank = max(x.ndim for x in heads)
-    if rank == 2:
-        return function(*stacks)
-    size = next((x.shape[0] for x in heads if x.ndim == rank and x.shape[0] != 1), 1)
-    mapped = [x.ndim == rank and x.shape[0] == size for x in heads]
-    in_axes = tuple(0 if is_mapped else None for is_mapped in mapped)
     with _sharding.mesh_context(*heads):
+        if rank == 2:
+            return function(*_sharding.on_one_mesh(*stacks))
+        size = next((x.shape[0] for x in heads if x.ndim == rank and x.shape[0] != 1), 1)
+        mapped = [x.ndim == rank and x.shape[0] == size for x in heads]
+        in_axes = tuple(0 if is_mapped else None for is_mapped in mapped)
         operands = [
             jax.tree.map(lambda x: x[0], stack) if head.ndim == rank and not is_mapped else stack
             for stack, head, is_mapped in zip(stacks, heads, mapped, strict=True)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 from jax.interpreters.mlir import ir
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 
 def mesh_axes(aval: ShapedArray) -> tuple[Any, ...]:
@@ -24,13 +24,32 @@ def sharding_like(aval: ShapedArray, axes: Sequence[Any]) -> NamedSharding:
     return NamedSharding(aval.sharding.mesh, PartitionSpec(*axes))
 
 
+def _mesh_of(x: Array) -> AbstractMesh:
+    return jax.typeof(x).sharding.mesh  # type: ignore[no-any-return]
+
+
+def _explicit_mesh(operands: Sequence[Array]) -> AbstractMesh | None:
+    return next((mesh for mesh in map(_mesh_of, operands) if mesh.explicit_axes), None)
+
+
 def mesh_context(*operands: Array) -> contextlib.AbstractContextManager[None]:
     """Enter the operands' explicit mesh if the caller has not, as `vmap` over it requires."""
-    meshes = [jax.typeof(x).sharding.mesh for x in operands]
-    explicit = [mesh for mesh in meshes if mesh.explicit_axes]
-    if explicit and jax.sharding.get_abstract_mesh().empty:
-        return jax.sharding.use_abstract_mesh(explicit[0])
+    mesh = _explicit_mesh(operands)
+    if mesh is not None and jax.sharding.get_abstract_mesh().empty:
+        return jax.sharding.use_abstract_mesh(mesh)
     return contextlib.nullcontext()
+
+
+def on_one_mesh(*operands: Any) -> list[Any]:
+    """Give leaves that have no mesh the others' explicit one, so that `vmap` can shard them."""
+    mesh = _explicit_mesh(jax.tree.leaves(operands))
+
+    def place(x: Array) -> Array:
+        if mesh is None or not _mesh_of(x).empty:
+            return x
+        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec()))  # type: ignore[no-any-return]
+
+    return list(jax.tree.map(place, operands))
 
 
 def varying_axes(x: Array) -> frozenset[Any]:
@@ -38,8 +57,8 @@ def varying_axes(x: Array) -> frozenset[Any]:
 
 
 def vary_together(*operands: Any) -> list[Any]:
-    """Inside `shard_map`, make each leaf vary over every mesh axis that any of them does."""
-    leaves, structure = jax.tree.flatten(list(operands))
+    """Put the leaves on one mesh. Inside `shard_map`, each then varies wherever any does."""
+    leaves, structure = jax.tree.flatten(on_one_mesh(*operands))
     varying = list(map(varying_axes, leaves))
     union = frozenset().union(*varying)
     cast = [

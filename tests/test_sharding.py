@@ -1,5 +1,8 @@
 """Batches sharded over four CPU devices."""
 
+import contextlib
+import re
+
 import jax
 import matrices
 import numpy as np
@@ -63,6 +66,50 @@ def test_one_operand_sharded(rng, name, n, layout, mode):
         x = run_without_gathering(operation.ours, a, b)
     assert x.sharding.shard_shape(x.shape)[0] == 2
     assert_close(x, expected)
+
+
+FIXED = np.diag(np.float32([1, 2, 4]))
+BESIDE_AN_UNMAPPED_OPERAND = {
+    "posv": (lambda a: jaxsolve.posv(a, FIXED), lambda a: np.linalg.inv(a) @ FIXED),
+    "gesv": (lambda a: jaxsolve.gesv(a, FIXED), lambda a: np.linalg.inv(a) @ FIXED),
+    "gels": (lambda a: jaxsolve.gels(a, FIXED), lambda a: np.linalg.inv(a) @ FIXED),
+    "shared a": (lambda b: jaxsolve.gesv(FIXED, b), lambda b: np.linalg.inv(FIXED) @ b),
+    "damp": (
+        lambda a: jaxsolve.gels(FIXED, FIXED, damp=a[0, 0]),
+        lambda a: FIXED**2 / (FIXED**2 + a[:, :1, :1] ** 2),
+    ),
+    "factors": (
+        lambda a: jaxsolve.factorize(a, "qr").solve(FIXED),
+        lambda a: np.linalg.inv(a) @ FIXED,
+    ),
+    "pencil": (
+        lambda a: jaxsolve.eigvalsh(a, FIXED),
+        lambda a: np.sort(np.linalg.eigvals(np.linalg.inv(FIXED) @ a).real),
+    ),
+}
+
+
+@pytest.mark.parametrize("sets_mesh", [True, False])
+@pytest.mark.parametrize("name", BESIDE_AN_UNMAPPED_OPERAND)
+def test_vmap_over_an_explicit_mesh_with_an_unmapped_operand(rng, name, sets_mesh):
+    ours, reference = BESIDE_AN_UNMAPPED_OPERAND[name]
+    mesh, a = make_mesh(AxisType.Explicit), matrices.positive_definite(rng, (8,), 3, np.float32)
+    with jax.set_mesh(mesh) if sets_mesh else contextlib.nullcontext():
+        x = jax.vmap(ours)(place(mesh, a, "members"))
+    assert x.sharding.shard_shape(x.shape)[0] == 2
+    assert_close(x, reference(a), 1e-4)
+
+
+@MODES
+@pytest.mark.parametrize(
+    "name", ["posv", "gesv", "gels-tall", "gels-wide", "svd", "cholesky", "lu", "qr"]
+)
+def test_sharded_solves_need_no_collective(rng, name, mode):
+    mesh, operation = make_mesh(mode), OPERATIONS[name]
+    with jax.set_mesh(mesh):
+        sharded = [place(mesh, x, "members") for x in operation.operands(rng, (8,), SMALL)]
+        text = jax.jit(with_gradient(operation.ours)).lower(*sharded).compile().as_text()
+    assert not re.findall(r"all-(?:reduce|gather|to-all)|collective-|reduce-scatter", text)
 
 
 @MODES
