@@ -12,7 +12,7 @@ from operations import assert_close
 from jaxsolve import Status
 from jaxsolve.dense._householder import Reflectors
 from jaxsolve.dense._limits import panel_width
-from jaxsolve.dense._qr import Fit, QrFactors
+from jaxsolve.dense._plain_qr import Fit, StoredQr
 
 
 def on_cpu(function, *operands):
@@ -70,9 +70,9 @@ def test_fused_fits(rng, dtype, batch, m, n):
     assert info.ok.all()
     assert_least_squares(a, f, x)
     assert_solves(adjoint(a), g, dense_shim.small_gels(a, g, Fit.LEAST_NORM, m)[0])
-    expected = on_cpu(lambda t, s: QrFactors.of(t, 0.0).fit(s, Fit.AUGMENTED)[0], a, sides)
+    expected = on_cpu(lambda t, s: StoredQr.of(t, 0.0).fit(s, Fit.AUGMENTED)[0], a, sides)
     (y, scales), _ = dense_shim.small_gels(a, sides, Fit.AUGMENTED, m + n)
-    np.testing.assert_array_equal(scales, on_cpu(lambda t: QrFactors.of(t, 0.0).scales, a))
+    np.testing.assert_array_equal(scales, on_cpu(lambda t: StoredQr.of(t, 0.0).scales, a))
     assert_close(y, expected, 1000 * np.finfo(dtype).eps)
 
 

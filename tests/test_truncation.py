@@ -11,7 +11,7 @@ from jaxsolve.dense import _truncation
 def test_the_projector_keeps_its_digits_when_most_vectors_are_dropped(rank):
     width = 500 // rank
     a = np.kron(np.eye(rank), np.ones((width, width)))
-    projector, _, _ = _truncation.kept_projector(jnp.asarray(a, np.float32), None)
+    projector, _, _ = _truncation.kept_projector(jnp.asarray(a, np.float32), 1e-4)
     assert_close(projector, a / width, 1e-4)
 
 

@@ -1,5 +1,6 @@
 """Least-squares and least-norm solutions, damped or not, and at any rank."""
 
+import dataclasses
 import functools
 import numbers
 from typing import Any, Literal, overload
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
-from jaxsolve._checks import Operand
+from jaxsolve._checks import Operand, is_known
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
 from jaxsolve._members import matmul
 from jaxsolve.dense import _systems
+from jaxsolve.dense._any_rank import solve_at_any_rank
 from jaxsolve.dense._hermitian import adjoint
 from jaxsolve.dense._least_squares import as_tall, is_tall, solve_with_qr
-from jaxsolve.dense._qr import fastest_qr
+from jaxsolve.dense._qr import QrFactors
 from jaxsolve.dense._rank import default_tolerance
 from jaxsolve.dense._systems import Solution
 from jaxsolve.dense._truncation import kept_projector
@@ -23,9 +25,12 @@ from jaxsolve.dense._truncation import kept_projector
 Method = Literal["qr", "svd"]
 
 
-def _solve_full_rank(a: Array, b: Array, tolerance: float) -> Solution:
+def _solve_full_rank(
+    a: Array, b: Array, tolerance: float, *, refines_on_cuda: bool = True
+) -> Solution:
     a, b = _sharding.vary_together(a, b)
-    return solve_with_qr(fastest_qr(lax.stop_gradient(as_tall(a)), b.shape[1], tolerance), a, b)
+    qr = QrFactors.for_one_solve(lax.stop_gradient(as_tall(a)), b.shape[1], tolerance)
+    return solve_with_qr(dataclasses.replace(qr, refines_on_cuda=refines_on_cuda), a, b)
 
 
 def _solve_damped(a: Array, b: Array, damping: Array, tolerance: float) -> Solution:
@@ -44,7 +49,9 @@ def _solve_damped(a: Array, b: Array, damping: Array, tolerance: float) -> Solut
 def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float | None) -> Solution:
     tolerance = default_tolerance(a.dtype) if rcond is None else rcond
     if damp is None:
-        return _solve_full_rank(a, b, tolerance)
+        # The corrections would cost several times as much as the kernels' plain tall fit.
+        is_plain_tall = is_known(a.shape) and a.shape[0] > a.shape[1]
+        return _solve_full_rank(a, b, tolerance, refines_on_cuda=not is_plain_tall)
     identity = jnp.eye(as_tall(a).shape[1], dtype=a.dtype)
     return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 
@@ -53,6 +60,8 @@ def _solve_by_svd(
     a: Array, b: Array, damp: Array | None = None, *, rcond: float | None
 ) -> Solution:
     """Project the dropped directions out, and damp those alone, which leaves full rank."""
+    if rcond is None:
+        return solve_at_any_rank(a, b, damp)
     projector, size, status = kept_projector(as_tall(a), rcond)
     identity = jnp.eye(projector.shape[0], dtype=a.dtype)
     damping = size.astype(a.dtype) * (identity - projector)
@@ -144,8 +153,8 @@ def gels(
         method: "qr" needs full rank, or damping. "svd" takes any rank.
         vector: Whether `b` holds vectors. Needed only where its shape does not tell.
         rcond: For "qr", the tolerance of the rank test, 16 eps by default. For "svd", singular
-            values up to this fraction of the largest count as zero; the default is
-            `max(min(m, n), 16) eps`.
+            values up to this fraction of the largest count as zero. By default that is
+            `max(min(m, n), 16) eps`, and they are those of `a` with its units scaled away.
         return_info: Whether to return `(x, info)`.
 
     Returns:

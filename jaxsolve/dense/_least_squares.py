@@ -13,7 +13,7 @@ from jaxsolve._members import matmul, zero_if_failed
 from jaxsolve._scaling import scale_columns, scale_rows
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
-from jaxsolve.dense._qr import Fit, FusedQr, QrFactors
+from jaxsolve.dense._qr import Fit, QrFactors
 from jaxsolve.dense._systems import Solution
 
 
@@ -26,7 +26,7 @@ def as_tall(a: Array) -> Array:
 
 
 @OwnDerivative
-def solve_with_qr(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
+def solve_with_qr(qr: QrFactors, a: Array, b: Array) -> Solution:
     """Solve with the factors of `as_tall(a)`, which are constants."""
     return qr.fit(b, Fit.LEAST_SQUARES if is_tall(a) else Fit.LEAST_NORM)
 
@@ -49,7 +49,7 @@ class _AugmentedOperator:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _AugmentedSolver(Solver):
-    qr: QrFactors | FusedQr
+    qr: QrFactors
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
         # The forward pass has tested the rank.
@@ -61,18 +61,20 @@ class _AugmentedSolver(Solver):
         return self.qr.fit(b, Fit.AUGMENTED)[1]
 
 
-def _solve_as_linear_system(qr: QrFactors | FusedQr, a: Array, b: Array) -> Solution:
+def _solve_as_linear_system(qr: QrFactors, a: Array, b: Array) -> Solution:
     """Get the same x from a square system, whose derivatives of every order reuse the factors.
 
     With T = A, the augmented system for [b; 0] gives the residual and x. With T = A^H, that for
     [0; b] gives x and the Lagrange multipliers.
     """
     rows, columns = as_tall(a).shape
+    if qr.row_scales is not None:
+        a, b = scale_rows(a, qr.row_scales), scale_rows(b, qr.row_scales)
     if is_tall(a):
         sides = jnp.pad(b, ((0, columns), (0, 0)))
-        scales = qr.scales_beside(lax.stop_gradient(sides))
+        scales = qr.plain.scales_beside(lax.stop_gradient(sides))
     else:
-        scales = qr.scales
+        scales = qr.plain.scales
         sides = jnp.pad(scale_rows(b, scales), ((rows, 0), (0, 0)))
     tall = scale_columns(as_tall(a), scales)
     y, status = differentiable_solve(_AugmentedOperator(), tall, _AugmentedSolver(qr), sides)

@@ -1,167 +1,128 @@
-"""The problems that QR factorisation of a tall matrix T solves, with stored factors or fused."""
+"""QR factorisation whose solutions do not depend on the units of the rows.
+
+Householder's reflections spread the rounding errors of a large row over the small ones. The rows
+of a square matrix can be scaled first. Those of any other weigh the equations, so each solution is
+refined until it satisfies every row to that row's own precision.
+"""
 
 import dataclasses
-import enum
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxsolve._checks import Shape, is_known
-from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
-from jaxsolve._primitive import Result
-from jaxsolve._routine import Routine
-from jaxsolve._scaling import (
-    largest_part,
-    scale_columns,
-    solve_in_range,
-    solve_scaled_rows,
-    unit_scale,
-)
-from jaxsolve.dense import _limits, _systems
-from jaxsolve.dense._householder import ReflectorTree
-from jaxsolve.dense._rank import rank_status
-from jaxsolve.dense._substitution import Reading, solve_upper
+from jaxsolve._info import Status, first_failure, nan_if_failed, status_if
+from jaxsolve._members import matmul
+from jaxsolve._scaling import exponents, largest_part, scale_columns, scale_rows, times_power_of_two
+from jaxsolve.dense import _systems
+from jaxsolve.dense._hermitian import adjoint
+from jaxsolve.dense._plain_qr import Fit, FusedQr, StoredQr, fastest_qr
+from jaxsolve.dense._row_scales import equilibrating_rows
 from jaxsolve.dense._systems import Solution
 
-# The fused kernel takes its columns one after another.
-_MAX_FUSED_COLUMNS = 32
+__all__ = ["Fit", "QrFactors"]
 
-
-class Fit(enum.IntEnum):
-    """Parts of [[I, T], [T^H, 0]] [r; x] = [f; g], as in csrc/kernels/dense/dense.h."""
-
-    LEAST_SQUARES = 0  # f -> x
-    LEAST_NORM = 1  # g -> r
-    AUGMENTED = 2  # [f; g] -> [r; x], for T diag(scales)
+# Each makes up for a factor of about 1 / eps between the sizes of the rows.
+_CORRECTIONS = 3
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class QrFactors:
-    """T diag(scales) = Q [R; 0], where the scales bring each column to about unit size."""
+    """Those of a tall matrix T. `Fit.AUGMENTED` is for `tall` times `diag(plain.scales)`."""
 
-    tree: ReflectorTree
-    scales: Array
-    status: Array
-    rows: int = dataclasses.field(metadata={"static": True})
+    plain: StoredQr | FusedQr  # of `tall`
+    tall: Array  # diag(row_scales) T
+    row_scales: Array | None
+    refines_on_cuda: bool = dataclasses.field(default=True, metadata={"static": True})
 
     @classmethod
     def of(cls, tall: Array, tolerance: float) -> "QrFactors":
-        sizes = largest_part(tall, axis=0)
-        status = finiteness_status(sizes)
-        scales, _ = unit_scale(sizes)
-        tree = ReflectorTree.of(_systems.identity_if_failed(status, scale_columns(tall, scales)))
-        status = first_failure(status, rank_status(tall, scales, tree.root.packed, tolerance))
-        return cls(tree, scales, status, tall.shape[0])
+        return cls._by(functools.partial(StoredQr.of, tolerance=tolerance), tall)
 
-    def fit(self, sides: Array, fit: Fit) -> Solution:
-        tree, rows, r = self.tree, self.rows, self.tree.root.packed
+    @classmethod
+    def for_one_solve(cls, tall: Array, columns: int, tolerance: float) -> "QrFactors":
+        """These may lack `status` and `slogdet`."""
+        return cls._by(functools.partial(fastest_qr, columns=columns, tolerance=tolerance), tall)
 
-        def least_squares(f: Array) -> Array:
-            return solve_upper(r, tree.rotate(f)[0])
+    @classmethod
+    def _by(cls, factor: Callable[[Array], StoredQr | FusedQr], tall: Array) -> "QrFactors":
+        if tall.shape[0] != tall.shape[1]:
+            return cls(factor(tall), tall, None)
+        row_scales = equilibrating_rows(tall)
+        scaled = scale_rows(tall, row_scales)
+        return cls(factor(scaled), scaled, row_scales)
 
-        def least_norm(g: Array) -> Array:
-            return tree.rotate_back(solve_upper(r, g, Reading.ADJOINT), None, rows)
-
-        # This also makes the solves wait for those of the rank test: see docs/install.md.
-        sides = nan_if_failed(self.status, sides)
-        if fit == Fit.LEAST_SQUARES:
-            x = solve_in_range(least_squares, sides, after=self.scales)
-        elif fit == Fit.LEAST_NORM:
-            x = solve_scaled_rows(least_norm, sides, self.scales)
-        else:
-            head = solve_upper(r, sides[rows:], Reading.ADJOINT)
-            rotated, rest = tree.rotate(sides[:rows])
-            x = jnp.concatenate(
-                [tree.rotate_back(head, rest, rows), solve_upper(r, rotated - head)]
-            )
-        # The sides are tested themselves, because a row that meets only zeros may never reach x.
-        return _systems.checked_solution(x, first_failure(self.status, finiteness_status(sides)))
-
-    def without_rank_test(self) -> "QrFactors":
-        return self
-
-    def scales_beside(self, sides: Array) -> Array:
-        return self.scales
+    @property
+    def status(self) -> Array:
+        assert isinstance(self.plain, StoredQr)
+        return self.plain.status
 
     def slogdet(self) -> tuple[Array, Array]:
         """Return that of a square T."""
-        root = self.tree.root
-        sign, logarithm = _systems.slogdet_of_diagonal(jnp.diagonal(root.packed), self.scales)
-        return jnp.sign(sign * root.determinant_of_q()), logarithm
+        assert isinstance(self.plain, StoredQr)
+        assert self.row_scales is not None
+        return self.plain.slogdet(self.row_scales)
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class FusedQr:
-    """Factors anew for each solve, which in registers costs little more than reading factors."""
-
-    tall: Array
-    tolerance: float = dataclasses.field(metadata={"static": True})
-
-    def without_rank_test(self) -> "FusedQr":
-        return FusedQr(self.tall, -1.0)
-
-    @property
-    def scales(self) -> Array:
-        return unit_scale(largest_part(self.tall, axis=-2))[0]
-
-    def scales_beside(self, sides: Array) -> Array:
-        """Return the scales, which come free with the augmented fit of these sides."""
-        return jnp.asarray(_scales_of_fit(self, sides))
+    def without_rank_test(self) -> "QrFactors":
+        return dataclasses.replace(self, plain=self.plain.without_rank_test())
 
     def fit(self, sides: Array, fit: Fit) -> Solution:
-        x, status, *_ = self.run(sides, fit)
+        refined = functools.partial(self._refined_fit, fit=fit)
+        if self.refines_on_cuda:
+            return refined(sides)
+        plain = functools.partial(self.plain.fit, fit=fit)
+        x, status = lax.platform_dependent(sides, cuda=plain, default=refined)
         return x, status
 
-    def run(self, sides: Array, fit: Fit) -> list[Array]:
-        shape = self.tall.shape[-2:]
-        return _small_gels(self.tall, sides, fit=fit.value, tolerance=self.tolerance, matrix=shape)
+    def _refined_fit(self, sides: Array, fit: Fit) -> Solution:
+        if fit == Fit.AUGMENTED:
+            return self._solve_augmented(sides)
+        m, n = self.tall.shape
+        rows = 0 if self.row_scales is None else exponents(self.row_scales)[:, None]
+        columns = exponents(self.plain.scales)[:, None]
+        is_least_squares = fit == Fit.LEAST_SQUARES
+        before, after = (rows, columns) if is_least_squares else (columns, rows)
+        # Room above for the square of a condition number, and as much as possible below.
+        level = (exponents(sides) + before).max(axis=0, keepdims=True)
+        excess = level - jnp.clip(level, 0, np.finfo(sides.dtype).maxexp * 5 // 8)
+        padding = (0, n) if is_least_squares else (m, 0)
+        y, status = self._solve_augmented(
+            jnp.pad(times_power_of_two(sides, before - excess), (padding, (0, 0)))
+        )
+        x = times_power_of_two(y[m:] if is_least_squares else y[:m], after + excess)
+        return _systems.checked_solution(x, status)
+
+    def _solve_augmented(self, sides: Array) -> Solution:
+        scales, eps = self.plain.scales, float(np.finfo(sides.dtype).eps)
+        a = scale_columns(self.tall, scales)
+        corrector = self.plain.without_rank_test()
+
+        def correct(y: Array, _: None) -> tuple[Array, Array]:
+            residual = sides - _times_augmented(a, y)
+            # Correcting a large row's rounding error would only spread it again.
+            terms = jnp.abs(sides) + _times_augmented(jnp.abs(a), jnp.abs(y))
+            residual = jnp.where(jnp.abs(residual) > 2 * eps * terms, residual, 0)
+            step = corrector.fit(residual, Fit.AUGMENTED)[0]
+            size = largest_part(step, axis=0)
+            # Without the rank test, the matrix may be too near singular for this to converge.
+            helps = size < largest_part(y, axis=0) / 2
+            return jnp.where(helps[None, :], y + step, y), jnp.where(helps, size, 0)
+
+        y, status = self.plain.fit(sides, Fit.AUGMENTED)
+        y, steps = lax.scan(correct, y, length=_CORRECTIONS)
+        # The last step left eps of its size in each unknown, which the largest scale magnifies.
+        units = scales / scales.max()
+        size = largest_part(scale_rows(y[a.shape[0] :], units), axis=0)
+        size = jnp.maximum(size, largest_part(sides, axis=0) * units.min())
+        is_lost = (eps**0.5 * steps[-1] > size).any()
+        status = first_failure(status, status_if(is_lost, Status.NOT_CONVERGED))
+        return nan_if_failed(status, y), status
 
 
-@jax.custom_batching.custom_vmap
-def _scales_of_fit(qr: FusedQr, sides: Array) -> Array:
-    return qr.run(sides, Fit.AUGMENTED)[2]
-
-
-@_scales_of_fit.def_vmap
-def _mapped_scales(size: int, mapped: Any, qr: FusedQr, sides: Array) -> tuple[Array, bool]:
-    # A matrix that the sides share must not get scales, and so a gradient, for each of them.
-    both = mapped[0].tall and mapped[1]
-    return _scales_of_fit(qr, sides) if both else qr.scales, mapped[0].tall
-
-
-def fastest_qr(tall: Array, columns: int, tolerance: float) -> QrFactors | FusedQr:
-    (m, n), dtype = tall.shape, tall.dtype
-    is_small = (
-        is_known((m, n, columns))
-        and m <= _limits.panel_rows(dtype)
-        and n <= _limits.panel_width(dtype)
-        and columns <= _MAX_FUSED_COLUMNS
-    )
-    return FusedQr(tall, tolerance) if is_small else QrFactors.of(tall, tolerance)
-
-
-def _gels_results(shape: Shape, dtype: np.dtype, fit: int, matrix: Shape, **_: Any) -> list[Result]:
-    m, n = matrix
-    rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[Fit(fit)]
-    scales: list[Result] = [((n,), np.finfo(dtype).dtype)] if fit == Fit.AUGMENTED else []
-    return [((rows, shape[1]), dtype), ((), np.int32), *scales]
-
-
-def _gels_twin(tall: Array, sides: Array, *, fit: int, tolerance: float, **_: Any) -> list[Array]:
-    qr = QrFactors.of(tall, tolerance)
-    return [*qr.fit(sides, Fit(fit)), *([qr.scales] if fit == Fit.AUGMENTED else [])]
-
-
-_small_gels = Routine(
-    "small_gels",
-    [2, 2],
-    _gels_results,
-    _gels_twin,
-    python_options=["matrix"],
-    takes=lambda call: call.problems == 1,
-)
+def _times_augmented(a: Array, y: Array) -> Array:
+    r, x = y[: a.shape[0]], y[a.shape[0] :]
+    return jnp.concatenate([r + matmul(a, x), matmul(adjoint(a), r)])

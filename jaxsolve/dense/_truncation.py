@@ -1,8 +1,6 @@
 """The projector onto the right singular vectors that a truncated SVD keeps."""
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxsolve._info import Status, finiteness_status, first_failure, status_if
@@ -10,12 +8,12 @@ from jaxsolve._members import matmul
 from jaxsolve._scaling import largest_part, scale_columns, unit_scale
 from jaxsolve.dense import _systems
 from jaxsolve.dense._hermitian import adjoint
+from jaxsolve.dense._plain_qr import StoredQr
 from jaxsolve.dense._projector import projector_of
-from jaxsolve.dense._qr import QrFactors
 
 
 def _singular_pairs(tall: Array) -> tuple[Array, Array]:
-    qr = QrFactors.of(tall, 0.0)
+    qr = StoredQr.of(tall, 0.0)
     r = scale_columns(qr.tree.root.r(), 1 / qr.scales)
     _, values, rows = jnp.linalg.svd(r)
     return values, adjoint(rows)
@@ -34,15 +32,13 @@ def _onto_kept(vectors: Array, kept: Array) -> Array:
     return jnp.where(keeps_most, jnp.eye(kept.size, dtype=vectors.dtype) - onto, onto)
 
 
-def kept_projector(tall: Array, rcond: float | None) -> tuple[Array, Array, Array]:
+def kept_projector(tall: Array, rcond: float) -> tuple[Array, Array, Array]:
     """Return the projector, a positive number near the matrix's norm, and a status."""
     size = largest_part(lax.stop_gradient(tall))
     status = finiteness_status(size)
     down, up = unit_scale(size)
     unit = _systems.identity_if_failed(status, tall * down.astype(tall.dtype))
     values, vectors = _singular_pairs(lax.stop_gradient(unit))
-    if rcond is None:
-        rcond = jax.core.max_dim(tall.shape[1], 16) * float(np.finfo(tall.dtype).eps)
     kept = values > rcond * values[0]
     gaps = (values[:, None] - values[None, :]) * (values[:, None] + values[None, :])
     gram = matmul(adjoint(unit), unit)
