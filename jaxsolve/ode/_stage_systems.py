@@ -119,7 +119,7 @@ class StageSystems(eqx.Module):
                 return v - product(v)
 
         if self.is_direct:
-            return functools.partial(sparse.solve, w)  # its cache factors once
+            return sparse.factorize(w).solve
         return functools.partial(
             solve_by,
             GmresCycle(self.restart),
