@@ -50,6 +50,17 @@ def test_matrices_of_rank_one_less_fail(rng, route, operation):
 
 @OPERATIONS
 @for_each_route()
+def test_uniform_laplacians_fail(route, operation):
+    """Their rounding errors are alike, and so add up."""
+    n = route.n
+    star = np.eye(n)
+    star[0], star[:, 0], star[0, 0] = -1, -1, n - 1
+    a = np.stack([(n * np.eye(n) - 1) * 0.1, np.eye(n) - 1 / n, star * 0.3])
+    assert route.solve(operation, a, np.ones((3, 1, 1)) * np.eye(n, 1))[1].all()
+
+
+@OPERATIONS
+@for_each_route()
 def test_a_condition_number_below_a_hundredth_of_the_limit_passes(rng, route, operation):
     n, least = route.n, 101 * route.eps
     spectra = [np.where(np.arange(n) == 0, least, 1), np.geomspace(least, 1, n)]

@@ -120,6 +120,12 @@ def test_one_triangle_needs_uplo(name):
     jax.tree.map(np.testing.assert_allclose, call(a, uplo="U"), whole)
 
 
+def test_units_do_not_hide_an_empty_triangle():
+    a, units = np.float32([[1, 0, 0], [0, 2, 0], [0, 1.5, 2]]), np.diag(np.float32([1e3, 1, 1]))
+    for operands in [units @ a @ units], [units**2 @ a @ units**2, units**4]:
+        assert jaxsolve.eigvalsh(*operands, return_info=True)[1].code == Status.NOT_HERMITIAN
+
+
 def test_a_tangent_need_not_be_hermitian(rng):
     a, step = matrices.positive_definite(rng, (), 2, "f8"), np.array([[0.0, 1], [0, 0]])
     for name in "posv", "eigh", "power":

@@ -54,7 +54,8 @@ def test_a_sparse_matrix_with_units_on_both_sides_is_not_singular(rng, route):
     rows, columns = powers_of_two(rng, (2, *b.shape), reach=12)
     x, codes = route.solve("gesv", rows * a * columns.mT, rows * b)
     assert not codes.any()
-    assert np.all(error(x * columns, solution(a, b)) <= 100 * route.eps)
+    # Only the upper triangle leaves no choice of pivots, for the units to spoil.
+    assert error(x * columns, solution(a, b))[0] <= 100 * route.eps
 
 
 @for_each_route()

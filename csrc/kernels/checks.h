@@ -7,28 +7,27 @@
 
 namespace jaxsolve {
 
-// Numbers in [-1, 1] with no pattern that a null vector might be orthogonal to.
+// Numbers in [-1/2, 1] with no pattern that a null vector might be orthogonal to. Their mean is for
+// the commonest one, whose entries all have one sign.
 template <typename R>
 constexpr R scattered_value(unsigned j) {
   unsigned bits = (j + 1) * 0x9e3779b9u;
   bits = (bits ^ bits >> 15) * 0x85ebca6bu;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-  return int32_t(bits) * R(0x1p-31);
+  return int32_t(bits) * R(0.75 * 0x1p-31) + R(0.25);
 }
 
 // The limits for matrices of one order. The host works them out.
 template <typename R>
 struct Criteria {
   Checks checks;
-  R least_eigenvalue, least_singular_value;
+  R least_singular_value;
   R plain_image;          // the largest squared length of A^-1 g that needs no second look
   R plain_amplification;  // likewise the largest entry of L^-1 g
   R most_growth;
 
   Criteria(Checks wanted, int n) : checks(wanted) {
-    const R root = std::sqrt(R(n)), eps = Limits<R>::epsilon();
-    least_eigenvalue = std::min<R>(4 + root, 32) * eps;
-    least_singular_value = std::min<R>(4 + root / 4, 32) * eps;
+    least_singular_value = std::min<R>(4 + std::sqrt(R(n)) / 4, 32) * Limits<R>::epsilon();
     const R plain_length = 1 / (64 * least_singular_value);
     plain_image = checks == Checks::kAll ? plain_length * plain_length : Limits<R>::infinity();
     plain_amplification = std::max(n, 16);
@@ -37,7 +36,7 @@ struct Criteria {
 
   // For x = A^-1 g, where A has a unit diagonal. `overlap` is g^H x.
   JAXSOLVE_INLINE Status judge_cholesky(R squared_length, R overlap) const {
-    return least_eigenvalue * squared_length < std::fabs(overlap) ? kOk : kSingular;
+    return least_singular_value * squared_length < std::fabs(overlap) ? kOk : kSingular;
   }
 
   JAXSOLVE_INLINE bool is_far_from_singular(R squared_length_of_y) const {

@@ -42,7 +42,7 @@ struct Asymmetry {
 
   // The largest skew entry that passes, relative to the largest entry.
   static JAXSOLVE_INLINE R tolerance(bool is_triangular) {
-    return Binary<R>::power(is_triangular ? -(2 * Limits<R>::digits / 3) : -4);
+    return is_triangular ? 4 * Limits<R>::epsilon() : R(0x1p-4);
   }
 
   JAXSOLVE_INLINE bool is_rounding() const {

@@ -129,6 +129,7 @@ def _cholesky_solve_twin(upper: Array, status: Array, b: Array) -> list[Array]:
     def solve(r: Array) -> Array:
         return solve_upper(upper, solve_upper(upper, r, Reading.ADJOINT))
 
+    b = _systems.after_verdict(status, b)
     unshifted = jnp.zeros(1, jnp.int32)
     return list(_systems.checked_solution(solve_shifted(solve, b, unshifted, unshifted), status))
 

@@ -35,31 +35,32 @@ def _order(lengths: Array) -> Array:
     return jnp.asarray(lengths.shape[0], lengths.dtype)
 
 
-def least_eigenvalue(lengths: Array) -> Array:
-    """Return the least that can be told from zero, in a matrix with a unit diagonal."""
-    return jnp.minimum(4 + jnp.sqrt(_order(lengths)), _MOST_EPS) * jnp.finfo(lengths.dtype).eps
+def _probe(factors: Array) -> Array:
+    """Its mean is for the commonest null vector, whose entries all have one sign."""
+    return 0.75 * scattered_values(factors.shape[0], factors.dtype)[:, None] + 0.25
 
 
-def _least_singular_value(lengths: Array) -> Array:
+def least_singular_value(lengths: Array) -> Array:
+    """Return the least that can be told from zero, in a scaled matrix with that many columns."""
     return jnp.minimum(4 + jnp.sqrt(_order(lengths)) / 4, _MOST_EPS) * jnp.finfo(lengths.dtype).eps
 
 
 def judge_cholesky(upper: Array, lengths: Array) -> Array:
     """Judge by the Rayleigh quotient of A^-1 g. `lengths` are the roots of A's diagonal."""
-    start = scale_rows(scattered_values(upper.shape[0], upper.dtype)[:, None], lengths)
+    start = scale_rows(_probe(upper), lengths)
     halfway = solve_upper(upper, start, Reading.ADJOINT)
     x = scale_rows(solve_upper(upper, halfway), lengths)
-    passes = least_eigenvalue(lengths) * squares(x).sum() < squares(halfway).sum()
+    passes = least_singular_value(lengths) * squares(x).sum() < squares(halfway).sum()
     return status_if(~passes, Status.SINGULAR)
 
 
 def _is_singular(lu: Array, lengths: Array) -> Array:
-    x = solve_upper(lu, solve_unit_lower(lu, scattered_values(lu.shape[0], lu.dtype)[:, None]))
+    x = solve_upper(lu, solve_unit_lower(lu, _probe(lu)))
     x = x * unit_scale(largest_part(scale_rows(x, lengths)))[0].astype(x.dtype)
     x = x / jnp.sqrt(squares(scale_rows(x, lengths)).sum()).astype(x.dtype)
     weighted = scale_rows(scale_rows(x, lengths), lengths)
     y = solve_unit_lower(lu, solve_upper(lu, weighted, Reading.ADJOINT), Reading.ADJOINT)
-    is_far = _least_singular_value(lengths) ** 2 * squares(y).sum() < 1
+    is_far = least_singular_value(lengths) ** 2 * squares(y).sum() < 1
 
     # The bound may be low only because the scaling is poor, as when both rows and columns of a
     # sparse matrix have units. Here y^H A x = 1, which rounding in the factors can change by about

@@ -41,8 +41,7 @@ def symmetry_status(a: Array, triangle: int, weights: Array) -> Array:
         squares(scale_columns(scale_rows(x, weights), weights)) for x in (a, (a - adjoint(a)) * 0.5)
     )
     is_triangular = (jnp.tril(a, -1) != 0).any() != (jnp.triu(a, 1) != 0).any()
-    strict = 2.0 ** -(2 * (np.finfo(a.dtype).nmant + 1) // 3)
-    tolerance = jnp.where(is_triangular, strict, 2.0**-4)
+    tolerance = jnp.where(is_triangular, 4 * float(np.finfo(a.dtype).eps), 2.0**-4)
     is_rounding = (skew.max() <= tolerance**2 * whole.max()) & (
         skew.sum() <= 2.0**-7 * whole.max() + 2.0**-12 * whole.sum()
     )

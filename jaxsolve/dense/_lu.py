@@ -130,6 +130,7 @@ def _lu_solve_twin(
         y = solve_unit_lower(lu, solve_upper(lu, r, Reading.TRANSPOSED), Reading.TRANSPOSED)
         return y[jnp.argsort(order)]
 
+    b = _systems.after_verdict(status, b)
     rows, columns = _unpack(shifts)
     if transpose:
         x = solve_shifted(solve_transposed, b, columns, rows)

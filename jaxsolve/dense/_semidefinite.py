@@ -7,15 +7,32 @@ is singular if its other rows annul z too.
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxsolve._info import Status, unpack_status
 from jaxsolve._members import matmul, squares
 from jaxsolve._routine import Routine
 from jaxsolve._scaling import scale_rows
-from jaxsolve.dense._factor_checks import least_eigenvalue
+from jaxsolve.dense._factor_checks import least_singular_value
 from jaxsolve.dense._hermitian import hermitian_matrix
-from jaxsolve.dense._substitution import Reading, solve_upper
+
+
+def _solve(upper: Array, b: Array) -> Array:
+    """Return (U^H U)^-1 b without LAPACK, whose calls must not run beside those of a solve."""
+    n, place = upper.shape[0], jnp.arange(upper.shape[0])[:, None]
+
+    def forward(k: Array, x: Array) -> Array:
+        known = x[k] / upper[k, k]
+        return jnp.where(
+            place == k, known[0], x - jnp.where(place > k, upper[k].conj()[:, None] * known[0], 0)
+        )
+
+    def backward(done: Array, x: Array) -> Array:
+        k = n - 1 - done
+        rest = jnp.where(place > k, upper[k][:, None] * x, 0).sum()
+        return jnp.where(place == k, (x - rest) / upper[k, k], x)
+
+    return jnp.asarray(lax.fori_loop(0, n, backward, lax.fori_loop(0, n, forward, b)))
 
 
 def _twin(upper: Array, status: Array, a: Array, *, triangle: int) -> list[Array]:
@@ -26,9 +43,9 @@ def _twin(upper: Array, status: Array, a: Array, *, triangle: int) -> list[Array
     is_known = place < info.index
     known = jnp.where(is_known & is_known.T, upper, jnp.eye(a.shape[0], dtype=a.dtype))
     column = jnp.where(is_known, matmul(matrix, last), 0)
-    z = last - solve_upper(known, solve_upper(known, column, Reading.ADJOINT))
+    z = last - _solve(known, column)
     length = jnp.sqrt(squares(scale_rows(z, sizes)).sum())
-    allowed = least_eigenvalue(sizes) * length * sizes[:, None]
+    allowed = 4 * least_singular_value(sizes) * length * sizes[:, None]
     is_null = (jnp.abs(matmul(matrix, z)) <= allowed).all() & jnp.isfinite(length)
     return [
         (info.code == Status.SINGULAR) | ((info.code == Status.NOT_POSITIVE_DEFINITE) & is_null)

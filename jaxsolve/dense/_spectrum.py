@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
+from jaxsolve._scaling import scale_columns, scale_rows
 from jaxsolve.dense._cholesky import Cholesky
 from jaxsolve.dense._eigh_routes import (
     Decomposition,
@@ -18,8 +19,9 @@ from jaxsolve.dense._eigh_routes import (
 )
 from jaxsolve.dense._eigh_shortcuts import decompose_by_shortcut, shortcuts_for
 from jaxsolve.dense._factor_checks import Checks
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve.dense._hermitian import TRIANGLES, adjoint, entries_read, hermitian_matrix
 from jaxsolve.dense._substitution import Reading, solve_upper
+from jaxsolve.dense._systems import after_verdict
 
 FullMethod = Literal["auto", "cusolver"]
 Method = FullMethod | Literal["lowrank", "involution"]
@@ -63,9 +65,13 @@ def _decompose_matrix(request: Request, a: Array) -> Decomposition:
 
 def _decompose_pencil(request: Request, a: Array, b: Array) -> Decomposition:
     """With B = U^H U, the matrix U^-H A U^-1 has the same eigenvalues, and the vectors U V."""
-    factors = Cholesky(request.triangle).factor(b, Checks.ALL).checked()
-    status = first_failure(scaled_matrix(a, request.triangle)[-1], factors.status)
-    reduced = hermitian_matrix(a, request.triangle)
+    fresh = Cholesky(request.triangle).factor(b, Checks.ALL)
+    factors = fresh.checked()
+    # The diagonal of B gives the units, in which A may have any size.
+    in_units = jnp.where(factors.status == 0, 1 / fresh.lengths, 1)
+    given = scale_columns(scale_rows(entries_read(a, request.triangle), in_units), in_units)
+    status = first_failure(scaled_matrix(given, request.triangle)[-1], factors.status)
+    reduced = after_verdict(factors.status, hermitian_matrix(a, request.triangle))
     for _ in range(2):
         reduced = adjoint(solve_upper(factors.upper, reduced, Reading.ADJOINT))
     # With a poor `b`, its triangles may differ by more than those of a caller's matrix may.

@@ -71,6 +71,11 @@ def checked_solution(x: Array, matrix_status: Array) -> Solution:
     return nan_if_failed(status, x), status
 
 
+def after_verdict(status: Array, b: Array) -> Array:
+    """Make a solve wait for the checks: two batches of LAPACK calls side by side can deadlock."""
+    return jnp.where(status == 0, b, 0)
+
+
 def identity_if_failed(status: Array, a: Array) -> Array:
     """Keep NaN and infinity from the vendor's routines, which make no promises about them."""
     return jnp.where(status == 0, a, jnp.eye(a.shape[0], a.shape[1], dtype=a.dtype))

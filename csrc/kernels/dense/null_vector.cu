@@ -82,7 +82,7 @@ void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const 
                    Triangle triangle, CholeskyFactors<T> factors, bool* is_singular) {
   const int64_t share = ceil_div(a.count, 32 * simt::current_device().multiprocessors);
   const int64_t blocks = ceil_div(a.count, share);
-  const Real<T> tolerance = Criteria<Real<T>>(Checks::kAll, a.rows).least_eigenvalue;
+  const Real<T> tolerance = 4 * Criteria<Real<T>>(Checks::kAll, a.rows).least_singular_value;
   const Search<T> search = {
       a, triangle, factors, tolerance, workspace.take<T>(blocks * a.rows), is_singular};
   simt::launch(search_kernel<T>, blocks, vector_threads(a.rows), stream, search, share);
