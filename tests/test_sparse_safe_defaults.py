@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 from sparse_matrices import (
     assert_close,
     definite,
@@ -20,7 +21,9 @@ from sparse_matrices import (
 
 from jaxsolve import Status, sparse
 from jaxsolve.lineax import SparseCholesky, SparseLU, SparseOperator
-from jaxsolve.sparse import CSR, _checked_solve
+from jaxsolve.sparse import CSR, _checked_solve, _cudss, _superlu
+from jaxsolve.sparse._methods import Method
+from jaxsolve.sparse._portable import Matrix
 
 N = 36
 both_kinds = pytest.mark.parametrize("assume_a", ["gen", "pos"])
@@ -154,7 +157,7 @@ def test_a_matrix_is_tested_once(rng, monkeypatch):
 
     for loss in twice, lambda a: sparse.solve(a, b[:, None] * np.ones((1, 2))).sum():
         tests.clear()
-        jax.jit(jax.value_and_grad(loss)).lower(a)
+        jax.block_until_ready(jax.jit(jax.value_and_grad(loss))(a))
         assert len(tests) == 1
 
 
@@ -298,3 +301,59 @@ def test_slight_asymmetry_passes_in_an_ill_conditioned_matrix(rng):
 def test_an_entry_far_above_the_diagonal_is_not_definite():
     m = [[1e-30, 1e30], [1e30, 1e-30]]
     assert solve(m, [1, 1], np.float32, assume_a="pos")[1] == Status.NOT_POSITIVE_DEFINITE
+
+
+def stand_in_for_cudss(method, a, b):
+    def on_host(values, sides):
+        m = Matrix(a.pattern, np.asarray(values))
+        if method != Method.STATIC_LU:
+            return _superlu.solve(method, m, np.asarray(sides))
+        try:
+            dense = scipy.sparse.csc_array(m.values.reshape(N, N))
+            factors = scipy.sparse.linalg.splu(dense, "NATURAL", diag_pivot_thresh=0)
+        except RuntimeError:
+            return np.zeros_like(sides), np.int32(Status.SINGULAR)
+        return factors.solve(np.asarray(sides).T).T, np.int32(0)
+
+    types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), np.int32)
+    return jax.pure_callback(on_host, types, a.values, b)
+
+
+def traced_solver(monkeypatch, dtype, is_definite):
+    """The rules as they run beside cuDSS, on any device."""
+    monkeypatch.setattr(_cudss, "solve", stand_in_for_cudss)
+    pattern = CSR.from_dense(np.ones((N, N))).pattern
+    run = jax.jit(lambda m, b: _checked_solve._solve(Matrix(pattern, m), b, is_definite, True))
+
+    def solve(m, b):
+        with jax.numpy_dtype_promotion("standard"):
+            [x], [code] = jax.device_get(run(m.astype(dtype).ravel(), b.astype(dtype)[None]))
+        return x, code
+
+    return solve
+
+
+def test_the_traced_rules_of_lu(rng, monkeypatch):
+    solve = traced_solver(monkeypatch, np.float32, False)
+    for family in [*FAMILIES.values(), lambda _: np.eye(N)[::-1] + 2.0**-40 * np.eye(N)]:
+        m, expected = family(rng), rng.integers(1, 9, N)
+        rows, columns = random_units(rng), random_units(rng)
+        x, code = solve(rows[:, None] * m * columns, rows * (m @ expected))
+        assert code == 0
+        assert_close(x * columns, expected, 1e-3)
+    for _ in range(100):
+        m = deficient(rng, np.float32, False)[rng.permutation(N)] + 1e-12 * np.eye(N)
+        assert solve(m, np.ones(N) * rng.integers(2))[1] == Status.SINGULAR
+    assert solve(np.eye(N), np.full(N, np.nan))[1] == Status.NOT_FINITE
+
+
+def test_the_traced_rules_of_cholesky(rng, monkeypatch):
+    solve, b = traced_solver(monkeypatch, np.complex64, True), normal(rng, N, np.complex64)
+    m, units = definite(rng, N, np.complex64).toarray(), random_units(rng)
+    x, code = solve(units[:, None] * m * units, units * b)
+    assert code == 0
+    assert_close(x * units, np.linalg.solve(m, b), 1e-5)
+    assert solve(np.tril(m), b)[1] == Status.NOT_HERMITIAN
+    assert solve(-m, b)[1] == Status.NOT_POSITIVE_DEFINITE
+    for _ in range(20):
+        assert solve(deficient(rng, np.complex64, True), b)[1] in NO_FACTORS

@@ -3,95 +3,115 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsolve import _sharding
 from jaxsolve._derivatives import nan_where
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
+from jaxsolve._info import Status
 from jaxsolve._primitive import solution_results
-from jaxsolve._scaling import times_power_of_two
 from jaxsolve.dense._condition import reciprocal_condition
 from jaxsolve.sparse import _cudss, _superlu
-from jaxsolve.sparse._csr import CSR, row_sums
 from jaxsolve.sparse._equilibration import equilibrate
 from jaxsolve.sparse._hermitian import is_hermitian, lower_hermitian_part
 from jaxsolve.sparse._methods import Method
 from jaxsolve.sparse._pattern import Pattern
-from jaxsolve.sparse._refinement import Outcome, Solve, choose, overflow_status, refine
+from jaxsolve.sparse._portable import (
+    AnyArray,
+    Matrix,
+    fail_if,
+    is_finite,
+    namespace,
+    times_power_of_two,
+    update_if,
+)
+from jaxsolve.sparse._refinement import Outcome, Solve, choose, refine
 from jaxsolve.sparse._routine import SparseRoutine
 from jaxsolve.sparse._singularity import refine_and_test
 
 
-def _attempts(a: CSR, definite: bool, on_cuda: bool) -> list[Solve]:
-    """Return the ways to solve, the fastest first. `a` must store its whole diagonal."""
-    has_cudss = on_cuda and _cudss.load_cudss()
-    if on_cuda and not has_cudss:
-        _cudss.warn_of_absence()
-
-    def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
-        results = (_cudss if has_cudss else _superlu).solve(method, a, b)
-        _, x, status = _sharding.vary_together(b, *results)
-        return x, status
-
+def _attempts(a: Matrix, definite: bool) -> list[Solve]:
+    """Return the ways to solve, the fastest first."""
+    is_on_host = namespace(a.values) is np
+    solve: Any = _superlu.solve if is_on_host else _cudss.solve
     pivoted = functools.partial(solve, Method.PIVOTED_LU, a)
     if definite:
         # LU is for a matrix so ill-conditioned that its slight asymmetry defeats refinement.
         return [functools.partial(solve, Method.CHOLESKY, lower_hermitian_part(a)), pivoted]
-    return [functools.partial(solve, Method.STATIC_LU, a), pivoted] if has_cudss else [pivoted]
+    return [pivoted] if is_on_host else [functools.partial(solve, Method.STATIC_LU, a), pivoted]
 
 
-def _solve(a: CSR, b: Array, definite: bool, on_cuda: bool, tested: bool) -> list[Array]:
-    status = finiteness_status(a.values)
+def _solve(a: Matrix, b: AnyArray, definite: bool, tested: bool) -> tuple[AnyArray, AnyArray]:
+    status = fail_if(~is_finite(a.values), Status.NOT_FINITE)
     scaled = equilibrate(a, definite)
     if definite:
         # Beside a diagonal of ones, only an entry of an indefinite matrix can overflow.
-        has_overflowed = ~jnp.isfinite(scaled.a.values).all()
-        status = first_failure(status, status_if(has_overflowed, Status.NOT_POSITIVE_DEFINITE))
-        status = first_failure(status, status_if(~is_hermitian(scaled.a), Status.NOT_HERMITIAN))
-    status = first_failure(status, overflow_status(b))
+        status = fail_if(~is_finite(scaled.a.values), Status.NOT_POSITIVE_DEFINITE, status)
+        status = fail_if(~is_hermitian(scaled.a), Status.NOT_HERMITIAN, status)
+    status = fail_if(~is_finite(b), Status.NOT_FINITE, status)
     b, exponents = scaled.scale_sides(b)
-    attempts = _attempts(scaled.a, definite, on_cuda)
+    run = refine_and_test if tested else refine
+    first, *others = _attempts(scaled.a, definite)
+    is_valid = status == 0
+    best = choose(is_valid, run(first, scaled.a, b, is_valid), Outcome(b, status, is_valid))
 
-    def attempt(state: tuple[Array, Outcome, Array]) -> tuple[Array, Outcome, Array]:
-        number, best, wanted = state
-        solve = functools.partial(lax.switch, number, attempts)
-        new = (refine_and_test if tested else refine)(solve, scaled.a, b, wanted)
-        best = choose(wanted & ((number == 0) | (best.status != 0) | (new.status == 0)), new, best)
+    def try_again(solve: Solve, wanted: AnyArray, old: Outcome) -> Outcome:
+        new = run(solve, scaled.a, b, wanted)
+        # Factors that leave a doubt are no proof that the matrix is regular.
+        is_singular = (new.status == Status.SINGULAR) & tested
+        is_taken = (old.status != 0) | (new.status == 0) | is_singular
+        return choose(wanted & is_taken, new, old)
+
+    for solve in others:
         may_mend = best.status == Status.NOT_CONVERGED if definite else best.status != 0
-        return number + 1, best, wanted & jnp.where(best.status == 0, best.is_doubtful, may_mend)
-
-    _, best, _ = lax.while_loop(
-        lambda state: (state[0] < len(attempts)) & state[2].any(),
-        attempt,
-        *_sharding.vary_together((jnp.int32(0), Outcome(b, status, status == 0), status == 0)),
-    )
+        wanted = is_valid & (may_mend | ((best.status == 0) & best.is_doubtful))
+        best = update_if(wanted.any(), functools.partial(try_again, solve, wanted), best)
     x = times_power_of_two(best.x, exponents)
-    return [x, first_failure(best.status, overflow_status(x))]
+    return x, fail_if(~is_finite(x), Status.NOT_FINITE, best.status)
 
 
-def _reciprocal_condition(a: CSR, definite: bool, on_cuda: bool) -> Array:
-    def solve(columns: Array, transpose: bool = False) -> Array:
-        x, status = _solve(a.T if transpose else a, columns.T, definite, on_cuda, tested=False)
-        return nan_where((status != 0).any(), x.T)
+def _solve_on_host(a: Matrix, b: Array, definite: bool, tested: bool) -> tuple[Array, Array]:
+    pattern, dtype = a.pattern, b.dtype
 
-    # The row of the columns' sums has the matrix's 1-norm.
-    return reciprocal_condition(row_sums(a.T).astype(a.dtype), jnp.atleast_2d, solve, solve)
+    def on_words(*words: Array) -> tuple[np.ndarray, np.ndarray]:
+        values, sides = (np.ascontiguousarray(x).view(dtype) for x in words)
+        with np.errstate(all="ignore"):
+            x, status = _solve(Matrix(pattern, values), sides, definite, tested)
+        return np.ascontiguousarray(x).view(np.uint32), status
+
+    # As words, since the callback's thread does not see a `jax.enable_x64` context.
+    values, sides = a.values.view(np.uint32), b.view(np.uint32)
+    types = jax.ShapeDtypeStruct(sides.shape, np.uint32), jax.ShapeDtypeStruct((len(b),), np.int32)
+    _, x, status = _sharding.vary_together(b, *jax.pure_callback(on_words, types, values, sides))
+    return x.view(dtype), status
 
 
 def _solve_member(
-    a: CSR, b: Array, *, definite: bool, rcond: float | None, on_cuda: bool
+    a: Matrix, b: Array, *, definite: bool, rcond: float | None, on_cuda: bool
 ) -> list[Array]:
-    x, status = _solve(a, b, definite, on_cuda, tested=rcond is None)
+    has_cudss = on_cuda and _cudss.load_cudss()
+    if on_cuda and not has_cudss:
+        _cudss.warn_of_absence()
+    solve = _solve if has_cudss else _solve_on_host
+
+    def invert(columns: Array, transpose: bool = False) -> Array:
+        x, status = solve(a.T if transpose else a, columns.T, definite, tested=False)
+        return nan_where((status != 0).any(), x.T)
+
+    x, status = solve(a, b, definite, tested=rcond is None)
     if rcond:
-        is_singular = _reciprocal_condition(a, definite, on_cuda) < rcond
-        status = first_failure(status, status_if(is_singular, Status.SINGULAR))
+        # The row of the columns' sums has the matrix's 1-norm.
+        column_sums = abs(a.T).row_totals().astype(b.dtype)
+        estimate = reciprocal_condition(column_sums, jnp.atleast_2d, invert, invert)
+        status = fail_if(estimate < rcond, Status.SINGULAR, status)
     return [x, status]
 
 
 def _solve_stack(values: Array, b: Array, *, pattern: Pattern, **options: Any) -> list[Array]:
     # In turn, so that a member's factors are still there for its refinement.
-    return lax.map(lambda x: _solve_member(CSR(pattern, x[0]), x[1], **options), (values, b))  # type: ignore[no-any-return]
+    return lax.map(lambda x: _solve_member(Matrix(pattern, x[0]), x[1], **options), (values, b))  # type: ignore[no-any-return]
 
 
 # It takes the values and the right-hand sides, and gives each of those a solution and a status.

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsolve import _extension
-from jaxsolve.sparse._csr import CSR
+from jaxsolve import _extension, _sharding
 from jaxsolve.sparse._methods import CacheInfo, Method, settings
+from jaxsolve.sparse._portable import Matrix
 
 
 class CudssWarning(RuntimeWarning):
@@ -49,7 +49,7 @@ def cache_info() -> CacheInfo:
     return CacheInfo(*module.factor_cache_counts()) if module else CacheInfo(0, 0, 0)
 
 
-def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
+def solve(method: Method, a: Matrix, b: Array) -> tuple[Array, Array]:
     """Solve for each row of `b`, and return the matrix's status too."""
     types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), np.int32)
     x, status = jax.ffi.ffi_call("jaxsolve_cudss", types)(
@@ -60,4 +60,5 @@ def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
         digest=a.pattern.digest,
         method=np.int32(method),
     )
+    _, x, status = _sharding.vary_together(b, x, status)
     return x, status

@@ -10,15 +10,10 @@ import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._info import Status, first_failure, status_if
-from jaxsolve._members import scattered_values
-from jaxsolve.sparse._csr import CSR, row_sums
-from jaxsolve.sparse._products import multiply_vectors
+from jaxsolve._info import Status
+from jaxsolve.sparse._portable import AnyArray, Matrix, fail_if, namespace, while_loop
 from jaxsolve.sparse._refinement import Outcome, Solve, refine
 
 _MOST_ROUNDS = 4
@@ -31,54 +26,54 @@ _ALIGNED_LIMIT, _SCATTERED_LIMIT = 1 / 2, 1 / 32
 
 class _Search(NamedTuple):
     outcome: Outcome
-    sizes: Array  # of the probes' entries
-    signs: Array  # of the aligned probe
-    verdict: Array
-    is_open: Array
-    rounds: Array
+    sizes: AnyArray  # of the probes' entries
+    signs: AnyArray  # of the aligned probe
+    verdict: AnyArray
+    is_open: AnyArray
+    rounds: AnyArray
 
 
-def _signs(x: Array) -> Array:
-    return jnp.where(x == 0, 1, jnp.sign(x))
+def _signs(x: AnyArray) -> AnyArray:
+    xp = namespace(x)
+    return xp.where(x == 0, 1, xp.sign(x))
 
 
-def refine_and_test(solve: Solve, a: CSR, b: Array, wanted: Array) -> Outcome:
+def refine_and_test(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
     """Do as `refine` does, but fail every row if `a` is singular or its factors are useless."""
     count, n = b.shape
-    limits = np.finfo(b.dtype)
-    scattered = scattered_values(_SCATTERED_PROBES * n, b.dtype).reshape(-1, n)
+    xp, limits, magnitudes = namespace(b), np.finfo(b.dtype), abs(a)
+    places = xp.arange(1, _SCATTERED_PROBES * n + 1, dtype=limits.dtype)
+    scattered = xp.sin(places**2).astype(b.dtype).reshape(-1, n)
     row_signs = _signs(a.diagonal())
 
     def one_round(old: _Search) -> _Search:
         is_first = old.rounds == 0
-        probes = jnp.concatenate([(row_signs * old.signs)[None], scattered]) * old.sizes[None]
-        flags = jnp.append(wanted & is_first, jnp.ones(len(probes), bool))
-        both = refine(solve, a, jnp.concatenate([b, probes]), flags)
-        outcome = jax.tree.map(lambda x, y: jnp.where(is_first, x[:count], y), both, old.outcome)
+        probes = xp.concatenate([(row_signs * old.signs)[None], scattered]) * old.sizes[None]
+        flags = xp.append(wanted & is_first, xp.ones(len(probes), bool))
+        both = refine(solve, a, xp.concatenate([b, probes]), flags)
+        outcome = jax.tree.map(lambda x, y: xp.where(is_first, x[:count], y), both, old.outcome)
+        is_doubtful = outcome.is_doubtful | both.is_doubtful[count:].any()
+        outcome = outcome._replace(is_doubtful=is_doubtful)
         images, status = both.x[count:], both.status[count:].max()
 
-        sizes = multiply_vectors(a.pattern, jnp.abs(a.values), jnp.abs(images))
+        sizes = magnitudes.times(abs(images))
         growths = (sizes / old.sizes[None]).max(axis=1) * limits.eps
         # At first no signs are known, and scattered ones lose the root of n.
-        aligned = jnp.maximum(growths[0], is_first * 4 * math.sqrt(n) * growths[1:].max())
+        aligned = xp.maximum(growths[0], is_first * 4 * math.sqrt(n) * growths[1:].max())
         is_regular = (aligned < _ALIGNED_LIMIT) & (growths[1:].max() < _SCATTERED_LIMIT)
-        verdict = first_failure(
-            jnp.where(status == Status.NOT_FINITE, Status.SINGULAR.value, status),
-            status_if(~is_regular, Status.SINGULAR),
-        )
+        verdict = xp.where(status == Status.NOT_FINITE, Status.SINGULAR.value, status)
+        verdict = fail_if(~is_regular, Status.SINGULAR, verdict)
 
-        sizes = jnp.maximum(old.sizes, sizes.max(axis=0))
-        sizes = jnp.maximum(sizes / sizes.max(), limits.tiny / limits.eps)
+        sizes = xp.maximum(old.sizes, sizes.max(axis=0))
+        sizes = xp.maximum(sizes / sizes.max(), limits.tiny / limits.eps)
         signs = _signs(images[growths.argmax()])
         is_open = (status == 0) & ~is_regular
         return _Search(outcome, sizes, signs, verdict, is_open, old.rounds + 1)
 
-    unsolved = Outcome(b, jnp.zeros(count, np.int32), wanted)
-    zero = jnp.int32(0)
-    start = _Search(unsolved, row_sums(a), jnp.ones(n, b.dtype), zero, wanted.any(), zero)
-    end: _Search = lax.while_loop(
-        lambda search: search.is_open & (search.rounds < _MOST_ROUNDS),
-        one_round,
-        *_sharding.vary_together(start),
+    unsolved = Outcome(b, xp.zeros(count, np.int32), wanted)
+    zero = xp.int32(0)
+    start = _Search(
+        unsolved, magnitudes.row_totals(), xp.ones(n, b.dtype), zero, wanted.any(), zero
     )
-    return end.outcome._replace(status=first_failure(end.verdict, end.outcome.status))
+    end = while_loop(lambda old: old.is_open & (old.rounds < _MOST_ROUNDS), one_round, start)
+    return end.outcome._replace(status=xp.where(end.verdict == 0, end.outcome.status, end.verdict))

@@ -1,20 +1,17 @@
 """Direct solves on the host, through a cache of SuperLU's factors that is keyed by content."""
 
 import collections
-import functools
 import threading
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
-from jax import Array
 
 from jaxsolve._info import Status
-from jaxsolve.sparse._csr import CSR
 from jaxsolve.sparse._methods import CacheInfo, Method, settings
 from jaxsolve.sparse._pattern import Pattern, scipy_matrix, transposition
+from jaxsolve.sparse._portable import Matrix
 
 
 def _factor(pattern: Pattern, method: Method, values: np.ndarray) -> Any:
@@ -73,22 +70,10 @@ class _Cache:
 cache = _Cache()
 
 
-def _solve_on_host(
-    pattern: Pattern, method: Method, dtype: np.dtype, values: Array, b: Array
-) -> tuple[np.ndarray, np.int32]:
-    factors = cache.factors_of(pattern, method, np.asarray(values).view(dtype))
+def solve(method: Method, a: Matrix, b: np.ndarray) -> tuple[np.ndarray, np.int32]:
+    """Solve for each row of `b`, and return the matrix's status too."""
+    factors = cache.factors_of(a.pattern, method, a.values)
     if factors is None:
         status = Status.NOT_POSITIVE_DEFINITE if method == Method.CHOLESKY else Status.SINGULAR
-        return np.zeros(b.shape, b.dtype), np.int32(status)
-    x = factors.solve(np.asarray(b).view(dtype).T).T
-    return np.ascontiguousarray(x).view(np.uint32), np.int32(Status.OK)
-
-
-def solve(method: Method, a: CSR, b: Array) -> tuple[Array, Array]:
-    """Solve for each row of `b`, and return the matrix's status too."""
-    # As words, since the callback's thread does not see a `jax.enable_x64` context.
-    values, words = a.values.view(np.uint32), b.view(np.uint32)
-    types = jax.ShapeDtypeStruct(words.shape, np.uint32), jax.ShapeDtypeStruct((), np.int32)
-    on_host = functools.partial(_solve_on_host, a.pattern, method, a.dtype)
-    x, status = jax.pure_callback(on_host, types, values, words)
-    return x.view(b.dtype), status
+        return np.zeros_like(b), np.int32(status)
+    return factors.solve(b.T).T, np.int32(Status.OK)

@@ -1,0 +1,125 @@
+"""Operations that take NumPy's arrays or JAX's, so that the direct solver's rules are written once.
+
+Beside cuDSS those rules are traced. Beside SuperLU they run in NumPy, since XLA would take seconds
+to compile them for each pattern.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import lax
+
+from jaxsolve import _scaling, _sharding
+from jaxsolve._info import Status
+from jaxsolve.sparse import _pattern, _routine
+from jaxsolve.sparse._pattern import Pattern
+from jaxsolve.sparse._products import multiply_vectors
+
+AnyArray = Any
+State = TypeVar("State")
+
+
+def namespace(x: AnyArray) -> Any:
+    return np if isinstance(x, np.ndarray | np.generic) else jnp
+
+
+def while_loop(
+    is_open: Callable[[State], AnyArray], step: Callable[[State], State], state: State
+) -> State:
+    if namespace(jax.tree.leaves(state)[0]) is jnp:
+        return lax.while_loop(is_open, step, *_sharding.vary_together(state))
+    while is_open(state):
+        state = step(state)
+    return state
+
+
+def update_if(flag: AnyArray, update: Callable[[State], State], state: State) -> State:
+    if namespace(flag) is jnp:
+        return lax.cond(flag, update, lambda same: same, *_sharding.vary_together(state))  # type: ignore[no-any-return]
+    return update(state) if flag else state
+
+
+def take(x: AnyArray, places: np.ndarray) -> AnyArray:
+    return x.take(places, axis=-1) if namespace(x) is np else _routine.take(x, places)
+
+
+def part_size(x: AnyArray) -> AnyArray:
+    return namespace(x).maximum(abs(x.real), abs(x.imag)) if x.dtype.kind == "c" else abs(x)
+
+
+def largest_parts(x: AnyArray) -> AnyArray:
+    """Return the largest `part_size` along the last axis, or infinity if one is not finite."""
+    if namespace(x) is jnp:
+        return _scaling.largest_part(x, axis=-1)
+    return np.fmin(part_size(x).max(axis=-1), np.inf)
+
+
+def exponents(x: AnyArray) -> AnyArray:
+    if namespace(x) is jnp:
+        return _scaling.exponents(x)
+    return np.where(x == 0, -(2**20), np.frexp(part_size(x))[1] - 1)
+
+
+def times_power_of_two(x: AnyArray, exponent: AnyArray) -> AnyArray:
+    if namespace(x) is jnp:
+        return _scaling.times_power_of_two(x, exponent)
+    parts = x[..., None].view(x.real.dtype)
+    return np.ldexp(parts, exponent[..., None]).view(x.dtype)[..., 0]
+
+
+def fail_if(failed: AnyArray, code: Status, status: AnyArray = 0) -> AnyArray:
+    """Return `code` where `failed`, unless `status` holds an earlier failure."""
+    return namespace(failed).where(failed & (status == 0), np.int32(code), status)
+
+
+def is_finite(x: AnyArray) -> AnyArray:
+    return namespace(x).isfinite(x).all(axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrix:
+    """A square matrix that stores its whole diagonal."""
+
+    pattern: Pattern
+    values: AnyArray
+
+    def with_values(self, values: AnyArray) -> "Matrix":
+        return Matrix(self.pattern, values)
+
+    def __abs__(self) -> "Matrix":
+        return self.with_values(abs(self.values))
+
+    @property
+    def T(self) -> "Matrix":
+        pattern, sources = _pattern.transposition(self.pattern)
+        return Matrix(pattern, take(self.values, sources))
+
+    def on(self, pattern: Pattern) -> "Matrix":
+        """Drop the entries that `pattern` lacks, and store zeros for its others."""
+        if pattern == self.pattern:
+            return self
+        padded = namespace(self.values).append(self.values, np.zeros(1, self.values.dtype))
+        return Matrix(pattern, take(padded, _pattern.embedding(self.pattern, pattern).sources))
+
+    def diagonal(self) -> AnyArray:
+        return take(self.values, _pattern.diagonal_places(self.pattern))
+
+    def times(self, x: AnyArray) -> AnyArray:
+        """Multiply a vector, or each row of a matrix."""
+        if namespace(self.values) is jnp:
+            return multiply_vectors(self.pattern, self.values, x)
+        return np.ascontiguousarray((self._in_scipy @ x.T).T)
+
+    def row_totals(self) -> AnyArray:
+        return self.times(namespace(self.values).ones(self.pattern.shape[1], self.values.dtype))
+
+    @functools.cached_property
+    def _in_scipy(self) -> scipy.sparse.csr_array:
+        arrays = self.values, self.pattern.indices, self.pattern.indptr
+        return scipy.sparse.csr_array(arrays, self.pattern.shape)
