@@ -341,7 +341,7 @@ def test_the_traced_rules_of_lu(rng, monkeypatch):
         x, code = solve(rows[:, None] * m * columns, rows * (m @ expected))
         assert code == 0
         assert_close(x * columns, expected, 1e-3)
-    for _ in range(100):
+    for _ in range(400):
         m = deficient(rng, np.float32, False)[rng.permutation(N)] + 1e-12 * np.eye(N)
         assert solve(m, np.ones(N) * rng.integers(2))[1] == Status.SINGULAR
     assert solve(np.eye(N), np.full(N, np.nan))[1] == Status.NOT_FINITE

@@ -22,6 +22,9 @@ _MOST_ROUNDS = 4
 _SCATTERED_PROBES = 3
 # The growth, in units of 1 / eps, at which each kind fails a matrix.
 _ALIGNED_LIMIT, _SCATTERED_LIMIT = 1 / 2, 1 / 32
+# Factors without pivoting may be those of a regular matrix near a singular one. But they cannot
+# then solve for a scattered probe: a residual above this part of it puts a pass in doubt.
+_UNSOLVED = 1 / 16
 
 
 class _Search(NamedTuple):
@@ -52,8 +55,6 @@ def refine_and_test(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> O
         flags = xp.append(wanted & is_first, xp.ones(len(probes), bool))
         both = refine(solve, a, xp.concatenate([b, probes]), flags)
         outcome = jax.tree.map(lambda x, y: xp.where(is_first, x[:count], y), both, old.outcome)
-        is_doubtful = outcome.is_doubtful | both.is_doubtful[count:].any()
-        outcome = outcome._replace(is_doubtful=is_doubtful)
         images, status = both.x[count:], both.status[count:].max()
 
         sizes = magnitudes.times(abs(images))
@@ -63,6 +64,8 @@ def refine_and_test(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> O
         is_regular = (aligned < _ALIGNED_LIMIT) & (growths[1:].max() < _SCATTERED_LIMIT)
         verdict = xp.where(status == Status.NOT_FINITE, Status.SINGULAR.value, status)
         verdict = fail_if(~is_regular, Status.SINGULAR, verdict)
+        is_unsolved = (abs(probes - a.times(images))[1:] > _UNSOLVED * old.sizes[None]).any()
+        outcome = outcome._replace(is_doubtful=outcome.is_doubtful | (is_regular & is_unsolved))
 
         sizes = xp.maximum(old.sizes, sizes.max(axis=0))
         sizes = xp.maximum(sizes / sizes.max(), limits.tiny / limits.eps)
