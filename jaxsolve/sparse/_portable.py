@@ -33,7 +33,7 @@ def while_loop(
     is_open: Callable[[State], AnyArray], step: Callable[[State], State], state: State
 ) -> State:
     if namespace(jax.tree.leaves(state)[0]) is jnp:
-        return lax.while_loop(is_open, step, *_sharding.vary_together(state))
+        return lax.while_loop(is_open, step, *_sharding.vary_together(state))  # type: ignore[no-any-return]
     while is_open(state):
         state = step(state)
     return state
