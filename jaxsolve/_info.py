@@ -33,9 +33,9 @@ class Status(enum.IntEnum):
 
 _CAUSES = {
     Status.NOT_FINITE: "the input holds NaN or infinity, or the result overflows",
-    Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (pivot, if any: {index})",
+    Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite (pivot {index}; 0 if none)",
     Status.SINGULAR: (
-        "the matrix is singular to working precision, or to `rcond` (zero pivot, if any: {index})"
+        "the matrix is singular to working precision, or to `rcond` (pivot {index}; 0 if none)"
     ),
     Status.RANK_DEFICIENT: "the matrix is rank deficient (pivot {index})",
     Status.NOT_CONVERGED: "the iteration did not converge",

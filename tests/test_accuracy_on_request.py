@@ -120,7 +120,7 @@ def test_refinement_is_right_or_says_that_it_is_not(rng, solver, dtype):
     eps = float(np.finfo(dtype).eps)
     a = np.stack([conditioned(rng, solver, 8, c / eps, dtype) for c in np.geomspace(0.1, 1e4, 40)])
     b = a @ matrices.gaussian(rng, (40, 8, 1), dtype)
-    x, info = jax.device_get(solver(a, b, refine=True, return_info=True))
+    x, info = jax.device_get(solver(a, b, rcond=0, refine=True, return_info=True))
     assert info.ok[0]
     assert Status.NOT_CONVERGED in info.code
     assert np.isnan(x[~info.ok]).all()
@@ -131,7 +131,7 @@ def test_refinement_is_right_or_says_that_it_is_not(rng, solver, dtype):
 def test_a_zero_residual_does_not_prove_a_singular_system_solved(rng):
     halves = rng.integers(-9, 10, (20, 6, 5)), rng.integers(-9, 10, (20, 5, 6))
     a = (halves[0] @ halves[1]).astype(float)
-    x, info = jaxsolve.gesv(a, a[..., :1], refine=True, return_info=True)
+    x, info = jaxsolve.gesv(a, a[..., :1], rcond=0, refine=True, return_info=True)
     assert Status.NOT_CONVERGED in info.code
     assert np.isnan(x).all()
 

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import matrices
 import numpy as np
 import pytest
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 from operations import LARGE, SMALL, assert_close, every_route
 
 import jaxsolve
@@ -175,3 +177,10 @@ EYE, ONES = np.eye(3), np.ones(3)
 def test_misuse_is_refused_at_trace_time(call, error, message):
     with pytest.raises(error, match=message):
         jax.eval_shape(call)
+
+
+def test_a_sparse_matrix_is_sent_to_the_sparse_solver():
+    matrix = scipy.sparse.eye_array(3)
+    for a in matrix, jaxsolve.sparse.CSR.from_scipy(matrix), BCOO.fromdense(np.eye(3)):
+        with pytest.raises(TypeError, match=r"sparse\.solve"):
+            jaxsolve.solve(a, np.ones(3))

@@ -33,7 +33,7 @@ def run_example():
     return output
 
 
-def test_one_process_and_two_agree_with_one_device_and_exchange_only_a_flag():
+def test_one_process_and_two_agree_with_one_device_and_exchange_nothing():
     output = run_example()
     assert re.findall(r"(.+), on (\d) of 4 cpu devices\n  members: (.+)", output) == [
         ("One process", "4", "0-7, 8-15, 16-23, 24-31"),
@@ -41,7 +41,7 @@ def test_one_process_and_two_agree_with_one_device_and_exchange_only_a_flag():
         ("Process 2 of 2", "2", "16-23, 24-31"),
     ]
     assert [float(x) < 1e-13 for x in re.findall(r"from one device: (\S+)", output)] == [True] * 3
-    assert re.findall(r"compiled program: (.+)", output) == ["all-reduce of pred[]"] * 3
+    assert re.findall(r"compiled program: (.+)", output) == ["none"] * 3
 
 
 def test_a_gathered_batch_would_be_reported():

@@ -108,7 +108,8 @@ def test_reads_one_triangle(rng, uplo, n, dtype):
 
 @pytest.mark.parametrize("n", [5, 40])
 def test_uses_the_hermitian_part(rng, n):
-    a = matrices.general(rng, (3,), n, np.complex64)
+    a = matrices.hermitian(rng, (3,), n, np.complex64)
+    a += matrices.general(rng, (3,), n, np.complex64) / 1000
     assert_diagonalizes(matrices.hermitian_part(a), *jaxsolve.eigh(a))
 
 

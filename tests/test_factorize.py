@@ -132,7 +132,7 @@ def test_factors_serve_on_another_device(rng, kind, n):
         ("qr", Status.RANK_DEFICIENT),
     ],
 )
-def test_all_that_comes_from_a_failed_member_is_nan(rng, kind, code, n):
+def test_what_comes_from_a_failed_member(rng, kind, code, n):
     a = matrices.positive_definite(rng, (4,), n, np.float32)
     b = np.ones((4, n, 1), np.float32)
     a[1, 2, :] = a[1, :, 2] = 0
@@ -140,8 +140,9 @@ def test_all_that_comes_from_a_failed_member_is_nan(rng, kind, code, n):
     f = jaxsolve.factorize(a, kind)
     assert f.info.code.tolist() == [0, code, Status.NOT_FINITE, 0]
     assert f.info.index.tolist() == [0, 3, 0, 0]
-    for result in *f.slogdet(), f.rcond():
-        assert np.isnan(result).tolist() == [False, True, True, False]
+    for result, of_singular in zip([*f.slogdet(), f.rcond()], [0, -np.inf, 0], strict=True):
+        assert np.isnan(result).tolist() == [False, False, True, False]
+        assert result[1] == of_singular
     x, info = f.solve(b, return_info=True)
     assert info.code.tolist() == [0, code, Status.NOT_FINITE, Status.NOT_FINITE]
     assert np.isnan(x[1:]).all()

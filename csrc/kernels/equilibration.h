@@ -52,30 +52,33 @@ class ExponentSpan {
 
 // How scaling the columns first compares with scaling the rows first. It adds up over the lines.
 struct OrderComparison {
-  int gain = 0, losses_by_rows = 0, losses_by_columns = 0;
+  int gain = 0, work_spared = 0, losses_by_rows = 0, losses_by_columns = 0;
 
   // Each pair is a line's first shift, and the span of the line that crosses it on the diagonal.
   template <typename T>
   static JAXSOLVE_INLINE OrderComparison of_line(int row_shift, ExponentSpan<T> column_after,
                                                  int column_shift, ExponentSpan<T> row_after) {
     return {column_shift + row_after.shift() - row_shift - column_after.shift(),
-            column_after.loses_entries(), row_after.loses_entries()};
+            column_after.shift() - row_after.shift() - 2, column_after.loses_entries(),
+            row_after.loses_entries()};
   }
 
   JAXSOLVE_INLINE void add(OrderComparison other) {
     gain += other.gain;
+    work_spared += other.work_spared;
     losses_by_rows += other.losses_by_rows;
     losses_by_columns += other.losses_by_columns;
   }
 
   JAXSOLVE_INLINE OrderComparison over(LaneGroup group) const {
-    return {group.reduce(gain, Add()), group.reduce(losses_by_rows, Add()),
-            group.reduce(losses_by_columns, Add())};
+    return {group.reduce(gain, Add()), group.reduce(work_spared, Add()),
+            group.reduce(losses_by_rows, Add()), group.reduce(losses_by_columns, Add())};
   }
 
   JAXSOLVE_INLINE bool favours_columns() const {
     constexpr int kMargin = 4;
-    return gain > kMargin || (gain >= -kMargin && losses_by_rows > 0 && losses_by_columns == 0);
+    if (gain > kMargin || gain < -kMargin) return gain > 0;
+    return work_spared > kMargin || (losses_by_rows > 0 && losses_by_columns == 0);
   }
 };
 

@@ -3,7 +3,8 @@
 Bringing the largest entry of each row to 1, and then that of each column, undoes any scaling of the
 rows. It does not undo one of the columns if the matrix has zeros or tiny entries; for that, the
 columns must go first. Both orders leave every entry below 2, so the one that leaves the larger
-determinant has the better pivots. csrc/kernels/equilibration.h does the same.
+determinant has the better pivots. Between equals, the order that matches the units leaves less for
+its second step. csrc/kernels/equilibration.h does the same.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from jaxsolve._members import squares
 from jaxsolve._scaling import exponents
 
 _FAR = 2**19  # from the exponent of any number but zero
-_MARGIN = 4  # in bits of the determinant; within it, rows go first
+_MARGIN = 4  # in bits; where nothing decides by more, rows go first
 
 
 class _Order(NamedTuple):
@@ -48,7 +49,8 @@ def equilibration(a: Array) -> tuple[Array, Array]:
     by_rows, by_columns = _Order.rows_first(levels, a.dtype), _Order.rows_first(levels.T, a.dtype)
     gain = by_columns.gain() - by_rows.gain()
     spares_entries = by_rows.loses_entries & ~by_columns.loses_entries
-    columns_first = (gain > _MARGIN) | ((gain >= -_MARGIN) & spares_entries)
+    spares_work = (by_rows.second - by_columns.second - 2).sum() > _MARGIN
+    columns_first = jnp.where(jnp.abs(gain) > _MARGIN, gain > 0, spares_work | spares_entries)
     return (
         jnp.where(columns_first, by_columns.second, by_rows.first),
         jnp.where(columns_first, by_columns.first, by_rows.second),

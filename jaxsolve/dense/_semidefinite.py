@@ -45,7 +45,8 @@ def _twin(upper: Array, status: Array, a: Array, *, triangle: int) -> list[Array
     column = jnp.where(is_known, matmul(matrix, last), 0)
     z = last - _solve(known, column)
     length = jnp.sqrt(squares(scale_rows(z, sizes)).sum())
-    allowed = 4 * least_singular_value(sizes) * length * sizes[:, None]
+    # A long z magnifies the noise in the pivot by its length once more.
+    allowed = 4 * least_singular_value(sizes) * length * jnp.minimum(length, 256) * sizes[:, None]
     is_null = (jnp.abs(matmul(matrix, z)) <= allowed).all() & jnp.isfinite(length)
     return [
         (info.code == Status.SINGULAR) | ((info.code == Status.NOT_POSITIVE_DEFINITE) & is_null)

@@ -36,8 +36,9 @@ JAXSOLVE_APART void equilibrate_on_chip(Tile<T> tile, int n, LineShifts* shifts,
     row_after.see(of_row, crossing.column);
     column_after.see(of_column, crossing.row);
   });
-  const auto of_warp =
-      OrderComparison::of_line(row, column_after, column, row_after).over({kWarpSize});
+  const auto of_line =
+      i < n ? OrderComparison::of_line(row, column_after, column, row_after) : OrderComparison{};
+  const OrderComparison of_warp = of_line.over({kWarpSize});
   if (warp_lane() == 0) of_warps[warp_in_block()] = of_warp;
   simt::sync_block();
   OrderComparison comparison;

@@ -50,7 +50,7 @@ struct Search {
     for_each_in_block(a.rows, [&](int i) {
       T product = T(0);
       for (int j = 0; j <= k; ++j) product = multiply_add(entry(member, i, j), z[j], product);
-      is_null &= modulus(product) <= tolerance * length * size(i);
+      is_null &= modulus(product) <= tolerance * length * std::fmin(length, R(256)) * size(i);
     });
     return !simt::sync_block_any(!is_null);
   }
