@@ -1,7 +1,5 @@
 """gels and the QR factorisation, whatever the units of the rows and columns."""
 
-from fractions import Fraction
-
 import jax
 import jax.numpy as jnp
 import lineax as lx
@@ -9,10 +7,13 @@ import matrices
 import numpy as np
 import pytest
 from matrices import DTYPES
-from operations import ON_GPU, assert_close
+from operations import assert_close
+from weighted_problems import errors, exact_fit, weighted_problems
 
 import jaxsolve
 from jaxsolve import Status
+from jaxsolve.dense._plain_qr import Fit
+from jaxsolve.dense._refined_qr import RefinedQr
 from jaxsolve.lineax import QR
 
 
@@ -34,25 +35,6 @@ SOLVERS = {
 
 def powers_of_two(rng, shape):
     return (2.0 ** rng.integers(-30, 31, shape)).astype(np.float32)
-
-
-def errors(x, expected):
-    return np.abs(np.asarray(x) - expected).max(axis=-1) / np.abs(expected).max(axis=-1)
-
-
-def exact_fit(left, right, b):
-    """Return `pinv(left @ right) @ b`, for real factors of full rank, without rounding errors."""
-    left, right, b = (np.vectorize(Fraction, "O")(x.astype(float)) for x in (left, right, b))
-
-    def solve(gram, sides):
-        table = np.column_stack([gram, sides])
-        for k in range(len(table)):
-            row = table[k] / table[k, k]
-            table -= np.outer(table[:, k], row)
-            table[k] = row
-        return table[:, -1]
-
-    return (right.T @ solve(right @ right.T, solve(left.T @ left, left.T @ b))).astype(float)
 
 
 def test_a_trend_over_years():
@@ -126,28 +108,13 @@ def test_scaling_the_columns_of_a_tall_matrix_or_the_rows_of_a_wide_one(rng, nam
     )
 
 
-def weighted(rng, weight):
-    """Return six 12 x 4 matrices, and weights for their rows."""
-    a, weights = rng.normal(size=(6, 12, 4)), np.ones((6, 12))
-    weights[:4, 7] = weights[4, 4:] = weight
-    a[1, 7] = [0, 0, 1, 0]
-    a[2, 7, [0, 1, 3]] /= weight  # a penalty that is added to one entry
-    a[3, 7] = [0, 1, -1, 0]
-    a[4, 4:, 0] = 0
-    weights[5] = weight ** rng.uniform(-0.5, 0.5, 12)
-    return a, weights
-
-
 @pytest.mark.parametrize(
     ("name", "wide"),
     [*((name, False) for name in ("qr", "svd", "damped", "factors")), ("qr", True), ("svd", True)],
 )
-def test_heavy_weights_give_the_right_answer_or_none(request, rng, name, wide):
-    if ON_GPU and (name, wide) == ("qr", False):
-        request.applymarker(pytest.mark.xfail(reason="the kernels' tall fit is not refined"))
+def test_heavy_weights_give_the_right_answer_or_none(rng, name, wide):
     heaviest = np.repeat([1e3, 1e5, 1e7, 1e10, 1e18, 1e30], 6)
-    a, weights = map(np.concatenate, zip(*(weighted(rng, w) for w in heaviest[::6]), strict=True))
-    a, b = np.float32(a * weights[..., None]), np.float32(rng.normal(size=(36, 12)) * weights)
+    a, b = weighted_problems(rng, heaviest[::6], np.float32)
     if wide:
         a, b = a.mT, matrices.gaussian(rng, (36, 4), np.float32)
     factors = [(np.eye(4), member) if wide else (member, np.eye(4)) for member in a]
@@ -155,6 +122,42 @@ def test_heavy_weights_give_the_right_answer_or_none(request, rng, name, wide):
     error = errors(SOLVERS[name](a, b), expected)
     assert not np.any(error > np.where(heaviest < 1e30, 1e-4, 1e-2))
     assert np.isfinite(error[heaviest <= (1e18 if name == "svd" else 1e3)]).all()
+
+
+@pytest.mark.parametrize("name", ["qr", "factors"])
+def test_heavy_weights_that_the_units_hide(rng, name):
+    a, b = weighted_problems(rng, [1e4, 1e5, 1e6, 1e7, 1e10, 1e18], np.float32)
+    expected = np.stack([exact_fit(m, np.eye(4), sides) for m, sides in zip(a, b, strict=True)])
+    units = np.float32(2) ** -np.floor(np.log2(np.abs(a).max(axis=1)))
+    error = errors(SOLVERS[name](a * units[:, None, :], b) * units, expected).reshape(6, 6)
+    assert not np.any(error > 1e-4)
+    assert np.isfinite(error[:, [1, 2, 4]]).all()
+
+
+def test_gradients_beside_heavy_weights(rng):
+    a, b = weighted_problems(rng, [1e3, 1e6], np.float32)
+    a, b, cotangent = a[[1, 2, 7, 8]], b[[1, 2, 7, 8]], np.float32([1, -2, 3, 1])
+    sizes = np.abs(a).max(axis=2)
+
+    def loss(b):
+        return (SOLVERS["qr"](a, b) @ cotangent).sum()
+
+    expected = np.stack([exact_fit(np.eye(4), member.T, cotangent) for member in a])
+    assert errors(jax.jit(jax.grad(loss))(b) * sizes, expected * sizes).max() < 1e-5
+
+
+@pytest.mark.parametrize("fit", Fit)
+def test_ordinary_problems_are_not_refined(rng, fit):
+    a = matrices.gaussian(rng, (90, 48, 4), np.float32)
+    a[30:60] = rng.uniform(-1, 1, (30, 48, 1)) ** np.arange(4)
+    a[60:, :4] = np.eye(4) * np.geomspace(1e-6, 10, 30)[:, None, None]
+    sides = matrices.gaussian(rng, (90, [48, 4, 52][fit], 1), np.float32)
+
+    def is_refined(a, sides):
+        qr = RefinedQr.of(a, 0.0)
+        return qr.may_have_lost_digits(sides, qr.plain.fit(sides, fit)[0], fit)
+
+    assert jax.jit(jax.vmap(is_refined))(a, sides).sum() <= 1
 
 
 @pytest.mark.parametrize("shape", [(12, 4), (4, 12), (5, 5)])

@@ -8,6 +8,7 @@ import pytest
 from accuracy import assert_least_squares, assert_solves
 from matrices import DTYPES, adjoint
 from operations import assert_close
+from weighted_problems import errors, exact_fit, weighted_problems
 
 from jaxsolve import Status
 from jaxsolve.dense._householder import Reflectors
@@ -126,3 +127,51 @@ def test_the_scale_of_a_column_changes_nothing(rng):
     r, _ = dense_shim.small_gels(a, g, Fit.LEAST_NORM, 70)
     scaled, _ = dense_shim.small_gels(a * scales, g * scales[:, None], Fit.LEAST_NORM, 70)
     np.testing.assert_array_equal(scaled, r)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("m", [12, 100, 400])
+def test_fused_fits_keep_light_rows(rng, dtype, m):
+    heaviest = [1e3, 1e5, 1e10, 1e18, 1e30]
+    a, f = weighted_problems(rng, heaviest, np.finfo(dtype).dtype)
+    g = matrices.gaussian(rng, (len(a), 4), a.dtype)
+    x = np.stack([exact_fit(member, np.eye(4), b) for member, b in zip(a, f, strict=True)])
+    r = np.stack([exact_fit(np.eye(4), member.T, b) for member, b in zip(a, g, strict=True)])
+    # Rows of zeros spread the problem over the teams, and quarter turns make it complex exactly.
+    places = np.eye(m, dtype=dtype)[:, np.linspace(0, m - 1, 12).astype(int)]
+    turns = np.ones(4, dtype)
+    if np.issubdtype(dtype, np.complexfloating):
+        places, turns = places * rng.choice([1, 1j], 12).astype(dtype), dtype([1, 1j, -1j, -1])
+    a, f, g, x, r = places @ a * turns, f @ places.T, g / turns, x / turns, r @ places.T
+
+    def solve(sides, fit, rows, a=a):
+        y, info = dense_shim.small_gels(a, np.stack([0 * sides, sides], axis=-1), fit, rows)
+        y = y[0] if fit == Fit.AUGMENTED else y
+        assert not y[info.ok, :, 0].any()
+        assert np.isnan(y[~info.ok]).all()
+        assert set(info.code) <= {Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED}
+        # The other structures are dependent once their columns are scaled.
+        assert info.ok.reshape(-1, 6)[:-1, [1, 2, 4]].all()
+        return y[..., 1]
+
+    scales = 2.0 ** -np.floor(np.log2(np.abs(a).max(axis=1)))
+    allowed = np.repeat([1000] * 4 + [1e5], 6) * np.finfo(dtype).eps
+    for found, expected in [
+        (solve(f, Fit.LEAST_SQUARES, 4), x),
+        (solve(f, Fit.LEAST_SQUARES, 4, (a * scales[:, None]).astype(dtype)) * scales, x),
+        (solve(g, Fit.LEAST_NORM, m), r),
+        (solve(np.pad(f, ((0, 0), (0, 4))), Fit.AUGMENTED, m + 4)[:, m:] * scales, x),
+        (solve(np.hstack([0 * f, g * scales]).astype(dtype), Fit.AUGMENTED, m + 4)[:, :m], r),
+    ]:
+        assert not np.any(errors(found, expected) > allowed)
+
+
+@pytest.mark.parametrize(("m", "n"), [(5, 2), (40, 7), (70, 32)])
+def test_refining_a_member_leaves_its_neighbours_alone(rng, m, n):
+    a, x = (matrices.gaussian(rng, (9, *shape), np.float32) for shape in [(m, n), (n, 1)])
+    before, _ = dense_shim.small_gels(a, a @ x, Fit.LEAST_SQUARES, n)
+    a[4, -1, 0], a[5, 0, 0] = 1e9, np.nan
+    after, info = dense_shim.small_gels(a, a @ x, Fit.LEAST_SQUARES, n)
+    assert info.code.tolist() == [0] * 5 + [Status.NOT_FINITE] + [0] * 3
+    assert_close(after[4], x[4], 1e-5)
+    np.testing.assert_array_equal(np.delete(after, [4, 5], 0), np.delete(before, [4, 5], 0))

@@ -104,12 +104,15 @@ def test_vmap_over_an_explicit_mesh_with_an_unmapped_operand(rng, name, sets_mes
 @pytest.mark.parametrize(
     "name", ["posv", "gesv", "gels-tall", "gels-wide", "svd", "cholesky", "lu", "qr"]
 )
-def test_sharded_solves_need_no_collective(rng, name, mode):
+def test_sharded_solves_exchange_no_data(rng, name, mode):
     mesh, operation = make_mesh(mode), OPERATIONS[name]
     with jax.set_mesh(mesh):
         sharded = [place(mesh, x, "members") for x in operation.operands(rng, (8,), SMALL)]
         text = jax.jit(with_gradient(operation.ours)).lower(*sharded).compile().as_text()
-    assert not re.findall(r"all-(?:reduce|gather|to-all)|collective-|reduce-scatter", text)
+    shared = re.findall(r"= (.*?) (?:all-[a-z]+|collective|reduce-scatter)[a-z-]*\(", text)
+    # With stored QR factors the devices agree, by a flag, whether any member needs refinement.
+    flags = set() if name in ("posv", "gesv", "cholesky", "lu") else {"pred[]"}
+    assert {shape for result in shared for shape in re.findall(r"\w+\[.*?\]", result)} <= flags
 
 
 @MODES

@@ -1,6 +1,5 @@
 """Least-squares and least-norm solutions, damped or not, and at any rank."""
 
-import dataclasses
 import functools
 import numbers
 from typing import Any, Literal, overload
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve import _checks, _sharding
-from jaxsolve._checks import Operand, is_known
+from jaxsolve._checks import Operand
 from jaxsolve._info import Info, finiteness_status, first_failure, nan_if_failed
 from jaxsolve._members import matmul
 from jaxsolve.dense import _systems
@@ -25,12 +24,10 @@ from jaxsolve.dense._truncation import kept_projector
 Method = Literal["qr", "svd"]
 
 
-def _solve_full_rank(
-    a: Array, b: Array, tolerance: float, *, refines_on_cuda: bool = True
-) -> Solution:
+def _solve_full_rank(a: Array, b: Array, tolerance: float) -> Solution:
     a, b = _sharding.vary_together(a, b)
     qr = QrFactors.for_one_solve(lax.stop_gradient(as_tall(a)), b.shape[1], tolerance)
-    return solve_with_qr(dataclasses.replace(qr, refines_on_cuda=refines_on_cuda), a, b)
+    return solve_with_qr(qr, a, b)
 
 
 def _solve_damped(a: Array, b: Array, damping: Array, tolerance: float) -> Solution:
@@ -49,9 +46,7 @@ def _solve_damped(a: Array, b: Array, damping: Array, tolerance: float) -> Solut
 def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float | None) -> Solution:
     tolerance = default_tolerance(a.dtype) if rcond is None else rcond
     if damp is None:
-        # The corrections would cost several times as much as the kernels' plain tall fit.
-        is_plain_tall = is_known(a.shape) and a.shape[0] > a.shape[1]
-        return _solve_full_rank(a, b, tolerance, refines_on_cuda=not is_plain_tall)
+        return _solve_full_rank(a, b, tolerance)
     identity = jnp.eye(as_tall(a).shape[1], dtype=a.dtype)
     return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 

@@ -72,9 +72,9 @@ def _solve_as_linear_system(qr: QrFactors, a: Array, b: Array) -> Solution:
         a, b = scale_rows(a, qr.row_scales), scale_rows(b, qr.row_scales)
     if is_tall(a):
         sides = jnp.pad(b, ((0, columns), (0, 0)))
-        scales = qr.plain.scales_beside(lax.stop_gradient(sides))
+        scales = qr.scaled.scales_beside(lax.stop_gradient(sides))
     else:
-        scales = qr.plain.scales
+        scales = qr.scaled.scales
         sides = jnp.pad(scale_rows(b, scales), ((rows, 0), (0, 0)))
     tall = scale_columns(as_tall(a), scales)
     y, status = differentiable_solve(_AugmentedOperator(), tall, _AugmentedSolver(qr), sides)

@@ -83,7 +83,7 @@ class HouseholderPanel {
 
   JAXSOLVE_INLINE LaneGroup team() const { return {1 << grid_.lane_bits}; }
   JAXSOLVE_INLINE LaneGroup span() const { return {1 << grid_.span_bits}; }
-  JAXSOLVE_INLINE int column() const { return team().lane(); }
+  JAXSOLVE_INLINE int column() const { return column_; }
   JAXSOLVE_INLINE int member_in_block() const { return warp_lane() >> grid_.span_bits; }
 
   // The team's first row in this block.
@@ -97,9 +97,7 @@ class HouseholderPanel {
   JAXSOLVE_INLINE Tile<T> top() const { return square(storage_.top); }
   JAXSOLVE_INLINE Tile<T> overlaps() const { return square(storage_.overlaps); }
 
-  JAXSOLVE_INLINE Tile<T> vector() const {
-    return storage_.vectors.from(simt::thread() >> grid_.lane_bits, 0);
-  }
+  JAXSOLVE_INLINE Tile<T> vector() const { return storage_.vectors.from(0, vector_offset_); }
 
   // The conjugate of the team's vector, times this lane's entries.
   JAXSOLVE_INLINE T overlap_with_vector() const {
@@ -231,6 +229,9 @@ class HouseholderPanel {
   Peers peers_;
   Storage storage_;
   int turn_ = 0;
+  // Short of registers, the compiler would work these out again at each step.
+  int column_ = simt::pinned(team().lane());
+  int vector_offset_ = simt::pinned((simt::thread() >> grid_.lane_bits) * storage_.vectors.pitch);
 };
 
 }  // namespace jaxsolve

@@ -1,165 +1,128 @@
-#include "kernels/dense/panel_top.h"
-#include "kernels/dense/substitution.h"
-#include "kernels/scaling.h"
+#include "kernels/dense/refined_fit.h"
 
 namespace jaxsolve {
 namespace {
 
-// With A = Q [R; 0], c the head of Q^H f and h = R^-H g: x = R^-1 (c - h), r = f + Q [h - c; 0].
-// The first warp does all that involves only the first rows.
 template <typename T, Fit kFit>
-class SmallFit {
- public:
+class SmallFit : public PanelFit<T> {
+  using Base = PanelFit<T>;
+  using Base::kRows, Base::panel_, Base::n_, Base::exists_;
   using R = Real<T>;
-  static constexpr int kRows = kPanelWidth<T>;
+  using Scale = SideScale<T>;
   static constexpr bool kHasF = kFit != Fit::kLeastNorm, kHasG = kFit != Fit::kLeastSquares;
 
-  JAXSOLVE_INLINE SmallFit(Stack<const T> a, TeamGrid grid)
-      : panel_(grid, a.columns),
-        member_(simt::block() * grid.members() + panel_.member_in_block()),
-        exists_(member_ < a.count),
-        m_(a.rows),
-        n_(a.columns) {}
-
-  // The status is right in the first warp.
-  JAXSOLVE_INLINE Status factor(Stack<const T> a, R tolerance) {
-    const int j = panel_.column();
-    load_step(panel_.entries, column_of(a, 0, j, j < n_ ? m_ : 0), panel_.first_row());
-    R size = 0;
-#pragma unroll
-    for (const T& entry : panel_.entries) size = std::fmax(size, largest_part(entry));
-    column_scale_ = unit_scale(largest_of_teams(size));
-#pragma unroll
-    for (T& entry : panel_.entries) entry = entry * column_scale_;
-    panel_.reduce();
-    return warp_in_block() == 0 && tolerance >= 0 ? top().judge_rank(tolerance) : kOk;
-  }
+ public:
+  JAXSOLVE_INLINE SmallFit(Stack<const T> a, TeamGrid grid) : Base(a, grid) {}
 
   JAXSOLVE_INLINE void store_scales(R* scales) const {
     if (exists_ && warp_in_block() == 0 && panel_.is_on_top() && panel_.column() < n_) {
-      scales[member_ * n_ + panel_.column()] = column_scale_;
+      scales[this->member_ * n_ + panel_.column()] = this->column_scale_;
     }
   }
 
   JAXSOLVE_INLINE void solve(const Sides<T>& sides, int column) {
     const int j = panel_.column();
     const LaneGroup team = panel_.team();
-    const auto f = column_of(sides.b, 0, column, kHasF ? m_ : 0);
-    const T g = column_of(sides.b, kHasF ? m_ : 0, column, kHasG ? n_ : 0).get(j);
-    const auto r = column_of(sides.x, 0, column, kHasG ? m_ : 0);
-    const auto x = column_of(sides.x, kHasG ? m_ : 0, column, kHasF ? n_ : 0);
+    const auto columns = this->columns_of(sides, column, kFit);
+    const T g = columns.g.get(j);
 
     T* vector = panel_.vector().entries;
-    const int column_shift = Binary<R>::exponent_of(column_scale_),
-              shift_of_g = kHasF ? 0 : column_shift;
-    int level = SideScale<T>::level(g, shift_of_g);
+    const int shift = kFit == Fit::kAugmented ? 0 : this->column_shift();
+    int level_of_f = 0, level_of_g = 0;
     simt::sync_warp();
 #pragma unroll 4
     for (int i = j; i < kRows; i += team.lanes) {
-      vector[i] = f.get(panel_.row_of(i));
-      level = std::max(level, SideScale<T>::level(vector[i]));
+      vector[i] = columns.f.get(panel_.row_of(i));
+      level_of_f = std::max(level_of_f, Scale::level(vector[i]));
     }
-    const SideScale<T> scale(team.reduce(largest_of_teams(level), Larger()));
+    if constexpr (kHasF) level_of_f = int(this->largest_of_member(level_of_f));
+    if constexpr (kHasG) level_of_g = team.reduce(Scale::level(g, shift), Highest());
+    const Scale scale(std::max(level_of_f, level_of_g));
     if (!scale.is_one()) {
       for (int i = j; i < kRows; i += team.lanes) vector[i] = scale.in(vector[i]);
     }
     simt::sync_warp();
-    T below = T(0), weight = T(0);
-    if constexpr (kHasF) {
-      const T overlap = panel_.across_teams({panel_.overlap_with_vector(), T(0)}, Add()).sum;
-      below = conj(overlap * panel_.scale);
-    }
+    const T below = kHasF ? this->overlap_below() : T(0);
 
+    typename Base::Head head;
     if (warp_in_block() == 0) {
-      const PanelTop<T> head = top();
-      const T f_top = j < n_ ? scale.in(f.get(j)) : T(0);
-      T gap = T(0);
-      if constexpr (kHasF) {
-        const T y = below + head.template multiply<true>(f_top);
-        gap = f_top - head.template multiply<false>(weight_of(y, true));
+      const T f_top = j < n_ ? scale.in(columns.f.get(j)) : T(0);
+      head = this->template solve_head<kFit>(f_top, below, scale.in(g, shift));
+      if (j < n_ && panel_.is_on_top()) {
+        if constexpr (kHasG) this->write(columns.r, j, scale.out(head.r));
+        if constexpr (kHasF) this->write(columns.x, j, scale.out(head.x, shift));
       }
-      if constexpr (kHasG) {
-        gap = gap - head.template solve<true>(scale.in(g, shift_of_g));
-        weight = weight_of(head.template multiply<true>(gap), false);
-        const T value = f_top - gap + head.template multiply<false>(weight);
-        if (j < n_) write_from_top(r, scale.out(value));
-      }
-      if constexpr (kHasF) {
-        const T value = head.template solve<false>(gap);
-        if (j < n_) write_from_top(x, scale.out(value, kHasG ? 0 : column_shift));
-      }
+      const int excess = scale.is_one() ? 0 : Binary<R>::exponent_of(real(scale.out(T(1))));
+      is_suspect_ |= may_have_lost_digits(level_of_f, Scale::level(head.x, excess), level_of_g,
+                                          Scale::level(g, shift));
     }
     if constexpr (kHasG) {
-      finish_residual(r, panel_.across_teams({T(0), weight}, Add()).of_top, scale);
+      this->add_reflectors(head.weight);
+#pragma unroll 4
+      for (int i = j; i < kRows; i += team.lanes) {
+        if (panel_.row_of(i) >= n_) this->write(columns.r, panel_.row_of(i), scale.out(vector[i]));
+      }
     }
   }
 
-  JAXSOLVE_INLINE void report(const Sides<T>& sides, Status status) {
-    const R flag = panel_.team().reduce(R(status != kOk || probe_.tripped()), Larger());
-    const bool failed = largest_of_teams(flag) > 0;
+  // Returns whether the member needs refinement.
+  JAXSOLVE_INLINE bool report(const Sides<T>& sides, Status status) {
+    constexpr R kSuspect = 1, kFailed = 2;
+    const R verdict = this->largest_of_member(status != kOk || this->probe_.tripped() ? kFailed
+                                              : is_suspect_                           ? kSuspect
+                                                                                      : 0);
     simt::sync_warp();
-    if (!exists_) return;
-    const int worker = warp_in_block() * kWarpSize + panel_.span().lane();
-    if (worker == 0) sides.status[member_] = failed && status == kOk ? kNotFinite : status;
-    if (!failed) return;
-    const int workers = simt::threads() - kWarpSize + panel_.span().lanes;
-    for (int64_t i = worker; i < sides.x.stride; i += workers) {
-      sides.x.row(member_, 0)[i] = not_a_number<T>();
-    }
+    if (exists_) this->write_outcome(sides, status, verdict == kFailed);
+    return exists_ && verdict == kSuspect;
   }
 
  private:
-  template <typename U>
-  JAXSOLVE_INLINE Column<U> column_of(Stack<U> stack, int first, int j, int length) const {
-    return {stack.row(exists_ ? member_ : 0, first) + j, stack.pitch, exists_ ? length : 0};
-  }
+  struct Highest {
+    JAXSOLVE_INLINE int operator()(int a, int b) const { return std::max(a, b); }
+  };
 
-  JAXSOLVE_INLINE PanelTop<T> top() const { return {panel_.team(), panel_.top(), n_}; }
-
-  JAXSOLVE_INLINE R largest_of_teams(R size) {
-    return real(panel_.across_teams({T(size), T(0)}, Larger()).sum);
-  }
-
-  JAXSOLVE_INLINE T weight_of(T y, bool adjoint) const {
-    return reflector_weight(panel_.team(), n_, adjoint, y,
-                            [&](int k) { return panel_.overlaps().at(k, panel_.column()); });
-  }
-
-  JAXSOLVE_INLINE void write_from_top(const Column<T>& target, T value) {
-    probe_.see(value);
-    if (panel_.is_on_top()) target.set(panel_.column(), value);
-  }
-
-  // r = f + V w below the first rows, with f in the team's vector.
-  JAXSOLVE_INLINE void finish_residual(const Column<T>& r, T weight, SideScale<T> scale) {
-    constexpr int kAtOnce = 8;
+  // The test of jaxsolve/dense/_refined_qr.py, on the levels of all f, the lane's x, all g and the
+  // lane's g. Those of x and g are for the scaled columns.
+  JAXSOLVE_INLINE bool may_have_lost_digits(int all_f, int x, int all_g, int g) const {
+    constexpr int kBitsToSpare = 7;
     const LaneGroup team = panel_.team();
-    T* vector = panel_.vector().entries;
-    weight = weight * panel_.scale;
-    simt::sync_warp();
-#pragma unroll
-    for (int first = 0; first < kRows; first += kAtOnce) {
-      T terms[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) terms[i] = panel_.entries[first + i] * weight;
-      team.deal_sums(terms, [&](int i, T sum) { vector[first + i] = vector[first + i] + sum; });
+    const bool is_column = team.lane() < n_;
+    const int k = is_column ? team.lane() : 0, shift = this->column_shift();
+    const int pivot = Binary<R>::exponent_of(real(panel_.top().at(k, k)));
+    int highest_pivot = pivot, lowest_pivot = pivot, all_x = is_column ? x : 0, sum_of_x = all_x;
+    int highest_shift = is_column ? shift : Limits<R>::min_exponent - 1;
+    int lowest_shift = is_column ? shift : Limits<R>::max_exponent;
+#pragma unroll 1
+    for (int distance = 1; distance < team.lanes; distance *= 2) {
+      const auto partner = [&](int value) { return simt::shuffle_xor(value, distance); };
+      highest_pivot = std::max(highest_pivot, partner(highest_pivot));
+      lowest_pivot = std::min(lowest_pivot, partner(lowest_pivot));
+      lowest_shift = std::min(lowest_shift, partner(lowest_shift));
+      if constexpr (kHasF) {
+        all_x = std::max(all_x, partner(all_x));
+        sum_of_x += partner(sum_of_x);
+        highest_shift = std::max(highest_shift, partner(highest_shift));
+      }
     }
-    simt::sync_warp();
-#pragma unroll 4
-    for (int i = team.lane(); i < kRows; i += team.lanes) {
-      if (panel_.row_of(i) < n_) continue;
-      const T value = scale.out(vector[i]);
-      probe_.see(value);
-      r.set(panel_.row_of(i), value);
+    const auto drowns_all = [&](int error, int level) {
+      return team.ballot(is_column && error - level <= kBitsToSpare) == 0;
+    };
+    const int spread = highest_pivot - lowest_pivot;
+    bool may = false;
+    if constexpr (kHasF) {
+      const int error = std::max(all_f - lowest_pivot, all_x) + spread + highest_shift;
+      const bool is_drowned = drowns_all(error, x + (this->m_ == n_ ? lowest_shift : shift));
+      const bool is_graded = (all_x - kBitsToSpare) * n_ > sum_of_x;
+      may = (is_drowned && std::max(all_f, all_x) > 0) || is_graded;
     }
+    if constexpr (kHasG) {
+      const int error = all_g + spread - lowest_shift;
+      may |= drowns_all(error, g - shift) && all_g > 0;
+    }
+    return may && panel_.is_on_top();
   }
 
-  HouseholderPanel<T> panel_;
-  int64_t member_;
-  bool exists_;
-  int m_, n_;
-  R column_scale_;
-  FinitenessProbe<T> probe_;
+  bool is_suspect_ = false;
 };
 
 template <typename T, Fit kFit>
@@ -171,7 +134,8 @@ __global__ void __launch_bounds__(kPanelRows<T>, 1)
   if constexpr (kFit == Fit::kAugmented) fit.store_scales(scales);
 #pragma unroll 1
   for (int column = 0; column < sides.x.columns; ++column) fit.solve(sides, column);
-  fit.report(sides, status);
+  const bool is_suspect = fit.report(sides, status);
+  if (simt::ballot(is_suspect) != 0) refine_fits(a, sides, grid, kFit, is_suspect);
 }
 
 template <typename T>
@@ -191,7 +155,7 @@ void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tole
     throw std::invalid_argument("the fused kernel of gels does not take this shape");
   }
   const auto grid = TeamGrid::covering<T>(a.rows, a.columns);
-  const int bytes = SharedLayout::bytes<typename HouseholderPanel<T>::Storage>(grid, 1);
+  const int bytes = SharedLayout::bytes<typename RefinedFit<T>::Storage>(grid);
   simt::launch(kernel_for<T>(fit), {ceil_div(a.count, grid.members()), grid.threads(), bytes},
                stream, a, Real<T>(rank_tolerance), sides, scales, grid);
 }
