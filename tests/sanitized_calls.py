@@ -62,6 +62,9 @@ def least_squares(rng):
         Case("gels", F32, 1, 20, rows=3000),
         Case("gels", C64, 2, 50, rows=20, stored=True),
     )
+    a, b = Case("gels", F32, 3, 4, rows=12).operands(rng)
+    a[1, 5, 2] = b[1, 5] = 1e6  # the kernel refines this member
+    assert jaxsolve.gels(a, b, return_info=True)[1].ok.all()
 
 
 def eigenproblems(rng):

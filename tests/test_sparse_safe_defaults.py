@@ -145,10 +145,13 @@ def test_a_positive_rcond_bounds_the_unscaled_condition_number(rng, n):
 
 
 def test_a_matrix_is_tested_once(rng, monkeypatch):
-    tests, original = [], _checked_solve.refine_and_test
-    monkeypatch.setattr(
-        _checked_solve, "refine_and_test", lambda *x: tests.append(1) or original(*x)
-    )
+    tests, original = [], _checked_solve._solve
+
+    def solve(a, b, definite, tested):
+        tests.append(tested)
+        return original(a, b, definite, tested)
+
+    monkeypatch.setattr(_checked_solve, "_solve", solve)
     a, b = CSR.from_scipy(dominant(rng, 7)), normal(rng, 7)
 
     def twice(a):
@@ -158,7 +161,7 @@ def test_a_matrix_is_tested_once(rng, monkeypatch):
     for loss in twice, lambda a: sparse.solve(a, b[:, None] * np.ones((1, 2))).sum():
         tests.clear()
         jax.block_until_ready(jax.jit(jax.value_and_grad(loss))(a))
-        assert len(tests) == 1
+        assert tests.count(True) == 1
 
 
 def test_a_singular_matrix_has_no_derivative():
