@@ -30,7 +30,9 @@ def error(x, exact):
 
 
 def solution(a, b):
-    return np.linalg.solve(a.astype("c16"), b.astype("c16"))
+    """Return it to more digits than float64 has, or LAPACK's own would seem to have no error."""
+    x = np.linalg.solve(a.astype("c16"), b.astype("c16")).astype(np.clongdouble)
+    return x + np.linalg.solve(a.astype("c16"), (b - a @ x).astype("c16"))
 
 
 @pytest.mark.parametrize("scaled", ["rows", "columns"])

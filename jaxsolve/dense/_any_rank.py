@@ -7,6 +7,7 @@ from jaxsolve import _sharding
 from jaxsolve._derivatives import undifferentiable_where
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
 from jaxsolve._members import matmul
+from jaxsolve._scaling import scale_rows
 from jaxsolve.dense import _systems
 from jaxsolve.dense._elimination import pivot_orders
 from jaxsolve.dense._hermitian import adjoint
@@ -31,7 +32,12 @@ def _solve_constrained(a: Array, b: Array, damp: Array | None) -> Solution:
     tall = _systems.identity_if_failed(finiteness_status(a), as_tall(a))
     b = jnp.where(status == 0, b, 0)
     constant = lax.stop_gradient(tall)
-    space = NullSpace.of(constant, _rows_for_rank(constant, are_equations=is_tall(a)))
+    row_scales = _rows_for_rank(constant, are_equations=is_tall(a))
+    space = NullSpace.of(constant, row_scales)
+    if a.shape[0] == a.shape[1] and damp is None:
+        # At full rank every equation is met, so the sizes of the rows are units and not weights.
+        units = jnp.where(space.constraints.any(), 1, row_scales)
+        tall, constant, b = (scale_rows(x, units) for x in (tall, constant, b))
     onto_null, onto_rest = space.following(tall)
     n = tall.shape[1]
     damping = [] if damp is None else [damp.astype(a.dtype) * jnp.eye(n, dtype=a.dtype)]

@@ -45,7 +45,7 @@ def scaled_matrix(a: Array, triangle: int) -> tuple[Array, Array, Array, Array]:
     size = largest_part(matrix)
     down, up = unit_scale(size)
     weights = jnp.broadcast_to(jnp.sqrt(down), a.shape[:1])
-    status = first_failure(finiteness_status(size), symmetry_status(a, triangle, weights))
+    status = first_failure(finiteness_status(size), symmetry_status(a, triangle, weights, matrix))
     return jnp.where(status == 0, matrix * down.astype(a.dtype), 0), size, up, status
 
 

@@ -28,18 +28,19 @@ def entries_read(a: Array, triangle: int) -> Array:
     return jnp.tril(a) if triangle == TRIANGLES["L"] else jnp.triu(a)
 
 
-def symmetry_status(a: Array, triangle: int, weights: Array) -> Array:
+def symmetry_status(a: Array, triangle: int, weights: Array, part: Array | None = None) -> Array:
     """Fail a finite `a` if both its triangles count, and differ by more than rounding explains.
 
     The `weights` of its rows and columns bring it to about unit size. The limits leave room for
     products in bfloat16, whatever the dtype is now. But rounding does not empty a whole triangle,
     so then far less passes. csrc/kernels/symmetry.h does the same.
+
+    A caller that has the Hermitian `part` spares this a transposition.
     """
     if triangle != TRIANGLES[None]:
         return jnp.zeros_like(a, jnp.int32, shape=())
-    whole, skew = (
-        squares(scale_columns(scale_rows(x, weights), weights)) for x in (a, (a - adjoint(a)) * 0.5)
-    )
+    rest = (a - adjoint(a)) * 0.5 if part is None else a - part
+    whole, skew = (squares(scale_columns(scale_rows(x, weights), weights)) for x in (a, rest))
     is_triangular = (jnp.tril(a, -1) != 0).any() != (jnp.triu(a, 1) != 0).any()
     tolerance = jnp.where(is_triangular, 4 * float(np.finfo(a.dtype).eps), 2.0**-4)
     is_rounding = (skew.max() <= tolerance**2 * whole.max()) & (

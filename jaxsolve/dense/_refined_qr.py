@@ -132,7 +132,10 @@ class RefinedQr:
         units = self.scales / self.scales.max()
         size = largest_part(scale_rows(y[self.tall.shape[0] :], units), axis=0)
         size = jnp.maximum(size, largest_part(sides, axis=0) * units.min())
-        return y, eps**0.5 * steps[-1] > size
+        # Below this, the squares that make a reflector underflow in the kernels.
+        least_pivot = -np.finfo(sides.dtype).maxexp * 11 // 16
+        is_out_of_range = exponents(jnp.diagonal(self.plain.tree.root.packed)).min() < least_pivot
+        return y, (eps**0.5 * steps[-1] > size) | is_out_of_range
 
 
 def _times_augmented(a: Array, y: Array) -> Array:

@@ -8,18 +8,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._info import finiteness_status, first_failure, nan_if_failed
-from jaxsolve._scaling import scale_columns, scale_rows
+from jaxsolve._scaling import largest_part, scale_columns, scale_rows, unit_scale
 from jaxsolve.dense._cholesky import Cholesky
 from jaxsolve.dense._eigh_routes import (
     Decomposition,
     decompose_by_vendor,
     decompose_fully,
     pick,
-    scaled_matrix,
 )
 from jaxsolve.dense._eigh_shortcuts import decompose_by_shortcut, shortcuts_for
 from jaxsolve.dense._factor_checks import Checks
-from jaxsolve.dense._hermitian import TRIANGLES, adjoint, entries_read, hermitian_matrix
+from jaxsolve.dense._hermitian import (
+    TRIANGLES,
+    adjoint,
+    entries_read,
+    hermitian_matrix,
+    symmetry_status,
+)
 from jaxsolve.dense._substitution import Reading, solve_upper
 from jaxsolve.dense._systems import after_verdict
 
@@ -68,10 +73,14 @@ def _decompose_pencil(request: Request, a: Array, b: Array) -> Decomposition:
     fresh = Cholesky(request.triangle).factor(b, Checks.ALL)
     factors = fresh.checked()
     # The diagonal of B gives the units, in which A may have any size.
-    in_units = jnp.where(factors.status == 0, 1 / fresh.lengths, 1)
-    given = scale_columns(scale_rows(entries_read(a, request.triangle), in_units), in_units)
-    status = first_failure(scaled_matrix(given, request.triangle)[-1], factors.status)
+    units = jnp.where(factors.status == 0, 1 / fresh.lengths, 0)
     reduced = after_verdict(factors.status, hermitian_matrix(a, request.triangle))
+    size = largest_part(scale_columns(scale_rows(entries_read(a, request.triangle), units), units))
+    weights = units * jnp.sqrt(unit_scale(size)[0])
+    status = first_failure(
+        finiteness_status(size), symmetry_status(a, request.triangle, weights, reduced)
+    )
+    status = first_failure(status, factors.status)
     for _ in range(2):
         reduced = adjoint(solve_upper(factors.upper, reduced, Reading.ADJOINT))
     # With a poor `b`, its triangles may differ by more than those of a caller's matrix may.

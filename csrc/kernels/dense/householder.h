@@ -8,6 +8,7 @@
 #include "kernels/dense/peers.h"
 #include "kernels/dense/shared_layout.h"
 #include "kernels/lane_group.h"
+#include "kernels/scaling.h"
 
 namespace jaxsolve {
 
@@ -153,9 +154,15 @@ class HouseholderPanel {
     return {add_up(peers_.count, [&](int peer) { return all[peer * kRows].sum; }), all->of_top};
   }
 
+  // `kIsLifted` works at a larger size, which keeps the squares of light rows from underflow.
+  template <bool kIsLifted = true>
   JAXSOLVE_INLINE void reduce() {
+    constexpr int kLift = kIsLifted ? Limits<R>::max_exponent * 5 / 16 : 0;
+    const R up = Binary<R>::power(kLift), down = Binary<R>::power(-kLift);
     const int j = column();
     const bool on_top = is_on_top();
+#pragma unroll
+    for (T& entry : entries) entry = entry * up;
 #pragma unroll 1
     for (int k = 0; k < width_; ++k) {
       const T head = entries[0];
@@ -171,10 +178,13 @@ class HouseholderPanel {
       subtract_vector_and_rotate(weight * reflector.scale);
       if (j == k) scale = reflector.scale;
       if (!on_top) continue;
-      top().at(k, j) = j < k ? head * scale : j == k ? reflector.beta : head - weight;
+      top().at(k, j) = j < k ? head * scale : (j == k ? reflector.beta : head - weight) * down;
       if (j == k) overlaps().at(k, k) = reflector.tau;
       if (j < k) overlaps().at(j, k) = conj(overlaps().at(k, j) = overlap * scale);
     }
+#pragma unroll
+    for (T& entry : entries) entry = entry * down;
+    scale = scale * up;
     simt::sync_warp();
   }
 
@@ -184,7 +194,8 @@ class HouseholderPanel {
     T beta, tau = T(0), scale = T(0);
 
     JAXSOLVE_INLINE Reflector(T alpha, R tail_squared) : beta(alpha) {
-      // Columns start at unit size, so what is dropped here is far below their rounding errors.
+      // Columns start at unit size or more, so what is dropped here is far below their rounding
+      // errors.
       constexpr R kNegligible = Limits<T>::min() / Limits<T>::epsilon();
       const R squared = norm_squared(alpha) + tail_squared;
       if (squared < kNegligible) return;

@@ -23,6 +23,7 @@ class PanelFit {
         n_(a.columns) {}
 
   // The status is right in the first warp.
+  template <bool kIsLifted>
   JAXSOLVE_INLINE Status factor(Stack<const T> a, R tolerance) {
     const int j = panel_.column();
     load_step(panel_.entries, column_of(a, 0, j, j < n_ ? m_ : 0), panel_.first_row());
@@ -32,7 +33,7 @@ class PanelFit {
     column_scale_ = unit_scale(largest_of_teams(size));
 #pragma unroll
     for (int i = 0; i < kRows; ++i) panel_.entries[i] = panel_.entries[i] * column_scale_;
-    panel_.reduce();
+    panel_.template reduce<kIsLifted>();
     return warp_in_block() == 0 && tolerance >= 0 ? top().judge_rank(tolerance) : kOk;
   }
 

@@ -28,7 +28,12 @@ class RefinedFit : PanelFit<T> {
         r_(SharedLayout::place<Storage>(grid).r +
            (simt::thread() >> grid.lane_bits) * (kRows + 1)) {
     this->exists_ = is_suspect;
-    this->factor(a, -1);
+    this->template factor<true>(a, -1);
+    const int j = panel_.column();
+    const bool has_pivot = warp_in_block() == 0 && j < n_;
+    const R least = Binary<R>::power(-Limits<R>::max_exponent * 11 / 16);
+    is_lost_ =
+        this->largest_of_member(R(has_pivot && largest_part(panel_.top().at(j, j)) < least)) > 0;
   }
 
   JAXSOLVE_INLINE void solve(const Sides<T>& sides, int column, Fit fit) {
@@ -179,7 +184,7 @@ class RefinedFit : PanelFit<T> {
   Stack<const T> a_;
   T* r_;
   T x_ = T(0);
-  bool is_lost_ = false;
+  bool is_lost_;
 };
 
 // For the whole block. It factors again, since the first factors are in the caller's registers.

@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kPanelRows<T>, 1)
     small_gels_kernel(Stack<const T> a, Real<T> tolerance, Sides<T> sides, Real<T>* scales,
                       TeamGrid grid) {
   SmallFit<T, kFit> fit(a, grid);
-  const Status status = fit.factor(a, tolerance);
+  // A pivot so small that the lift matters makes its member a suspect.
+  const Status status = fit.template factor<false>(a, tolerance);
   if constexpr (kFit == Fit::kAugmented) fit.store_scales(scales);
 #pragma unroll 1
   for (int column = 0; column < sides.x.columns; ++column) fit.solve(sides, column);
