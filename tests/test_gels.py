@@ -85,12 +85,16 @@ def test_nist_certified_digits(reference_data, name, digits, copies):
 
 @pytest.mark.parametrize("batch", [1, 40])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-def test_column_scaling_changes_nothing(rng, dtype, batch):
+def test_column_scaling_changes_at_most_the_last_bits(rng, dtype, batch):
     a = matrices.gaussian(rng, (batch, 12, 3), dtype)
     b = matrices.gaussian(rng, (batch, 12, 1), dtype)
     scales = np.float32([2.0**100, 1, 2.0**-100])
     scaled = np.asarray(jaxsolve.gels(a * scales, b))
-    np.testing.assert_array_equal(scaled * scales[:, None], jaxsolve.gels(a, b))
+    x = np.asarray(jaxsolve.gels(a, b))
+    gaps = np.abs(scaled * scales[:, None] - x).max(axis=1) / np.abs(x).max(axis=1)
+    # The units decide whether a small unknown matters enough to be refined.
+    assert np.count_nonzero(gaps) <= 1 + batch // 10
+    assert gaps.max() <= 8 * np.finfo(dtype).eps
 
 
 def test_many_rows_do_not_tighten_the_rank_test():
