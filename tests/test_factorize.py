@@ -214,3 +214,12 @@ def test_empty(kind, batch, n):
     assert f.solve(np.ones((batch, n, 2))).shape == (batch, n, 2)
     assert f.info.ok.tolist() == f.slogdet().sign.tolist() == f.rcond().tolist() == [1] * batch
     assert f.slogdet().logabsdet.tolist() == [0] * batch
+
+
+def test_solves_with_the_same_qr_factors_do_not_spoil_each_other(rng):
+    a = matrices.general(rng, (50,), 12, np.float64)
+    stored, sides = jaxsolve.factorize(a, "qr"), matrices.gaussian(rng, (4, 50, 12, 1), np.float64)
+    expected = np.linalg.solve(a, sides)
+    solve_all = jax.jit(lambda stored, sides: [stored.solve(b) for b in sides])
+    for _ in range(200):
+        np.testing.assert_allclose(solve_all(stored, list(sides)), expected, atol=1e-7)

@@ -41,7 +41,13 @@ def _taus(overlaps: Array) -> Array:
 
 
 def _apply_q_twin(packed: Array, overlaps: Array, b: Array, *, adjoint: bool) -> list[Array]:
-    return [lax.linalg.ormqr(packed, _taus(overlaps), b, transpose=adjoint) if b.size else b]
+    if not b.size:
+        return [b]
+    # LAPACK ignores the diagonal, but overwrites it for a while, which spoils any call that reads R
+    # or the reflectors meanwhile. A diagonal that depends on b makes XLA give this call a copy.
+    diagonal = (b[0, 0] != 0).astype(packed.dtype) + int(adjoint)
+    private = jnp.where(jnp.eye(*packed.shape, dtype=bool), diagonal, packed)
+    return [lax.linalg.ormqr(private, _taus(overlaps), b, transpose=adjoint)]
 
 
 def _qr_results(shape: Shape, dtype: np.dtype) -> list[Result]:
