@@ -173,7 +173,7 @@ def iterative_row(n: int) -> list[str]:
     cells = [str(n), f"{set_up / 1000:.1f}"]
     for m in multigrid, sparse.ilu0(a):
         update(m, a)
-        _, info = sparse.gmres(a, b, preconditioner=m, rtol=1e-8, return_info=True)
+        _, info = sparse.gmres(a, b, preconditioner=m, return_info=True)
         info.check()
         updating = median_milliseconds(lambda m=m: update(m, a), 3)
         solving = median_milliseconds(
