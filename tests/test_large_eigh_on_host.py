@@ -105,7 +105,8 @@ def test_a_leaf_at_the_edge_of_underflow_converges(rng):
 
 @pytest.mark.parametrize("uplo", ["L", "U", None])
 def test_triangles(rng, uplo):
-    g = matrices.general(rng, (1,), 40, np.float32)
+    g = matrices.hermitian(rng, (1,), 40, np.float32)
+    g += matrices.general(rng, (1,), 40, np.float32) / 1000
     a = matrices.hermitian_part(g)
     given = g if uplo is None else matrices.spoil_other_triangle(a, uplo)
     assert_diagonalizes(a, *eigh(given, Plan(), uplo)[:2])

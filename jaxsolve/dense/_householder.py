@@ -46,7 +46,7 @@ def _apply_q_twin(packed: Array, overlaps: Array, b: Array, *, adjoint: bool) ->
     # LAPACK ignores the diagonal, but overwrites it for a while, which spoils any call that reads R
     # or the reflectors meanwhile. A diagonal that depends on b makes XLA give this call a copy.
     diagonal = (b[0, 0] != 0).astype(packed.dtype) + int(adjoint)
-    private = jnp.where(jnp.eye(*packed.shape, dtype=bool), diagonal, packed)
+    private = jnp.where(jnp.eye(packed.shape[0], packed.shape[1], dtype=bool), diagonal, packed)
     return [lax.linalg.ormqr(private, _taus(overlaps), b, transpose=adjoint)]
 
 
