@@ -81,7 +81,6 @@ def identity_if_failed(status: Array, a: Array) -> Array:
     return jnp.where(status == 0, a, jnp.eye(a.shape[0], a.shape[1], dtype=a.dtype))
 
 
-def slogdet_of_diagonal(diagonal: Array, scales: Array | None = None) -> tuple[Array, Array]:
-    """Return the sign and the logarithm of the product of `diagonal / scales`."""
-    logarithms = jnp.log(jnp.abs(diagonal)) - (0 if scales is None else jnp.log(scales))
-    return jnp.sign(jnp.sign(diagonal).prod()), logarithms.sum()
+def slogdet_of_diagonal(diagonal: Array) -> tuple[Array, Array]:
+    """Return the sign and the logarithm of the product of `diagonal`."""
+    return jnp.sign(jnp.sign(diagonal).prod()), jnp.log(jnp.abs(diagonal)).sum()
