@@ -44,8 +44,8 @@ _CAUSES = {
         "(a sparse matrix must store both)"
     ),
     Status.UNSTABLE: (
-        "the entries grew so much in elimination that the factors are inaccurate; "
-        "`gels` solves such a matrix"
+        "the factors are inaccurate, because entries grew in elimination or the units are "
+        "extreme; try `gels`"
     ),
 }
 

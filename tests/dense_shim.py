@@ -40,6 +40,10 @@ def lu(a):
     return lu_and_lengths(a)[:-1]
 
 
+def matrix_and_lu(a):
+    return [a, *lu(a)]
+
+
 def cholesky_and_lengths(a, triangle=0):
     return [*cholesky(a, triangle), np.sqrt(np.abs(np.diagonal(a, axis1=1, axis2=2).real))]
 

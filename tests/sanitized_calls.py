@@ -53,6 +53,15 @@ def square_solves(rng, name):
         assert jaxsolve.factorize(a, "pos" if name == "posv" else "gen").slogdet().sign[1] == 0
 
 
+def refined_solves(rng):
+    for n in 5, 20, 70, 200, 300:
+        a = 4 * np.eye(n) + np.triu(np.tril(rng.uniform(-1, 1, (2, n, n)), 1), -1)
+        rows, columns = 2.0 ** rng.integers(-20, 20, (2, n, 1))
+        a, b = (rows * a * columns.T).astype(F32), (rows * np.ones((2, n, 2))).astype(F32)
+        assert jaxsolve.gesv(a, b, return_info=True)[1].ok.all()
+        assert jaxsolve.factorize(a, "lu").solve(b, return_info=True)[1].ok.all()
+
+
 def least_squares(rng):
     run_cases(
         rng,
@@ -120,6 +129,7 @@ def direct_solve(rng):
 GROUPS = {
     "posv": lambda rng: square_solves(rng, "posv"),
     "gesv": lambda rng: square_solves(rng, "gesv"),
+    "refinement": refined_solves,
     "gels": least_squares,
     "eigh": eigenproblems,
     "exact": exact_arithmetic,

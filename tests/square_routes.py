@@ -34,10 +34,11 @@ def _small_on_host(operation, a, b):
 def _stored_on_host(operation, at_once, a, b):
     kind = _KINDS[operation]
     factors = getattr(dense_shim, f"{kind}_and_lengths")(a)
+    matrix = [a] if kind == "lu" else []
     if at_once:
-        return dense_shim.solve(f"{kind}_checked_solve", factors, b)
+        return dense_shim.solve(f"{kind}_checked_solve", [*matrix, *factors], b)
     verdicts = dense_shim.check(f"{kind}_check", factors)
-    return dense_shim.solve(f"{kind}_solve", [*factors[:-2], verdicts], b)
+    return dense_shim.solve(f"{kind}_solve", [*matrix, *factors[:-2], verdicts], b)
 
 
 _WAYS = {

@@ -110,8 +110,8 @@ def test_sharded_solves_exchange_no_data(rng, name, mode):
         sharded = [place(mesh, x, "members") for x in operation.operands(rng, (8,), SMALL)]
         text = jax.jit(with_gradient(operation.ours)).lower(*sharded).compile().as_text()
     shared = re.findall(r"= (.*?) (?:all-[a-z]+|collective|reduce-scatter)[a-z-]*\(", text)
-    # With stored QR factors the devices agree, by a flag, whether any member needs refinement.
-    flags = set() if name in ("posv", "gesv", "cholesky", "lu") else {"pred[]"}
+    # For LU and QR the devices agree, by a flag, whether any member needs refinement.
+    flags = set() if name in ("posv", "cholesky") else {"pred[]"}
     assert {shape for result in shared for shape in re.findall(r"\w+\[.*?\]", result)} <= flags
 
 

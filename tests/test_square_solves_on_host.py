@@ -16,7 +16,7 @@ from jaxsolve.dense._substitution import Reading
 
 METHODS = {
     "posv": (matrices.positive_definite, dense_shim.cholesky, "cholesky_solve"),
-    "gesv": (matrices.general, dense_shim.lu, "lu_solve"),
+    "gesv": (matrices.general, dense_shim.matrix_and_lu, "lu_solve"),
 }
 TWO_DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 
@@ -82,7 +82,7 @@ def test_problems_that_share_a_matrix_fail_separately(rng, batch, stored, proble
     b = matrices.gaussian(rng, (batch, 20, problems * columns), np.float32)
     b[0, 3, -1] = np.nan
     a[1:2, :, 4] = 0
-    routine, operands = ("lu_solve", dense_shim.lu(a)) if stored else ("chip_gesv", [a])
+    routine, operands = ("lu_solve", dense_shim.matrix_and_lu(a)) if stored else ("chip_gesv", [a])
     x, info = dense_shim.solve(routine, operands, b, problems=problems)
     expected = np.zeros((batch, problems), int)
     expected[0, -1], expected[1:2] = Status.NOT_FINITE, Status.SINGULAR
@@ -145,9 +145,10 @@ def test_failed_factorizations_stay_alone(rng, name, code, n, dtype):
     info = unpack_status(factors[-1])
     assert info.code.tolist() == [0, Status.NOT_FINITE, Status.NOT_FINITE, code, code, 0]
     assert info.index.tolist() == [0, 0, 0, 2, n - 1, 0]
-    np.testing.assert_array_equal(factors[0][::5], factor(a[::5])[0])
+    for together, alone in zip(factors, factor(a[::5]), strict=True):
+        np.testing.assert_array_equal(together[::5], alone)
     if name == "gesv":
-        assert np.all(np.sort(factors[1]) == np.arange(n))
+        assert np.all(np.sort(factors[2]) == np.arange(n))
 
 
 @pytest.mark.parametrize(("n", "columns"), [(10, 1), (40, 1), (40, 40)])
@@ -167,7 +168,9 @@ def test_transposed_solve_with_columns_of_any_scale(rng, n, columns):
     a = matrices.general(rng, (1,), n, np.float32) + 3 * n**0.5 * np.eye(n, dtype=np.float32)
     b = matrices.gaussian(rng, (1, n, columns), np.float32)
     scales = np.float32(2.0) ** rng.integers(-110, 110, n).astype(np.float32)
-    x, _ = dense_shim.solve("lu_solve", dense_shim.lu(a * scales), b * scales[:, None], True)
+    x, _ = dense_shim.solve(
+        "lu_solve", dense_shim.matrix_and_lu(a * scales), b * scales[:, None], True
+    )
     assert_solves(a.mT, b, x)
 
 

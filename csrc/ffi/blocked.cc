@@ -68,12 +68,13 @@ ffi::Error handle_cholesky_checked_solve(simt::Stream stream, Input upper, Input
   });
 }
 
-ffi::Error handle_lu_checked_solve(simt::Stream stream, Input lu, Input order, Input shifts,
-                                   Input factor_status, Input lengths, Input b, Output x,
-                                   Output status, ffi::ScratchAllocator scratch, int32_t checks) {
+ffi::Error handle_lu_checked_solve(simt::Stream stream, Input a, Input lu, Input order,
+                                   Input shifts, Input factor_status, Input lengths, Input b,
+                                   Output x, Output status, ffi::ScratchAllocator scratch,
+                                   int32_t checks) {
   return dispatch(lu, [&](auto zero) {
-    checked_solve(stream, scratch, lu_factors<decltype(zero)>(lu, order, shifts, factor_status),
-                  lengths, checks, b, x, status);
+    const auto factors = lu_factors<decltype(zero)>(lu, order, shifts, factor_status);
+    checked_solve(stream, scratch, with_matrices(factors, a), lengths, checks, b, x, status);
   });
 }
 
@@ -137,7 +138,7 @@ XLA_FFI_DEFINE_HANDLER(kLuCheck, handle_lu_check,
 XLA_FFI_DEFINE_HANDLER(kCholeskyCheckedSolve, handle_cholesky_checked_solve,
                        (bind_with_scratch<4, 2>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kLuCheckedSolve, handle_lu_checked_solve,
-                       (bind_with_scratch<6, 2>().Attr<int32_t>("checks")));
+                       (bind_with_scratch<7, 2>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kIsSingular, handle_is_singular,
                        (bind_with_scratch<3, 1>().Attr<int32_t>("triangle")));
 XLA_FFI_DEFINE_HANDLER(kQr, handle_qr, (bind_with_scratch<1, 2>()));

@@ -66,11 +66,11 @@ ffi::Error handle_cholesky_solve(simt::Stream stream, Input upper, Input factor_
   });
 }
 
-ffi::Error handle_lu_solve(simt::Stream stream, Input lu, Input order, Input shifts,
+ffi::Error handle_lu_solve(simt::Stream stream, Input a, Input lu, Input order, Input shifts,
                            Input factor_status, Input b, Output x, Output status, bool transpose) {
   return dispatch(lu, [&](auto zero) {
     using T = decltype(zero);
-    const auto factors = lu_factors<T>(lu, order, shifts, factor_status);
+    const auto factors = with_matrices(lu_factors<T>(lu, order, shifts, factor_status), a);
     solve_factored(stream, factors, transpose ? Form::kTransposedLu : Form::kLu,
                    square_sides<T>(factors.triangles, b, x, status));
   });
@@ -137,7 +137,7 @@ XLA_FFI_DEFINE_HANDLER(kChipGesv, handle_chip_gesv, (bind<2, 2>().Attr<int32_t>(
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kCholeskySolve, handle_cholesky_solve, (bind<3, 2>()),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kLuSolve, handle_lu_solve, (bind<5, 2>().Attr<bool>("transpose")),
+XLA_FFI_DEFINE_HANDLER(kLuSolve, handle_lu_solve, (bind<6, 2>().Attr<bool>("transpose")),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(
     kGels, handle_gels,

@@ -76,6 +76,12 @@ LuFactors<T> lu_factors(Input lu, Input order, Input shifts, Input status) {
           data<Status>(status, triangles.count)};
 }
 
+template <typename T>
+LuFactors<T> with_matrices(LuFactors<T> factors, Input a) {
+  factors.a = stack_like<const T>(a, factors.triangles).data;
+  return factors;
+}
+
 // In the form that the solves take.
 template <typename T>
 LuFactors<T> cholesky_as_lu(Input upper, Input status) {

@@ -6,6 +6,13 @@
 
 namespace jaxsolve {
 
+// One step of a row's product with a vector, and of the sum of the sizes of its terms.
+template <typename T>
+JAXSOLVE_INLINE void add_term(T entry, T value, T& product, Real<T>& terms) {
+  product = multiply_add(entry, value, product);
+  terms += largest_part(entry) * largest_part(value);
+}
+
 // A vector is an array with a value for each slot. All lanes of a warp call each method together.
 template <int kSlots>
 struct Lines {
@@ -31,6 +38,25 @@ struct Lines {
       const V value = entry(values, j);
       own([&](int slot, int i) { visit(slot, i, j, value); });
     }
+  }
+
+  // Calls `take(slot, i, product, terms)` for row i of the matrix `at(i, j)` times x.
+  template <typename T, typename At, typename Take>
+  JAXSOLVE_INLINE void multiply(At at, const T (&x)[kSlots], Take take) const {
+    T products[kSlots] = {};
+    Real<T> terms[kSlots] = {};
+    across(x, [&](int slot, int i, int j, T value) {
+      add_term(at(i, j), value, products[slot], terms[slot]);
+    });
+    own([&](int slot, int i) { take(slot, i, products[slot], terms[slot]); });
+  }
+
+  // Whether any group that shares this one's loops says so.
+  JAXSOLVE_INLINE bool anywhere(bool of_group) const { return simt::ballot(of_group) != 0; }
+
+  template <typename R, typename Combine>
+  JAXSOLVE_INLINE R join(R value, Combine combine) const {
+    return group.reduce(value, combine);
   }
 
   // Joins `term(slot)` over all lines. None is negative.

@@ -76,6 +76,8 @@ class SmallCholesky {
 
   JAXSOLVE_INLINE void finish(T (&)[kSlots], SideScale<T>) const {}
   JAXSOLVE_INLINE int target_row(int slot) const { return Layout::row(slot); }
+  JAXSOLVE_INLINE bool may_refine() const { return false; }
+  JAXSOLVE_INLINE Status refine(const T*, T*, int64_t, bool) const { return kOk; }
 
  private:
   using Lanes = typename Layout::Lanes;

@@ -4,6 +4,7 @@
 
 #include "kernels/checks.h"
 #include "kernels/equilibration.h"
+#include "kernels/lu_refinement.h"
 #include "kernels/row_layout.h"
 #include "kernels/small.h"
 
@@ -40,6 +41,8 @@ class SmallLu {
     if (__builtin_expect(warp_is_scaled_, false)) {
       is_scaled_ = Lanes::any(!is_even);
       scale();
+      Lanes::sync();
+      may_refine_ = simt::ballot(has_units_on_both_sides(lines(), InTile{*this})) != 0;
       load_rows(squares);
       FinitenessProbe<R> probe;
       lines().own([&](int slot, int) { probe.see(squares[slot]); });
@@ -116,10 +119,26 @@ class SmallLu {
     return transpose_ ? origins_[slot] : Layout::row(slot);
   }
 
+  JAXSOLVE_INLINE bool may_refine() const { return may_refine_; }
+
+  JAXSOLVE_INLINE Status refine(const T* b, T* x, int64_t pitch, bool is_solved) const {
+    return refine_if_needed<T>(lines(), InTile{*this},
+                               {member_.a, b, x, pitch, transpose_, is_solved && status == kOk});
+  }
+
  private:
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
   static constexpr int kUnplaced = N;
+
+  struct InTile {
+    const SmallLu& lu;
+
+    JAXSOLVE_INLINE T at(int i, int j) const { return lu.factors_.upper.at(i, j); }
+    JAXSOLVE_INLINE int source(int i) const { return lu.tile_.pivot_rows[i][Lanes::index()]; }
+    JAXSOLVE_INLINE int row_shift(int i) const { return lu.exponent(false, i); }
+    JAXSOLVE_INLINE int column_shift(int j) const { return lu.exponent(true, j); }
+  };
 
   JAXSOLVE_INLINE Lines<kSlots> lines() const { return Layout::lines(member_.n); }
 
@@ -241,7 +260,7 @@ class SmallLu {
   typename Layout::Tile& tile_;
   Factors factors_;
   SmallMember<T> member_;
-  bool transpose_, is_scaled_ = false, warp_is_scaled_;
+  bool transpose_, is_scaled_ = false, warp_is_scaled_, may_refine_ = false;
   R longest_;            // the squared length of the longest row
   int origins_[kSlots];  // the rows of the matrix that this lane's rows of the factors came from
 };

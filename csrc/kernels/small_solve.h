@@ -65,6 +65,8 @@ inline constexpr int kSmallBlocks =
 //   check(y, criteria) tests the factors with y[1], and tells whether it solved y[0] on the way
 //   finish(y, scale)   undoes the scaling
 //   target_row(slot)   where an entry goes in x
+//   may_refine()       whether any team of the warp needs the next
+//   refine(b, x, ...)  corrects a column of x where it lies, and returns its status
 template <typename Method>
 __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) small_solve_kernel(
     SmallSystems<typename Method::T> systems, WorkSplit split, typename Method::Option option,
@@ -131,8 +133,7 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) y[0][slot] = with_probe[0][slot];
   }
-  const auto conclude = [&](int64_t step, const FinitenessProbe<T>& probe) {
-    Status status = method.status;
+  const auto conclude = [&](int64_t step, const FinitenessProbe<T>& probe, Status status) {
     if (Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
     if (step < steps && systems.status != nullptr && first_column == 0 && Lanes::lane() == 0) {
       systems.status[problem + step] = status;
@@ -140,12 +141,13 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
     return status;
   };
   // One right-hand side is the usual case, and for a tiny matrix the loops below cost too much.
-  if (is_solved && split.problems.length == 1 && split.columns.length == 1) {
+  if (is_solved && split.problems.length == 1 && split.columns.length == 1 &&
+      !method.may_refine()) {
     method.finish(y[0], scale);
     FinitenessProbe<T> probe;
 #pragma unroll
     for (const T& entry : y[0]) probe.see(entry);
-    const Status status = conclude(0, probe);
+    const Status status = conclude(0, probe, method.status);
     if (steps <= 0 || columns <= 0) return;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot)
@@ -168,7 +170,18 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
         if (column < present) store(first + column, slot, y[0][slot]);
       }
     }
-    if (conclude(step, probe) == kOk) continue;
+    Status status = method.status;
+    if (__builtin_expect(method.may_refine(), false)) {
+      const bool is_finite = !Lanes::any(probe.tripped());
+#pragma unroll 1
+      for (int64_t column = 0; column < split.columns.length; ++column) {
+        const int64_t offset = column < present ? first + column : 0;
+        const Status refined = method.refine(systems.b + offset, systems.x + offset,
+                                             systems.columns, is_finite && column < present);
+        if (status == kOk) status = refined;
+      }
+    }
+    if (conclude(step, probe, status) == kOk) continue;
 #pragma unroll 1
     for (int64_t column = 0; column < present; ++column) {
 #pragma unroll

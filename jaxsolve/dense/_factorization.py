@@ -118,7 +118,9 @@ class _Member:
     @classmethod
     def of(cls, f: Factorization) -> "_Member":
         a = f.a.astype(_checks.floating_dtypes(f.a)[1])
-        return cls(a, lax.stop_gradient(f._factors), _square_method(f.kind, f.uplo))
+        method = _square_method(f.kind, f.uplo)
+        factors = f._factors if method is None else f._factors.with_matrix(a)
+        return cls(a, lax.stop_gradient(factors), method)
 
     def matrix(self, a: Array) -> Array:
         return a if self.method is None else self.method.operator.matrix(a)
@@ -153,10 +155,10 @@ def _factor(a: Array, kind: Kind, uplo: Uplo, rcond: float | None) -> Any:
         if method is None:
             return QrFactors.of(as_tall(a), default_tolerance(a.dtype) if rcond is None else rcond)
         factors = method.factor(a, Checks.beside(rcond)).checked()
-        if not rcond:
-            return factors
-        verdict = condition_status(a, method.operator, factors, rcond)
-        return dataclasses.replace(factors, status=first_failure(factors.status, verdict))
+        if rcond:
+            verdict = condition_status(a, method.operator, factors, rcond)
+            factors = dataclasses.replace(factors, status=first_failure(factors.status, verdict))
+        return factors.with_matrix(None)
 
     return map_members(member, lax.stop_gradient(a).astype(_checks.floating_dtypes(a)[1]))
 

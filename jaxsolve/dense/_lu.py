@@ -19,6 +19,7 @@ from jaxsolve._scaling import solve_shifted, times_power_of_two
 from jaxsolve.dense import _limits, _systems
 from jaxsolve.dense._equilibration import equilibration, is_even
 from jaxsolve.dense._factor_checks import Checks, judge_lu
+from jaxsolve.dense._lu_refinement import refine_if_needed
 from jaxsolve.dense._square_method import FreshFactors, SquareFactors
 from jaxsolve.dense._square_operator import SquareOperator
 from jaxsolve.dense._substitution import Reading, solve_unit_lower, solve_upper
@@ -32,9 +33,10 @@ class LuFactors(SquareFactors):
     """S[order] = L U, where S is A with its rows and columns scaled by powers of two.
 
     Entry i of `shifts` packs the exponents of row i and column i, as `LineShifts` does in
-    csrc/kernels/dense/dense.h.
+    csrc/kernels/dense/dense.h. A solve needs A too, to refine against.
     """
 
+    a: Array | None
     triangles: Array
     order: Array
     shifts: Array
@@ -44,15 +46,18 @@ class LuFactors(SquareFactors):
         return self.triangles, self.order, self.shifts, self.status
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
-        return _lu_solve(*self._operands(), b, transpose=transpose)[0]
+        return _lu_solve(self.a, *self._operands(), b, transpose=transpose)[0]
 
     def checked(self, lengths: Array, checks: Checks) -> Self:
         [status] = _check(*self._operands(), lengths, checks=checks.value)
         return dataclasses.replace(self, status=status)
 
     def checked_solve(self, lengths: Array, checks: Checks, b: Array) -> _systems.Solution:
-        x, status = _checked_solve(*self._operands(), lengths, b, checks=checks.value)
+        x, status = _checked_solve(self.a, *self._operands(), lengths, b, checks=checks.value)
         return x, status
+
+    def with_matrix(self, a: Array | None) -> Self:
+        return dataclasses.replace(self, a=a)
 
     def slogdet(self) -> tuple[Array, Array]:
         sign, logarithm = _systems.slogdet_of_diagonal(jnp.diagonal(self.triangles))
@@ -84,7 +89,7 @@ class Lu:
 
     def factor(self, a: Array, checks: Checks) -> FreshFactors[LuFactors]:
         *factors, lengths = _lu(a)
-        return FreshFactors(LuFactors(*factors), lengths, checks)
+        return FreshFactors(LuFactors(a, *factors), lengths, checks)
 
     def largest_small_order(self, dtype: np.dtype) -> int:
         return 32
@@ -121,22 +126,19 @@ def _lu_twin(a: Array) -> list[Array]:
 
 
 def _lu_solve_twin(
-    lu: Array, order: Array, shifts: Array, status: Array, b: Array, *, transpose: bool
+    a: Array, lu: Array, order: Array, shifts: Array, status: Array, b: Array, *, transpose: bool
 ) -> list[Array]:
     def solve(r: Array) -> Array:
-        return solve_upper(lu, solve_unit_lower(lu, r[order]))
-
-    def solve_transposed(r: Array) -> Array:
+        if not transpose:
+            return solve_upper(lu, solve_unit_lower(lu, r[order]))
         y = solve_unit_lower(lu, solve_upper(lu, r, Reading.TRANSPOSED), Reading.TRANSPOSED)
         return y[jnp.argsort(order)]
 
     b = _systems.after_verdict(status, b)
     rows, columns = _unpack(shifts)
-    if transpose:
-        x = solve_shifted(solve_transposed, b, columns, rows)
-    else:
-        x = solve_shifted(solve, b, rows, columns)
-    return list(_systems.checked_solution(x, status))
+    a, before, after = (a.T, columns, rows) if transpose else (a, rows, columns)
+    solution = _systems.checked_solution(solve_shifted(solve, b, before, after), status)
+    return list(refine_if_needed(solve, a, b, solution, [before, after]))
 
 
 def _check_twin(
@@ -145,11 +147,10 @@ def _check_twin(
     return [first_failure(status, judge_lu(lu, lengths, checks))]
 
 
-def _checked_solve_twin(
-    lu: Array, order: Array, shifts: Array, status: Array, lengths: Array, b: Array, *, checks: int
-) -> list[Array]:
-    [verdict] = _check(lu, order, shifts, status, lengths, checks=checks)
-    return _lu_solve(lu, order, shifts, verdict, b, transpose=False)
+def _checked_solve_twin(a: Array, *operands: Array, checks: int) -> list[Array]:
+    *factors, status, lengths, b = operands
+    [verdict] = _check(*factors, status, lengths, checks=checks)
+    return _lu_solve(a, *factors, verdict, b, transpose=False)
 
 
 def _gesv_twin(
@@ -166,7 +167,7 @@ def _lu_results(shape: Shape, dtype: np.dtype) -> list[Result]:
 _lu = Routine("lu", [2], _lu_results, _lu_twin, takes=_limits.takes_panels)
 _lu_solve = Routine(
     "lu_solve",
-    [2, 1, 1, 0, 2],
+    [2, 2, 1, 1, 0, 2],
     functools.partial(solution_results, with_status=True),
     _lu_solve_twin,
     layout="joined",
@@ -175,7 +176,7 @@ _lu_solve = Routine(
 _check = Routine("lu_check", [2, 1, 1, 0, 1], status_result, _check_twin, takes=lambda _: True)
 _checked_solve = Routine(
     "lu_checked_solve",
-    [2, 1, 1, 0, 1, 2],
+    [2, 2, 1, 1, 0, 1, 2],
     functools.partial(solution_results, with_status=True),
     _checked_solve_twin,
     layout="joined",

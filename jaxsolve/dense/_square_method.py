@@ -23,6 +23,10 @@ class SquareFactors(Factors):
     def checked_solve(self, lengths: Array, checks: Checks, b: Array) -> Solution:
         """Run the checks in the same pass over the factors as a solve, if `b` is narrow."""
 
+    def with_matrix(self, a: Array | None) -> Self:
+        """Take or drop the matrix, if solves need it. Whoever keeps both then holds no copy."""
+        return self
+
 
 _Factors = TypeVar("_Factors", bound=SquareFactors)
 

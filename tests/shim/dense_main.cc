@@ -36,9 +36,11 @@ class Call {
       const LuFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
       factor_lu<T>(nullptr, workspace_, a, factors, array<Real<T>>(kOut, n_));
     } else if (routine.find("_check") != std::string::npos) {
-      const LuFactors<T> factors = routine[0] == 'l' ? lu_factors(kIn, a) : cholesky_as_lu(a);
-      const Real<T>* lengths = array<Real<T>>(kIn, n_);
       const bool solves = routine.find("_solve") != std::string::npos;
+      const LuFactors<T> factors = routine[0] != 'l' ? cholesky_as_lu(a)
+                                   : solves          ? lu_factors_of(a)
+                                                     : lu_factors(kIn, a);
+      const Real<T>* lengths = array<Real<T>>(kIn, n_);
       Status* verdicts = solves ? nullptr : array<Status>(kOut, 1);
       check_and_solve(nullptr, workspace_, factors, lengths, Checks(option(1)), verdicts,
                       solves ? sides(n_, n_) : Sides<T>{});
@@ -51,7 +53,7 @@ class Call {
       const LuFactors<T> factors = cholesky_as_lu(a);
       solve_factored(nullptr, factors, Form::kCholesky, sides(n_, n_));
     } else if (routine == "lu_solve") {
-      const LuFactors<T> factors = lu_factors(kIn, a);
+      const LuFactors<T> factors = lu_factors_of(a);
       solve_factored(nullptr, factors, option(0) ? Form::kTransposedLu : Form::kLu, sides(n_, n_));
     } else if (routine == "substitute") {
       substitute<T>(nullptr, workspace_,
@@ -103,6 +105,12 @@ class Call {
 
   LuFactors<T> lu_factors(Way way, Stack<T> triangles) {
     return {triangles, array<int>(way, n_), array<LineShifts>(way, n_), array<Status>(way, 1)};
+  }
+
+  LuFactors<T> lu_factors_of(Stack<T> a) {
+    LuFactors<T> factors = lu_factors(kIn, matrices(kIn, n_, n_));
+    factors.a = a.data;
+    return factors;
   }
 
   LuFactors<T> cholesky_as_lu(Stack<T> upper) {

@@ -1,5 +1,6 @@
 // Stored factors of matrices so small that a block for each would mostly idle.
 #include "kernels/dense/failures.h"
+#include "kernels/dense/stored_lu.h"
 #include "kernels/dense/tile.h"
 #include "kernels/equilibration.h"
 #include "kernels/symmetry.h"
@@ -165,10 +166,17 @@ __global__ void solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits
   FinitenessProbe<T> probe;
   probe.see(value);
   if (team.ballot(probe.tripped()) && status == kOk) status = kNotFinite;
-  if (item >= items || team.lane() >= n) return;
-  sides.x.row(member, kForm == Form::kTransposedLu ? place : i)[column] =
-      status == kOk ? value : not_a_number<T>();
-  if (i == 0) report_column(sides, member, column, status);
+  const bool exists = item < items && team.lane() < n;
+  T& x = sides.x.row(member, kForm == Form::kTransposedLu ? place : i)[column];
+  if (exists) x = status == kOk ? value : not_a_number<T>();
+  if (kIsLu && __builtin_expect(simt::ballot(own_shifts.column != 0) != 0, false)) {
+    const Status refined = refine_if_needed(
+        Lines<1>{team, n}, StoredMember<T>{factors, member},
+        solved_column(factors.a, sides, kForm, member, column, item < items && status == kOk));
+    if (refined != kOk) status = refined;
+    if (refined != kOk && exists) x = not_a_number<T>();
+  }
+  if (exists && i == 0) report_column(sides, member, column, status);
 }
 
 template <typename T, typename Kernel, typename... Args>

@@ -1,8 +1,9 @@
 // The tests of checks.h for stored factors. Their probe passes through the triangles as one more
 // column beside those of b, which costs almost nothing.
 #include "kernels/checks.h"
-#include "kernels/dense/block_totals.h"
+#include "kernels/dense/block_lines.h"
 #include "kernels/dense/failures.h"
+#include "kernels/dense/stored_lu.h"
 
 namespace jaxsolve {
 namespace {
@@ -18,6 +19,7 @@ struct Job {
   Sides<T> sides;
   Stack<T> work;  // the columns of b, and then the probe x
   Stack<T> y;
+  T* vectors;  // two for each column of b, to refine it in
   int* levels;
   bool *is_amplified, *is_suspect;
 
@@ -58,13 +60,23 @@ __global__ void __launch_bounds__(kMaxVectorThreads) finish_kernel(Job<T> job) {
   const int n = job.n(), column = simt::block() % job.sides.x.columns;
   const SideScale<T> scale(job.levels[member * job.work.columns + column]);
   FinitenessProbe<T> probe;
+  bool is_scaled = false;
   const auto x = [&](int i) -> T& { return job.sides.x.row(member, i)[column]; };
   for_each_in_block(n, [&](int i) {
     const int shift = job.is_lu() ? job.factors.shifts[member * n + i].column : 0;
     probe.see(x(i) = scale.out(job.work.row(member, i)[column], shift));
+    is_scaled |= shift != 0;
   });
   Status status = job.verdicts[member];
   if (simt::sync_block_any(probe.tripped()) && status == kOk) status = kNotFinite;
+  const StoredMember<T> factors = {job.factors, member};
+  if (status == kOk && simt::sync_block_any(is_scaled) &&
+      has_units_on_both_sides(BlockLines{n}, factors)) {
+    T *y = job.vectors + simt::block() * 2 * n, *r = y + n;
+    status =
+        refine_column(BlockLines{n}, factors,
+                      solved_column(job.factors.a, job.sides, Form::kLu, member, column), y, r);
+  }
   if (status != kOk) for_each_in_block(n, [&](int i) { x(i) = not_a_number<T>(); });
   if (simt::thread() == 0) report_column(job.sides, member, column, status);
 }
@@ -196,7 +208,7 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   const Stack<const T> triangles = factors.triangles;
   const int64_t batch = triangles.count;
   const int n = triangles.rows, columns = sides.x.columns + 1, threads = vector_threads(n);
-  Job<T> job = {factors, lengths, {checks, n}, verdicts, sides, {}, {}, nullptr, nullptr, nullptr};
+  Job<T> job = {factors, lengths, {checks, n}, verdicts, sides, {}, {}, {}, {}, {}, {}};
   if (n <= kMaxTeamOrder && columns == 1) {
     return launch_threads(team_kernel<T>, batch << bits_for(n), stream, job, bits_for(n));
   }
@@ -210,7 +222,8 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   };
   simt::launch(start_kernel<T>, batch * columns, threads, stream, job);
   if (job.is_lu()) {
-    job.y = {workspace.take<T>(batch * n), batch, n, 1};
+    job.y = {workspace.take<T>(batch * n * (2 * columns - 1)), batch, n, 1};
+    job.vectors = job.y.data + batch * n;
     job.is_suspect = workspace.take<bool>(2 * batch);
     job.is_amplified = job.is_suspect + batch;
     substitute(false, Reading::kPlain, job.work);

@@ -34,6 +34,7 @@ struct LuFactors {
   int* order;
   LineShifts* shifts;
   Status* status;
+  const T* a = nullptr;  // the matrices themselves, for a solve to refine against
 };
 
 // Entry i of the order, within bounds whatever the caller has put in the array.
@@ -152,6 +153,8 @@ void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const 
                    Triangle triangle, CholeskyFactors<T> factors, bool* is_singular);
 
 // streamed.cu: for up to `kChainColumns` columns.
+
+inline constexpr int kMaxStreamedOrder = 256;
 
 template <typename T>
 void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);

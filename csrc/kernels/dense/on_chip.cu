@@ -1,6 +1,7 @@
 #include "kernels/dense/chip_cholesky.h"
 #include "kernels/dense/chip_lu.h"
 #include "kernels/dense/failures.h"
+#include "kernels/dense/stored_lu.h"
 
 namespace jaxsolve {
 namespace {
@@ -37,6 +38,18 @@ JAXSOLVE_APART bool solve_column(int n, bool is_scaled, bool by_warp, Column<con
   const ChipSolver<T, kForm> solver(n, kForm != Form::kCholesky && is_scaled);
   return by_warp ? solver.solve_by_warp(b, x) : solver.solve_by_thread(b, x);
 }
+
+template <typename T, Form kForm>
+struct OnChip {
+  Chip<T> chip;
+
+  JAXSOLVE_INLINE T at(int i, int j) const {
+    return kForm == Form::kLu ? chip.tile.at(i, j) : chip.tile.at(j, i);
+  }
+  JAXSOLVE_INLINE int source(int i) const { return chip.order[i]; }
+  JAXSOLVE_INLINE int row_shift(int i) const { return chip.shifts[i].row; }
+  JAXSOLVE_INLINE int column_shift(int j) const { return chip.shifts[j].column; }
+};
 
 // What the kernel needs to test the factors. Only stored ones come with lengths.
 template <typename R>
@@ -89,6 +102,8 @@ struct FreshLu {
   LuFactors<T> kept = {};
   Real<T>* lengths = nullptr;
 
+  JAXSOLVE_INLINE const T* matrices() const { return a.data; }
+
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage(chip.tile, a, member);
     await_tiles();
@@ -126,6 +141,8 @@ struct StoredLu {
   static constexpr Form kForm = kStoredForm;
   LuFactors<T> factors;
 
+  JAXSOLVE_INLINE const T* matrices() const { return factors.a; }
+
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage<T>(chip.tile, factors.triangles, member,
              kForm == Form::kLu ? Reading::kPlain : Reading::kTransposed);
@@ -146,6 +163,31 @@ struct ColumnPlan {
   bool by_warps = true;
   bool fails_alone = true;  // a block has the whole of one problem
 };
+
+// Refines the columns that the block has solved for, and returns the status of them all.
+template <typename T, Form kForm>
+JAXSOLVE_APART Status refine_share(const T* matrices, Sides<T> sides, ColumnPlan plan,
+                                   unsigned member, unsigned share) {
+  const int n = sides.x.rows, warps = simt::threads() / kWarpSize;
+  const unsigned columns = sides.x.columns, workers = plan.by_warps ? warps : simt::threads();
+  const Lines<kChipSlots<T>> lines = {{kWarpSize}, n};
+  const OnChip<T, kForm> factors = {SharedLayout::place<Chip<T>>(n)};
+  if (!has_units_on_both_sides(lines, factors)) return kOk;
+  simt::sync_block();
+  Status status = kOk;
+  for (unsigned first = share * workers; first < columns; first += plan.blocks * workers) {
+    for (unsigned j = first + warp_in_block(); j < std::min(first + workers, columns); j += warps) {
+      T y[kChipSlots<T>] = {}, r[kChipSlots<T>] = {};
+      const Status of_column =
+          refine_column(lines, factors, solved_column(matrices, sides, kForm, member, j), y, r);
+      if (of_column == kOk) continue;
+      status = of_column;
+      if (!plan.fails_alone && warp_lane() == 0) report_column(sides, member, j, status);
+    }
+  }
+  const bool has_overflowed = simt::sync_block_any(status == kNotFinite);
+  return has_overflowed ? kNotFinite : simt::sync_block_any(status != kOk) ? kUnstable : kOk;
+}
 
 template <typename T, typename Source>
 __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
@@ -194,9 +236,15 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
       report_column(sides, member, j, status == kOk ? kNotFinite : status);
     }
   }
+  Status refined = kOk;
+  if constexpr (kForm != Form::kCholesky) {
+    if (is_scaled && status == kOk) {
+      refined = refine_share<T, kForm>(source.matrices(), sides, plan, member, share);
+    }
+  }
   if (!plan.fails_alone) return;
   all_finite = !simt::sync_block_any(!all_finite);
-  status = chip.status[1] == kOk && !all_finite ? kNotFinite : chip.status[1];
+  status = chip.status[1] != kOk ? chip.status[1] : all_finite ? refined : kNotFinite;
   if (simt::thread() == 0) (columns > 0 ? sides.status : checks.verdicts)[member] = status;
   if (status == kOk) return;
   for (int64_t j = simt::thread(); j < columns; j += simt::threads()) {

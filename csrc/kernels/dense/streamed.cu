@@ -3,10 +3,12 @@
 #include "kernels/dense/bands.h"
 #include "kernels/dense/failures.h"
 #include "kernels/dense/shared_layout.h"
-#include "kernels/scaling.h"
+#include "kernels/dense/stored_lu.h"
 
 namespace jaxsolve {
 namespace {
+
+constexpr int kSlots = kMaxStreamedOrder / kWarpSize;
 
 template <typename T>
 struct Storage {
@@ -78,9 +80,11 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
   const auto shift_of_side = [&](int i) { return shift_in(form, shifts(row_for(Form::kLu, i))); };
 
   int level = 0;
+  bool is_scaled = false;
   for (int i = warp_lane(); has_column && i < padded(n); i += kWarpSize) {
     vector[i] = i < n ? sides.b.row(member, row_for(Form::kLu, i))[column] : T(0);
     if (i < n) level = std::max(level, SideScale<T>::level(vector[i], shift_of_side(i)));
+    if (i < n) is_scaled |= shift_of_side(i) != 0;
   }
   const SideScale<T> scale(Team<kWarpSize>::max(float(level)));
   for (int i = warp_lane(); has_column && i < n; i += kWarpSize) {
@@ -104,10 +108,15 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
   }
   Status status = factors.status[member];
   if (Team<kWarpSize>::any(probe.tripped()) && status == kOk) status = kNotFinite;
-  for (int i = warp_lane(); i < n; i += kWarpSize) {
-    sides.x.row(member, row_for(Form::kTransposedLu, i))[column] =
-        status == kOk ? vector[i] : not_a_number<T>();
+  const auto x = [&](int i) -> T& {
+    return sides.x.row(member, row_for(Form::kTransposedLu, i))[column];
+  };
+  for (int i = warp_lane(); i < n; i += kWarpSize) x(i) = vector[i];
+  if (status == kOk && form != Form::kCholesky && Team<kWarpSize>::any(is_scaled)) {
+    status = refine_if_needed(Lines<kSlots>{{kWarpSize}, n}, StoredMember<T>{factors, member},
+                              solved_column(factors.a, sides, form, member, column));
   }
+  for (int i = warp_lane(); status != kOk && i < n; i += kWarpSize) x(i) = not_a_number<T>();
   if (warp_lane() == 0) report_column(sides, member, column, status);
 }
 
@@ -115,8 +124,8 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
 
 template <typename T>
 void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
-  if (sides.x.columns > kChainColumns) {
-    throw std::invalid_argument("the streamed solve does not take so many columns");
+  if (sides.x.rows > kMaxStreamedOrder || sides.x.columns > kChainColumns) {
+    throw std::invalid_argument("the streamed solve does not take so many rows or columns");
   }
   const simt::Shape shape = {sides.x.count, kChainColumns * kWarpSize,
                              SharedLayout::bytes<Storage<T>>(sides.x.rows)};
