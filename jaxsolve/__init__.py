@@ -3,29 +3,20 @@
 import importlib as _importlib
 import typing as _typing
 
-from jaxsolve._extension import (
+from jaxsolve._core._memory import set_memory_limit
+from jaxsolve._core._status import Info, Status
+from jaxsolve._jax._extension import (
     ExtensionWarning,
     disabled_export_checks,
     load_extension,
     show_config,
 )
-from jaxsolve._info import Info, Status
-from jaxsolve._memory import set_memory_limit
 from jaxsolve._version import __version__
-from jaxsolve.dense import (
-    EighResult,
-    Factorization,
-    eigh,
-    eigvalsh,
-    factorize,
-    gels,
-    gesv,
-    hermitian_function,
-    hermitian_power,
-    posv,
-    solve,
-    spectral_projector,
-)
+from jaxsolve.dense.cholesky import posv
+from jaxsolve.dense.eigh import EighResult, eigh, eigvalsh
+from jaxsolve.dense.functions import hermitian_function, hermitian_power, spectral_projector
+from jaxsolve.dense.lu import gesv
+from jaxsolve.dense.solve import Factorization, factorize, gels, solve
 from jaxsolve.exact import (
     RationalArray,
     SingularMatrixError,

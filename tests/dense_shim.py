@@ -3,10 +3,10 @@
 import host_shim
 import numpy as np
 
-from jaxsolve._info import unpack_status
-from jaxsolve.dense._factor_checks import Checks
-from jaxsolve.dense._limits import panel_width
-from jaxsolve.dense._qr import Fit
+from jaxsolve._core._status import unpack_status
+from jaxsolve.dense.common._sizes import panel_width
+from jaxsolve.dense.qr._stored import Fit
+from jaxsolve.dense.systems._factor_checks import Checks
 
 
 def _run(routine, inputs, outputs, options=(), problems=1):

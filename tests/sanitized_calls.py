@@ -12,7 +12,7 @@ from random_cases import Case
 
 import jaxsolve
 from jaxsolve import sparse
-from jaxsolve.dense._eigh_routes import _syevd
+from jaxsolve.dense.eigh._routines import _syevd
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._methods import Method
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import jaxsolve
-from jaxsolve._info import unpack_status
-from jaxsolve.dense._factor_checks import Checks
+from jaxsolve._core._status import unpack_status
+from jaxsolve.dense.systems._factor_checks import Checks
 
 _KINDS = {"posv": "cholesky", "gesv": "lu"}
 

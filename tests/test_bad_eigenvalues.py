@@ -13,7 +13,7 @@ from operations import assert_close
 
 import jaxsolve
 from jaxsolve import Status
-from jaxsolve.dense._zero_eigenvalues import zero_unresolved
+from jaxsolve.dense.functions._zero_eigenvalues import zero_unresolved
 
 power = functools.partial(jaxsolve.hermitian_power, return_info=True)
 

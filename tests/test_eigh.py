@@ -9,7 +9,7 @@ from accuracy import assert_diagonalizes, assert_same_spectrum, eigh_errors
 from matrices import DTYPES
 
 import jaxsolve
-from jaxsolve.dense._cusolver_guard import restore_orthogonality
+from jaxsolve.dense.eigh._cusolver_guard import restore_orthogonality
 
 ON_GPU = jax.default_backend() == "gpu"
 

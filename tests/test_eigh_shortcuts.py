@@ -10,7 +10,7 @@ from matrices import adjoint, with_spectrum
 
 import jaxsolve
 from jaxsolve import Status
-from jaxsolve.dense import _eigh_shortcuts
+from jaxsolve.dense.eigh import _shortcuts
 
 N, RTOL = 48, 1e-3
 STEPS = np.arange(N)
@@ -46,15 +46,15 @@ def assert_within(rtol, a, w, v):
 @pytest.fixture
 def no_full_solver(monkeypatch):
     """Make the full solver return NaN at order N, and let "auto" take shortcuts there."""
-    solve = _eigh_shortcuts.decompose_fully
+    solve = _shortcuts.decompose_fully
 
     def spoiled(a, *arguments, **options):
         return solve(a * np.nan if len(a) == N else a, *arguments, **options)
 
-    monkeypatch.setattr(_eigh_shortcuts, "decompose_fully", spoiled)
-    for name, shortcut in _eigh_shortcuts.SHORTCUTS.items():
+    monkeypatch.setattr(_shortcuts, "decompose_fully", spoiled)
+    for name, shortcut in _shortcuts.SHORTCUTS.items():
         eager = shortcut._replace(least_order_for_auto=N)
-        monkeypatch.setitem(_eigh_shortcuts.SHORTCUTS, name, eager)
+        monkeypatch.setitem(_shortcuts.SHORTCUTS, name, eager)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -96,13 +96,13 @@ def test_members_that_fail_the_check_are_solved_in_full(rng, method):
 
 
 def test_the_full_solver_is_skipped_under_vmap(rng, monkeypatch):
-    calls, solve = [], _eigh_shortcuts.decompose_fully
+    calls, solve = [], _shortcuts.decompose_fully
 
     def counted(a, *arguments, **options):
         jax.debug.callback(lambda: calls.append(None))
         return solve(a, *arguments, **options)
 
-    monkeypatch.setattr(_eigh_shortcuts, "decompose_fully", counted)
+    monkeypatch.setattr(_shortcuts, "decompose_fully", counted)
     a = np.stack([suited(rng, "involution", np.float32)] * 2)
     shortcut = jax.jit(jax.vmap(lambda a: jaxsolve.eigh(a, method="involution", rtol=RTOL / 2)))
     for expected in 0, 1:

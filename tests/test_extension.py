@@ -12,7 +12,7 @@ import pytest
 from operations import assert_close, every_route
 
 import jaxsolve
-from jaxsolve import _extension
+from jaxsolve._jax import _extension
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from weighted_problems import errors, exact_fit, weighted_problems
 
 import jaxsolve
 from jaxsolve import Status
-from jaxsolve.dense._plain_qr import Fit
-from jaxsolve.dense._refined_qr import RefinedQr
+from jaxsolve.dense.qr._refinement import RefinedQr
+from jaxsolve.dense.qr._stored import Fit
 from jaxsolve.lineax import QR
 
 

@@ -8,11 +8,11 @@ from accuracy import assert_diagonalizes, assert_same_spectrum, assert_solves
 from matrices import DTYPES
 
 from jaxsolve import Status
-from jaxsolve._info import unpack_status
-from jaxsolve.dense._cholesky import Cholesky
-from jaxsolve.dense._factor_checks import Checks
-from jaxsolve.dense._hermitian import TRIANGLES
-from jaxsolve.dense._lu import Lu
+from jaxsolve._core._status import unpack_status
+from jaxsolve.dense.cholesky._factors import Cholesky
+from jaxsolve.dense.common._hermitian import TRIANGLES
+from jaxsolve.dense.lu._factors import Lu
+from jaxsolve.dense.systems._factor_checks import Checks
 
 SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
 

@@ -9,7 +9,7 @@ import pytest
 from accuracy import assert_diagonalizes, assert_same_spectrum
 
 from jaxsolve import Status
-from jaxsolve.dense._hermitian import TRIANGLES
+from jaxsolve.dense.common._hermitian import TRIANGLES
 
 REAL = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -11,9 +11,9 @@ from operations import assert_close
 from weighted_problems import errors, exact_fit, weighted_problems
 
 from jaxsolve import Status
-from jaxsolve.dense._householder import Reflectors
-from jaxsolve.dense._limits import panel_width
-from jaxsolve.dense._plain_qr import Fit, StoredQr
+from jaxsolve.dense.common._sizes import panel_width
+from jaxsolve.dense.qr._householder import Reflectors
+from jaxsolve.dense.qr._stored import Fit, StoredQr
 
 
 def on_cpu(function, *operands):

@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from operations import OPERATIONS, SMALL, assert_close, every_route
 
 import jaxsolve
-from jaxsolve.dense._cusolver_guard import restore_orthogonality
+from jaxsolve.dense.eigh._cusolver_guard import restore_orthogonality
 
 MODES = pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
 

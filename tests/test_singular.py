@@ -12,7 +12,7 @@ from square_routes import for_each_route
 
 import jaxsolve
 from jaxsolve import Status, factorize, gesv, posv
-from jaxsolve.dense._partial_cholesky import _by_bisection, _by_lapack
+from jaxsolve.dense.cholesky._partial import _by_bisection, _by_lapack
 
 OPERATIONS = pytest.mark.parametrize("operation", ["posv", "gesv"])
 TWOS = np.full((2, 2), 2, "f4")

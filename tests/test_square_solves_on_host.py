@@ -10,9 +10,9 @@ from matrices import DTYPES, adjoint
 from operations import assert_close
 
 from jaxsolve import Status
-from jaxsolve._info import unpack_status
-from jaxsolve.dense._hermitian import TRIANGLES
-from jaxsolve.dense._substitution import Reading
+from jaxsolve._core._status import unpack_status
+from jaxsolve.dense.common._hermitian import TRIANGLES
+from jaxsolve.dense.triangular._routines import Reading
 
 METHODS = {
     "posv": (matrices.positive_definite, dense_shim.cholesky, "cholesky_solve"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from operations import assert_close
 
-from jaxsolve.dense import _truncation
+from jaxsolve.dense.svd import _truncation
 
 
 @pytest.mark.parametrize("rank", [1, 2])

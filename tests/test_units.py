@@ -11,7 +11,7 @@ import pytest
 from square_routes import for_each_route
 
 from jaxsolve import Status, factorize, gesv
-from jaxsolve.dense._factor_checks import Checks
+from jaxsolve.dense.systems._factor_checks import Checks
 
 
 def well_conditioned(rng, route):

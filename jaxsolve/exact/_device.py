@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxsolve._extension import load_extension
+from jaxsolve._jax._extension import load_extension
 
 
 def uses_gpu() -> bool:

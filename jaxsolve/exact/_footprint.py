@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsolve._memory import check_memory, fits
+from jaxsolve._core._memory import check_memory, fits
 from jaxsolve.exact import _bareiss, _bounds, _primes
 from jaxsolve.exact._integers import PLANE_BYTES, WORD_BYTES, Integers, padded_length
 from jaxsolve.exact._lifting import MAX_ORDER

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._memory import check_memory
+from jaxsolve._core._memory import check_memory
 
 Integers = np.ndarray  # uint8[..., width]
 AnyIntegers = Any  # the same in a NumPy or a JAX array

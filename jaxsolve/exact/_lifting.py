@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._primitive import Result
-from jaxsolve._routine import Routine
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.exact._integers import WORD_BYTES
 
 MAX_ORDER = 1 << 16  # where the kernels' 32-bit sums would overflow

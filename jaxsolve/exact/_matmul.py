@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._checks import check_flag
+from jaxsolve._core._arguments import check_flag
 from jaxsolve.exact import _entries, _footprint, _integers, _operands
 from jaxsolve.exact._product import multiply, multiply_in_jax, product_width
 from jaxsolve.exact._progress import Progress, eager_call

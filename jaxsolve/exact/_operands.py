@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._checks import check_unmasked
+from jaxsolve._core._arguments import check_unmasked
 from jaxsolve.exact import _entries, _integers
 from jaxsolve.exact._integers import Integers
 from jaxsolve.exact._rational_array import RationalArray

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsolve._primitive import Result
-from jaxsolve._routine import Routine
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.exact import _integers
 from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxsolve._checks import check_flag
+from jaxsolve._core._arguments import check_flag
 
 
 class Progress:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxsolve._info import Info, Status, unpack_status
+from jaxsolve._core._status import Info, Status, unpack_status
 from jaxsolve.exact import _entries, _fractions, _integers
 from jaxsolve.exact._errors import singular_matrix
 from jaxsolve.exact._rounding import FLOAT_DTYPES, nearest_floats

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsolve._checks import check_flag
+from jaxsolve._core._arguments import check_flag
 from jaxsolve.exact import _entries, _footprint, _integers, _operands
 from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._integers import WORD_BYTES

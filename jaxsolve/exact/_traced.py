@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._info import Status, status_if
-from jaxsolve._sharding import vary_together
+from jaxsolve._core._status import Status, status_if
+from jaxsolve._jax._sharding import vary_together
 from jaxsolve.exact import _bounds, _dixon, _integers, _primes, _proof
 from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert_routine

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array
 
-from jaxsolve._info import Info
-from jaxsolve.dense import Factorization, factorize, gels
-from jaxsolve.dense._factorization import solve_transposed
+from jaxsolve._core._status import Info
+from jaxsolve.dense.solve import Factorization, factorize, gels
+from jaxsolve.dense.solve._factorization import solve_transposed
 from jaxsolve.lineax._solver import Options, Solver, State, check_definite, check_square
 from jaxsolve.lineax._space import common_dtype
 
@@ -79,7 +79,7 @@ class SVD(_DenseSolver):
         return matrix
 
     def _solve(self, state: State, b: Array, options: Options) -> tuple[Array, Info]:
-        matrix = state.prepared.T if state.transposed else state.prepared
+        matrix: Array = state.prepared.T if state.transposed else state.prepared
         return gels(matrix, b, method="svd", rcond=self.rcond, return_info=True)
 
     def assume_full_rank(self) -> bool:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array
 
-from jaxsolve import _checks, sparse
-from jaxsolve._info import Info
+from jaxsolve import sparse
+from jaxsolve._core import _arguments
+from jaxsolve._core._status import Info
 from jaxsolve.lineax._recovery import require_matrix, solver_pattern
 from jaxsolve.lineax._solver import Options, Solver, State, check_definite, check_square
 from jaxsolve.lineax._space import common_dtype
@@ -22,7 +23,7 @@ class _DirectSolver(Solver):
     rcond: float | None = eqx.field(static=True)
 
     def __init__(self, pattern: Any = None, *, rcond: float | None = None) -> None:
-        self.pattern, self.rcond = solver_pattern(pattern), _checks.as_tolerance("rcond", rcond)
+        self.pattern, self.rcond = solver_pattern(pattern), _arguments.as_tolerance("rcond", rcond)
 
     def _prepare(self, operator: lx.AbstractLinearOperator, negated: bool) -> tuple[Any, Array]:
         a = require_matrix(f"`{type(self).__name__}`", operator, self.pattern)

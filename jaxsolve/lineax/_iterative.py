@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array, lax
 
-from jaxsolve import _checks, sparse
-from jaxsolve._info import Info
-from jaxsolve._scaling import largest_part, unit_scale
+from jaxsolve import sparse
+from jaxsolve._core import _arguments
+from jaxsolve._core._scaling import largest_part, unit_scale
+from jaxsolve._core._status import Info
 from jaxsolve.lineax._packing import PackedOperator
 from jaxsolve.lineax._recovery import find_matrix, require_matrix, solver_pattern
 from jaxsolve.lineax._solver import RESULTS, Options, Solver, State, check_square
@@ -57,8 +58,8 @@ class _IterativeSolver(Solver):
     ) -> None:
         if not 0 <= atol < math.inf:
             raise ValueError(f"`atol` must be finite and at least 0, but got {atol!r}")
-        self.rtol, self.atol = _checks.as_tolerance("rtol", rtol), float(atol)
-        self.max_steps = _checks.as_count("max_steps", max_steps, least=0)
+        self.rtol, self.atol = _arguments.as_tolerance("rtol", rtol), float(atol)
+        self.max_steps = _arguments.as_count("max_steps", max_steps, least=0)
         self.pattern = solver_pattern(pattern)
         self.builds_ilu0 = isinstance(preconditioner, str) and preconditioner == "ilu0"
         if not (self.builds_ilu0 or isinstance(preconditioner, sparse.Preconditioner | None)):
@@ -217,7 +218,7 @@ class GMRES(_IterativeSolver):
         pattern: Any = None,
     ) -> None:
         super().__init__(rtol, atol, max_steps, preconditioner, pattern)
-        self.restart = _checks.as_count("restart", restart, least=1)
+        self.restart = _arguments.as_count("restart", restart, least=1)
 
     def _cycle(self) -> Cycle:
         return GmresCycle(self.restart)

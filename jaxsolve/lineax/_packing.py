@@ -13,7 +13,8 @@ import equinox as eqx
 import jax
 import lineax as lx
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from jaxsolve._jax._jaxprs import ClosedJaxpr, Jaxpr, Literal
 
 
 def _identity(value: Any) -> Hashable:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array
 
-from jaxsolve._info import Info, Status
+from jaxsolve._core._status import Info, Status
 from jaxsolve.lineax._space import Space
 
 Options = dict[str, Any]

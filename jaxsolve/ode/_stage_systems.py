@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsolve import _checks, dense, sparse
+from jaxsolve import sparse
+from jaxsolve._core import _arguments
+from jaxsolve.dense.solve import factorize
 from jaxsolve.lineax._recovery import checked_matrix, solver_pattern
 from jaxsolve.ode._sampling import sampled_couplings
 from jaxsolve.sparse._amg import with_prolongators
@@ -58,13 +60,13 @@ class StageSystems(eqx.Module):
         max_steps: Any,
         check_pattern: bool,
     ) -> None:
-        _checks.check_flag("check_pattern", check_pattern)
-        _checks.check_option("linear_solver", linear_solver, ("direct", "gmres"))
+        _arguments.check_flag("check_pattern", check_pattern)
+        _arguments.check_option("linear_solver", linear_solver, ("direct", "gmres"))
         is_given = callable(preconditioner) or isinstance(
             preconditioner, sparse.Preconditioner | CSR
         )
         if not is_given:
-            _checks.check_option("preconditioner", preconditioner, (None, "ilu0", "amg"))
+            _arguments.check_option("preconditioner", preconditioner, (None, "ilu0", "amg"))
         if preconditioner is not None and linear_solver == "direct":
             raise ValueError('a preconditioner is for `linear_solver="gmres"`, not "direct"')
         if isinstance(preconditioner, str) and pattern is None:
@@ -72,9 +74,9 @@ class StageSystems(eqx.Module):
         self.pattern, self.is_direct = solver_pattern(pattern), linear_solver == "direct"
         self.named_preconditioner = None if is_given else preconditioner
         self.given_preconditioner = preconditioner if is_given else None
-        self.rtol = _checks.as_tolerance("linear_rtol", rtol)
-        self.restart = _checks.as_count("restart", restart, least=1)
-        self.max_steps = _checks.as_count("linear_max_steps", max_steps, least=1)
+        self.rtol = _arguments.as_tolerance("linear_rtol", rtol)
+        self.restart = _arguments.as_count("restart", restart, least=1)
+        self.max_steps = _arguments.as_count("linear_max_steps", max_steps, least=1)
         self.check_pattern = bool(check_pattern)
 
     def set_up(self, field: Function, y: Array) -> Coarsening | None:
@@ -112,7 +114,7 @@ class StageSystems(eqx.Module):
             w = (-recover(product, y, self.pattern)).add_diagonal(1)
         elif self.is_direct:
             identity = jnp.eye(y.size, dtype=y.dtype)
-            return dense.factorize(identity - jax.vmap(product, 1, 1)(identity), "lu").solve
+            return factorize(identity - jax.vmap(product, 1, 1)(identity), "lu").solve
         else:
 
             def w(v: Array) -> Array:

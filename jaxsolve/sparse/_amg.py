@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._info import Status, finiteness_status, first_failure, first_true, status_if
-from jaxsolve._members import matmul
-from jaxsolve.dense import gesv
+from jaxsolve._core._matrices import matmul
+from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve.dense.lu import gesv
 from jaxsolve.sparse import _coarsening
 from jaxsolve.sparse._arguments import known
 from jaxsolve.sparse._csr import CSR, check_square, row_sums, with_diagonal

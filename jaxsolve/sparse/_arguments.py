@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsolve import _checks
+from jaxsolve._core import _arguments
 from jaxsolve.sparse._programs import SMALL_PROGRAMS, bounded_jit
 
 
 def working_dtype(*operands: Any) -> np.dtype:
-    return _checks.floating_dtypes(*operands)[1]
+    return _arguments.floating_dtypes(*operands)[1]
 
 
 @bounded_jit(SMALL_PROGRAMS, static_argnums=(1,))
@@ -42,7 +42,7 @@ def as_floats(name: str, tree: Any) -> Any:
     is_listed = isinstance(tree, list) and all(map(np.isscalar, jax.tree.leaves(tree)))
 
     def convert(leaf: Any) -> jax.Array:
-        array = _checks.as_operand(name, leaf)
+        array = _arguments.as_operand(name, leaf)
         return as_array(array, working_dtype(array))
 
     return convert(tree) if is_listed else jax.tree.map(convert, tree)

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._info import Status, status_if
-from jaxsolve._scaling import divide_by_real
+from jaxsolve._core._scaling import divide_by_real
+from jaxsolve._core._status import Status, status_if
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse._cycles import Goal, norm
 
 

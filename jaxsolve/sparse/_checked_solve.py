@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._derivatives import nan_where
-from jaxsolve._info import Status
-from jaxsolve._primitive import solution_results
-from jaxsolve.dense._condition import reciprocal_condition
+from jaxsolve._autodiff._rules import nan_where
+from jaxsolve._core._status import Status
+from jaxsolve._jax import _sharding
+from jaxsolve._jax._primitive import solution_results
+from jaxsolve.dense.systems._condition import reciprocal_condition
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._equilibration import equilibrate
 from jaxsolve.sparse._hermitian import is_hermitian, lower_hermitian_part

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._memory import check_memory
+from jaxsolve._core._memory import check_memory
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._csr import CSR
 from jaxsolve.sparse._pattern import Pattern

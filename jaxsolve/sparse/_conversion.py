@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxsolve import _checks
+from jaxsolve._core import _arguments
 from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import (
     Pattern,
@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 
     def compress(self) -> tuple[Pattern, Array]:
         pattern, places = self.locate()
-        values = _checks.as_operand("the matrix", self.values)
+        values = _arguments.as_operand("the matrix", self.values)
         # Floats first, since a sum of narrow integers could wrap around.
         dtype = working_dtype(values)
         if isinstance(values, Array):
@@ -127,10 +127,10 @@ def scipy_entries(matrix: Any) -> Entries:
     return Entries(entries.row, entries.col, entries.data, shape)
 
 
-def dense_entries(matrix: _checks.Operand) -> Entries:
+def dense_entries(matrix: _arguments.Operand) -> Entries:
     if scipy.sparse.issparse(matrix):
         raise TypeError("expected a dense matrix, but got one of SciPy's; use `CSR.from_scipy`")
-    array = known("the zeros of a dense matrix", _checks.as_operand("a", matrix), _KEEP_PATTERN)
+    array = known("the zeros of a dense matrix", _arguments.as_operand("a", matrix), _KEEP_PATTERN)
     checked_shape(array.shape)
     rows, columns = np.nonzero(array)
     return Entries(rows, columns, array[rows, columns], array.shape)

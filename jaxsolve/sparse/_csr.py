@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxsolve import _checks
-from jaxsolve._checks import Operand
-from jaxsolve._memory import check_memory
+from jaxsolve._core import _arguments
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._memory import check_memory
 from jaxsolve.sparse import _conversion, _pattern
 from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
@@ -42,7 +42,7 @@ class CSR:
                 f"`pattern` must be a `Pattern`, but got {type(pattern).__name__}; to convert a "
                 "matrix, use `CSR.from_scipy`, `CSR.from_dense` or `CSR.from_jax`"
             )
-        array = _checks.as_operand("values", values)
+        array = _arguments.as_operand("values", values)
         _check_length(pattern, array)
         self._pattern, self._values = pattern, as_array(array, working_dtype(array))
 
@@ -128,7 +128,7 @@ class CSR:
         return _multiply(self, checked_sides("x", x, self.shape))
 
     def __rmatmul__(self, x: Operand) -> Array:
-        return _multiply_from_left(self, _checks.as_operand("x", x))
+        return _multiply_from_left(self, _arguments.as_operand("x", x))
 
     def __mul__(self, number: Any) -> "CSR":
         return self._mapped(operator.mul, _checked_number(number))
@@ -185,7 +185,7 @@ def _check_length(pattern: Pattern, values: Array | np.ndarray) -> None:
 
 def _number_or_array(name: str, value: Any) -> Any:
     """Leave a Python number as it is, so that it does not widen the matrix's dtype."""
-    return value if type(value) in (int, float, complex) else _checks.as_operand(name, value)
+    return value if type(value) in (int, float, complex) else _arguments.as_operand(name, value)
 
 
 def _checked_number(number: Any) -> Any:
@@ -218,7 +218,7 @@ def check_square(a: object) -> CSR:
 
 def checked_sides(name: str, value: Operand, shape: tuple[int, int]) -> Array | np.ndarray:
     """Return a vector, or a matrix of columns, that a matrix of this shape can multiply."""
-    array = _checks.as_operand(name, value)
+    array = _arguments.as_operand(name, value)
     if array.ndim not in (1, 2) or array.shape[0] != shape[1]:
         raise ValueError(
             f"`{name}` of shape {array.shape} does not fit a matrix of shape {shape}: it must have "

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsolve import _extension, _sharding
+from jaxsolve._jax import _extension, _sharding
 from jaxsolve.sparse._methods import CacheInfo, Method, settings
 from jaxsolve.sparse._portable import Matrix
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._info import finiteness_status, first_failure
-from jaxsolve._members import squares
+from jaxsolve._core._matrices import squares
+from jaxsolve._core._status import finiteness_status, first_failure
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, Scales
 
 Tree = TypeVar("Tree")

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _checks
-from jaxsolve._checks import Operand
-from jaxsolve._info import Info, first_failure, unpack_status
+from jaxsolve._core import _arguments
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._reporting import reporting
+from jaxsolve._core._status import Info, first_failure, unpack_status
 from jaxsolve.sparse import _cudss, _superlu
 from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._checked_solve import checked_solve
@@ -59,28 +60,11 @@ def _solve(
 
 
 def _checked_options(assume_a: Assumption, rcond: float | None) -> tuple[bool, float | None]:
-    _checks.check_option("assume_a", assume_a, ("gen", "pos"))
-    return assume_a == "pos", _checks.as_tolerance("rcond", rcond)
+    _arguments.check_option("assume_a", assume_a, ("gen", "pos"))
+    return assume_a == "pos", _arguments.as_tolerance("rcond", rcond)
 
 
-@overload
-def solve(
-    a: CSR,
-    b: Operand,
-    *,
-    assume_a: Assumption = ...,
-    rcond: float | None = ...,
-    return_info: Literal[False] = ...,
-) -> Array: ...
-@overload
-def solve(
-    a: CSR,
-    b: Operand,
-    *,
-    assume_a: Assumption = ...,
-    rcond: float | None = ...,
-    return_info: Literal[True],
-) -> tuple[Array, Info]: ...
+@reporting(Array)
 def solve(
     a: CSR,
     b: Operand,
@@ -104,7 +88,7 @@ def solve(
         x, which is NaN if the solve failed.
     """
     options = _checked_options(assume_a, rcond)
-    _checks.check_flag("return_info", return_info)
+    _arguments.check_flag("return_info", return_info)
     return _solve(a, checked_sides("b", b, check_square(a).shape), None, *options, return_info)
 
 
@@ -131,7 +115,7 @@ class Factorization:
     def solve(self, b: Operand, *, return_info: Literal[True]) -> tuple[Array, Info]: ...
     def solve(self, b: Operand, *, return_info: Any = False) -> Any:
         """Do as `sparse.solve` does. The matrix is not tested again."""
-        _checks.check_flag("return_info", return_info)
+        _arguments.check_flag("return_info", return_info)
         sides = checked_sides("b", b, check_square(self.a).shape)
         return _solve(self.a, sides, self._status, self.assume_a == "pos", 0.0, return_info)
 
@@ -168,9 +152,9 @@ def configure(*, cache_size: int | None = None, deterministic: bool | None = Non
         deterministic: Whether cuDSS must give the same bits each time, which is slower. It starts
             as False.
     """
-    _checks.check_flag("deterministic", deterministic, optional=True)
+    _arguments.check_flag("deterministic", deterministic, optional=True)
     if cache_size is not None:
-        settings.cache_size = _checks.as_count("cache_size", cache_size, least=1)
+        settings.cache_size = _arguments.as_count("cache_size", cache_size, least=1)
     if deterministic is not None:
         settings.deterministic = bool(deterministic)
     clear_cache()

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._members import matmul
-from jaxsolve._memory import check_memory
-from jaxsolve._scaling import largest_part, unit_scale
+from jaxsolve._core._matrices import matmul
+from jaxsolve._core._memory import check_memory
+from jaxsolve._core._scaling import largest_part, unit_scale
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse._cycles import Goal, norm
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._info import Status, finiteness_status, first_failure, first_true, status_if
-from jaxsolve._primitive import solution_results
+from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve._jax._primitive import solution_results
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._csr import CSR, check_square, with_diagonal
 from jaxsolve.sparse._levels import in_steps, row_levels, schedule

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxsolve._derivatives import nan_where
-from jaxsolve._linear_solve import Solver, differentiable_solve
-from jaxsolve._members import zero_if_failed
+from jaxsolve._autodiff._linear_solve import Solver, differentiable_solve
+from jaxsolve._autodiff._rules import nan_where
+from jaxsolve._core._matrices import zero_if_failed
 
 
 class Report(NamedTuple):
@@ -49,7 +49,7 @@ class _Product:
     def multiply(self, a: Any, x: Array) -> Array:
         return a @ x  # type: ignore[no-any-return]
 
-    def shortfall(self, a: Any, da: Any, x: Array) -> Array:
+    def tangent_residual(self, a: Any, da: Any, x: Array) -> Array:
         leaves, structure = jax.tree.flatten(a)
         steps = {i: t for i, t in enumerate(jax.tree.leaves(da)) if type(t) is not SymbolicZero}
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve._scaling import exponents, times_power_of_two
+from jaxsolve._core._scaling import exponents, times_power_of_two
+from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
 from jaxsolve.sparse._cycles import Cycle, Cycles, Task
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, general_scales, hermitian_scales

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve import _checks
-from jaxsolve._derivatives import nan_where
+from jaxsolve._autodiff._rules import nan_where
+from jaxsolve._core import _arguments
 from jaxsolve.sparse._arguments import as_floats
 from jaxsolve.sparse._colouring import matrix_of
 from jaxsolve.sparse._conversion import Entries
@@ -35,7 +35,7 @@ def jacobian(fn: Callable[[Any], Any], x: Any, pattern: Any = None, *, check: bo
         check: Whether to test the pattern, which triples the products. An entry outside it
             raises a `ValueError` or, on traced values, makes the whole matrix NaN.
     """
-    _checks.check_flag("check", check)
+    _arguments.check_flag("check", check)
     pattern = detect_pattern(fn, x) if pattern is None else as_pattern(pattern)
     on_vectors, vector = _on_vectors(fn, x)
 

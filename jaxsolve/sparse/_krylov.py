@@ -9,9 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _checks
-from jaxsolve._derivatives import without_derivative
-from jaxsolve._info import Info, Status, finiteness_status, first_failure, status_if, unpack_status
+from jaxsolve._autodiff._rules import without_derivative
+from jaxsolve._core import _arguments
+from jaxsolve._core._status import (
+    Info,
+    Status,
+    finiteness_status,
+    first_failure,
+    status_if,
+    unpack_status,
+)
 from jaxsolve.sparse._arguments import as_array, as_floats, working_dtype
 from jaxsolve.sparse._cg import CgCycle
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides
@@ -75,7 +82,7 @@ def gmres(
     Returns:
         x, which is NaN if the iteration failed.
     """
-    cycle = GmresCycle(_checks.as_count("restart", restart, least=1))
+    cycle = GmresCycle(_arguments.as_count("restart", restart, least=1))
     return solve_by(cycle, a, b, preconditioner, x0, rtol, atol, max_steps, return_info)
 
 
@@ -112,8 +119,8 @@ def solve_by(
     units: Array | None = None,
 ) -> Any:
     """See `gmres`, and `Iteration` for the last two arguments."""
-    _checks.check_flag("return_info", return_info)
-    max_steps = _checks.as_count("max_steps", max_steps, least=0)
+    _arguments.check_flag("return_info", return_info)
+    max_steps = _arguments.as_count("max_steps", max_steps, least=0)
     if callable(a):
         like = as_floats("b", b)
         a, (sides, restore) = LinearMap.of("a", a, like), flattened(like)
@@ -151,7 +158,7 @@ def _as_guess(x0: Any, b: Any, sides: Array) -> Array:
 
 
 def _as_tolerance(name: str, value: Any, dtype: np.dtype) -> Array | np.ndarray:
-    array = _checks.as_operand(name, value)
+    array = _arguments.as_operand(name, value)
     if array.shape != () or jnp.iscomplexobj(array):
         raise TypeError(f"`{name}` must be a real number, but got {value!r}")
     if not isinstance(array, jax.core.Tracer) and not 0 <= float(array) < np.inf:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve._scaling import largest_part, safe_scale, unit_scale
+from jaxsolve._core._scaling import largest_part, safe_scale, unit_scale
 from jaxsolve.sparse._sizes import Sizes, is_usable, levelling, middle
 
 # The places of two norms among those of `Scales.norms`.

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._scaling import times_power_of_two
+from jaxsolve._core._scaling import times_power_of_two
 from jaxsolve.sparse._krylov_scales import OWN_NORM, Scales
 from jaxsolve.sparse._linear_map import LinearMap
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from jaxsolve._memory import check_memory, fits
+from jaxsolve._core._memory import check_memory, fits
 
 _MOST_ENTRIES = np.iinfo(np.int32).max - 1
 # Measured peaks, with NumPy's temporaries: for each row or entry built, and each term tried.

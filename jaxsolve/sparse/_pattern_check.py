@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._members import any_member, scattered_values
-from jaxsolve._memory import check_memory
+from jaxsolve._core._matrices import scattered_values
+from jaxsolve._core._memory import check_memory
+from jaxsolve._jax._batches import any_member
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._colouring import colouring, seeds
 from jaxsolve.sparse._csr import CSR, row_sums

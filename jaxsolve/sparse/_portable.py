@@ -15,8 +15,9 @@ import numpy as np
 import scipy.sparse
 from jax import lax
 
-from jaxsolve import _scaling, _sharding
-from jaxsolve._info import Status
+from jaxsolve._core import _scaling
+from jaxsolve._core._status import Status
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse import _pattern, _routine
 from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._products import multiply_vectors

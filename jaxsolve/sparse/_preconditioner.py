@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._checks import Operand
-from jaxsolve._derivatives import nan_where, without_derivative
-from jaxsolve._info import Info, unpack_status
+from jaxsolve._autodiff._rules import nan_where, without_derivative
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._status import Info, unpack_status
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse import _pattern
 from jaxsolve.sparse._arguments import working_dtype
 from jaxsolve.sparse._csr import CSR, check_square, checked_sides, on_pattern

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxsolve._info import Status
+from jaxsolve._core._status import Status
 from jaxsolve.sparse._portable import (
     AnyArray,
     Matrix,

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _sharding
-from jaxsolve._info import Status, finiteness_status, first_failure, status_if
-from jaxsolve._scaling import largest_part, unit_scale
+from jaxsolve._core._scaling import largest_part, unit_scale
+from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse._cycles import Cycles, Task, choose, norm
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, Scales
 from jaxsolve.sparse._sizes import Sizes

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import ad, mlir
 
-from jaxsolve import _extension
-from jaxsolve._primitive import BatchedPrimitive, Result
+from jaxsolve._jax import _extension
+from jaxsolve._jax._primitive import BatchedPrimitive, Result
 
 Implementation = Callable[..., Sequence[Array]]
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxsolve._info import Status
+from jaxsolve._core._status import Status
 from jaxsolve.sparse._portable import AnyArray, Matrix, fail_if, namespace, while_loop
 from jaxsolve.sparse._refinement import Outcome, Solve, refine
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve import _sharding
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse._csr import CSR
 from jaxsolve.sparse._linear_map import LinearMap
 from jaxsolve.sparse._products import multiply_vectors

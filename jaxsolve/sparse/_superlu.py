@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from jaxsolve._info import Status
+from jaxsolve._core._status import Status
 from jaxsolve.sparse._methods import CacheInfo, Method, settings
 from jaxsolve.sparse._pattern import Pattern, scipy_matrix, transposition
 from jaxsolve.sparse._portable import Matrix

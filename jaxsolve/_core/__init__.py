@@ -1,0 +1,1 @@
+"""Arguments, statuses, scaling and limits."""

@@ -1,0 +1,1 @@
+"""The extension, primitives and sharding: the only users of `jax.extend`."""

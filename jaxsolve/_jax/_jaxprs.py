@@ -1,0 +1,62 @@
+"""Looking into traced functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+
+__all__ = ["ClosedJaxpr", "Jaxpr", "Literal", "count_results", "evaluate", "reduces_a_scalar"]
+
+_REDUCTIONS = ("reduce_max", "reduce_min", "reduce_sum")
+
+# A value, and whether it depends on an operand that varies.
+_Value = tuple[Any, bool]
+
+
+def reduces_a_scalar(jaxpr: Jaxpr) -> bool:
+    return any(
+        (step.primitive.name in _REDUCTIONS and not step.params["axes"])
+        or any(map(reduces_a_scalar, jaxprs_in_params(step.params)))
+        for step in jaxpr.eqns
+    )
+
+
+def _inner(step: Any) -> Any:
+    """Other calls count as one operation, since they may have a derivative of their own."""
+    return step.params["jaxpr"] if step.primitive.name == "jit" else None
+
+
+def count_results(traced: Any) -> int:
+    return sum(
+        len(step.outvars) if _inner(step) is None else count_results(_inner(step))
+        for step in traced.jaxpr.eqns
+    )
+
+
+def evaluate(
+    traced: Any, operands: Sequence[_Value], alter: Callable[[str, Array], Array]
+) -> list[_Value]:
+    """Run a traced function, passing each result that varies through `alter(operation, result)`."""
+    jaxpr = traced.jaxpr
+    known = {name: (x, False) for name, x in zip(jaxpr.constvars, traced.consts, strict=True)}
+    known.update(zip(jaxpr.invars, operands, strict=True))
+
+    def read(name: Any) -> _Value:
+        return (name.val, False) if isinstance(name, Literal) else known[name]
+
+    for step in jaxpr.eqns:
+        inputs = list(map(read, step.invars))
+        if _inner(step) is not None:
+            known.update(zip(step.outvars, evaluate(_inner(step), inputs, alter), strict=True))
+            continue
+        primitive, varies = step.primitive, any(varies for _, varies in inputs)
+        with step.ctx.manager:
+            results = primitive.bind(
+                *(x for x, _ in inputs), **primitive.get_bind_params(step.params)
+            )
+        for name, x in zip(
+            step.outvars, results if primitive.multiple_results else [results], strict=True
+        ):
+            known[name] = (alter(primitive.name, x) if varies else x, varies)
+    return list(map(read, jaxpr.outvars))

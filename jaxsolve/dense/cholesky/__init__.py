@@ -1,0 +1,5 @@
+"""Cholesky factorisation, and `posv`."""
+
+from jaxsolve.dense.cholesky._posv import posv
+
+__all__ = ["posv"]

@@ -1,0 +1,70 @@
+"""Which eigensolver takes a matrix."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+from jaxsolve._core._limits import limit
+from jaxsolve._jax import _extension
+from jaxsolve.dense.common._operation import Outcome
+from jaxsolve.dense.eigh._routines import (
+    decompose_by_vendor,
+    large_eigh,
+    pick,
+    sliced,
+    small_eigh,
+)
+
+
+class _Route(NamedTuple):
+    routine: Callable[..., list[Array]]
+    dtypes: str
+    most_order: int
+    least_shared_memory_kb: int = 0
+
+
+# The first row that fits is taken, and what fits none goes to cuSOLVER.
+_ROUTES = [
+    _Route(
+        functools.partial(sliced, small_eigh),
+        "float32 float64 complex64 complex128",
+        limit("SmallEighOrder"),
+    ),
+    _Route(large_eigh, "float32", 2048),
+    _Route(large_eigh, "float64", 1024),
+    _Route(large_eigh, "float32", 4096, least_shared_memory_kb=160),
+    _Route(large_eigh, "float64", 2048, least_shared_memory_kb=160),
+]
+
+
+def _fits(route: _Route, a: Array) -> bool:
+    return (
+        a.dtype.name in route.dtypes.split()
+        and not jax.export.is_symbolic_dim(a.shape[-1])
+        and a.shape[-1] <= route.most_order
+        and (
+            route.least_shared_memory_kb == 0
+            or _extension.shared_memory_kb() >= route.least_shared_memory_kb
+        )
+    )
+
+
+def decompose_fully(
+    a: Array, triangle: int, vectors: bool, with_status: bool, subset: range | None = None
+) -> Outcome:
+    route = next((route for route in _ROUTES if _fits(route, a)), None)
+    if route is None:
+        return pick(subset, decompose_by_vendor(a, triangle, vectors))
+    wanted = subset or range(len(a))
+    results = route.routine(
+        a,
+        triangle=triangle,
+        vectors=vectors,
+        with_status=with_status,
+        first=wanted.start,
+        count=len(wanted),
+    )
+    return (results[:-1], results[-1]) if with_status else (results, None)

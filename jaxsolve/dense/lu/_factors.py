@@ -1,0 +1,100 @@
+"""LU's factors, and its `SquareMethod`."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsolve.dense.lu._equilibration import equilibration
+from jaxsolve.dense.lu._routes import is_small
+from jaxsolve.dense.lu._routines import (
+    chip_gesv,
+    gesv_by_factors,
+    lu,
+    lu_check,
+    lu_checked_solve,
+    lu_solve,
+    small_gesv,
+    unpack_shifts,
+)
+from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.systems._method import FreshFactors, SquareFactors
+from jaxsolve.dense.systems._operator import SquareOperator
+from jaxsolve.dense.systems._solutions import (
+    Solution,
+    slogdet_of_diagonal,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LuFactors(SquareFactors):
+    """S[order] = L U, where S is A with its rows and columns scaled by powers of two.
+
+    Entry i of `shifts` packs the exponents of row i and column i, as `LineShifts` does in
+    csrc/kernels/dense/dense.h. A solve needs A too, to refine against.
+    """
+
+    a: Array | None
+    triangles: Array
+    order: Array
+    shifts: Array
+    status: Array
+
+    def _operands(self) -> tuple[Array, ...]:
+        return self.triangles, self.order, self.shifts, self.status
+
+    def solve_and_report(self, b: Array, transpose: bool) -> Solution:
+        x, status = lu_solve(self.a, *self._operands(), b, transpose=transpose)
+        return x, status
+
+    def checked(self, lengths: Array, checks: Checks) -> Self:
+        [status] = lu_check(*self._operands(), lengths, checks=checks.value)
+        return dataclasses.replace(self, status=status)
+
+    def checked_solve(self, lengths: Array, checks: Checks, b: Array) -> Solution:
+        x, status = lu_checked_solve(self.a, *self._operands(), lengths, b, checks=checks.value)
+        return x, status
+
+    def with_matrix(self, a: Array | None) -> Self:
+        return dataclasses.replace(self, a=a)
+
+    def slogdet(self) -> tuple[Array, Array]:
+        sign, logarithm = slogdet_of_diagonal(jnp.diagonal(self.triangles))
+        rows, columns = unpack_shifts(self.shifts)
+        logarithm -= (rows + columns).sum().astype(logarithm.dtype) * math.log(2)
+        inversions = jnp.triu(self.order[:, None] > self.order[None, :]).sum(dtype=jnp.uint32)
+        return jnp.where(inversions % 2 == 0, sign, -sign), logarithm
+
+
+@dataclasses.dataclass(frozen=True)
+class Lu:
+    """The `SquareMethod` of `gesv`."""
+
+    operator = SquareOperator(None)
+
+    def exact_terms(self, a: Array) -> list[Array]:
+        return [a]
+
+    def equilibration(self, a: Array) -> tuple[Array, Array]:
+        return equilibration(a)
+
+    def factor(self, a: Array, checks: Checks) -> FreshFactors[LuFactors]:
+        *factors, lengths = lu(a)
+        return FreshFactors(LuFactors(a, *factors), lengths, checks)
+
+    def is_small(self, b: Array) -> bool:
+        return is_small(b.shape, b.dtype)
+
+    def solve_fused(
+        self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool
+    ) -> list[Array]:
+        options: dict[str, Any] = {"checks": checks.value, "with_status": with_status}
+        if small:
+            return small_gesv(a, b, transpose=transpose, **options)
+        if transpose:
+            return gesv_by_factors(a, b, transpose=True, **options)
+        return chip_gesv(a, b, **options)

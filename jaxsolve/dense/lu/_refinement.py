@@ -1,0 +1,88 @@
+"""Solutions that keep their digits when both the rows and the columns of a matrix have units.
+
+No cheap scaling undoes both for a matrix that is mostly zeros. What is left of them misleads the
+pivoting, and the errors of large equations drown small ones. But whether an equation holds to the
+precision of its own terms does not depend on units, so x is corrected until each does.
+csrc/kernels/lu_refinement.h does the same.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve._core._matrices import matmul
+from jaxsolve._core._scaling import exponents, part_size, times_power_of_two
+from jaxsolve._core._status import Status, first_failure, status_if
+from jaxsolve._jax import _sharding
+from jaxsolve._jax._batches import any_member
+from jaxsolve.dense.systems._solutions import Solution, checked_solution
+
+# Each makes up for a factor of up to 1 / eps between the sizes of the equations.
+_CORRECTIONS = 8
+
+
+class _Progress(NamedTuple):
+    y: Array
+    steps: Array
+    is_missed: Array
+    worst: Array  # of each column's residuals that are far from rounding errors
+    earlier_worst: Array
+
+
+def _has_units_on_both_sides(rows: Array, columns: Array) -> Array:
+    spreads = jnp.ptp(rows), jnp.ptp(columns)
+    return (jnp.minimum(*spreads) > 1) & (spreads[0] + spreads[1] > 8)
+
+
+def _corrected(solve: Callable[[Array], Array], a: Array, b: Array, y: Array) -> _Progress:
+    limits = np.finfo(a.dtype)
+    eps = float(limits.eps)
+    tolerance = (4 + jnp.sqrt(jnp.asarray(a.shape[0], limits.dtype)) / 2) * eps
+
+    def correct(progress: _Progress) -> _Progress:
+        residual = b - matmul(a, progress.y)
+        size = part_size(residual)
+        terms = part_size(b) + matmul(part_size(a), part_size(progress.y))
+        terms += float(limits.tiny) / eps**2
+        is_missed = size > tolerance * terms
+        # Correcting a large equation's rounding error would only spread it again.
+        step = solve(jnp.where(is_missed, residual, 0))
+        worst = jnp.where(size > eps**0.5 * terms, size, 0).max(axis=0)
+        y = jnp.where(is_missed.any(axis=0, keepdims=True), progress.y + step, progress.y)
+        return _Progress(y, progress.steps + 1, is_missed.any(), worst, progress.worst)
+
+    def goes_on(progress: _Progress) -> Array:
+        return jnp.asarray(any_member(progress.is_missed & (progress.steps <= _CORRECTIONS)))
+
+    zeros = jnp.zeros(y.shape[1], limits.dtype)
+    start = _Progress(y, jnp.int32(0), jnp.bool_(True), zeros, zeros)
+    start, _ = _sharding.vary_together(start, a)
+    return _Progress(*lax.while_loop(goes_on, correct, start))
+
+
+def refine_if_needed(
+    solve: Callable[[Array], Array], a: Array, b: Array, solution: Solution, shifts: list[Array]
+) -> Solution:
+    """`solve` is for `a` with its rows and its columns scaled by two to the power of `shifts`."""
+    x, status = solution
+    is_wanted = (status == 0) & _has_units_on_both_sides(*shifts)
+    rows, columns = (exponent[:, None] for exponent in shifts)
+
+    def refine() -> Solution:
+        # As much room as possible below, for the small equations.
+        excess = (exponents(x) - columns).max(axis=0, keepdims=True)
+        excess -= np.finfo(x.dtype).maxexp * 3 // 4
+        start = times_power_of_two(jnp.where(is_wanted, x, jnp.nan), -columns - excess)
+        scaled = times_power_of_two(a, rows + columns.T)
+        found = _corrected(solve, scaled, times_power_of_two(b, rows - excess), start)
+        has_stalled = (found.earlier_worst > 0) & (2 * found.worst > found.earlier_worst)
+        verdict = first_failure(status, status_if(has_stalled.any(), Status.UNSTABLE))
+        has_changed = is_wanted & (found.y != start)
+        refined = jnp.where(has_changed, times_power_of_two(found.y, columns + excess), x)
+        return checked_solution(refined, verdict)
+
+    x, status = lax.cond(any_member(is_wanted), refine, lambda: solution)
+    return x, status

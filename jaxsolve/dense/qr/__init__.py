@@ -1,0 +1,1 @@
+"""QR factorisation, and least squares at full rank."""

@@ -1,0 +1,44 @@
+"""Which calls go to which of QR's kernels. A call that a target declines goes to its twin."""
+
+import numpy as np
+
+from jaxsolve._core._arguments import Shape, is_known
+from jaxsolve._jax._routine import Call
+from jaxsolve.dense.common._sizes import (
+    always,
+    has_one_problem,
+    largest_on_chip,
+    panel_rows,
+    panel_width,
+    takes_panels,
+)
+
+
+def _tests_rank_in_one_launch(call: Call) -> bool:
+    """Tell whether R is one panel, or else fits on the chip of a block that can read the matrix."""
+    m, n = call.shape
+    fits = n <= min(160, largest_on_chip(call.dtype, call.batch))
+    return n <= panel_width(call.dtype) or (fits and m <= 2048)
+
+
+ROUTES = {
+    "small_gels": has_one_problem,  # or else qr, rank, apply_q and a substitution
+    "qr": takes_panels,  # or else cuSOLVER
+    "rank": _tests_rank_in_one_launch,  # or else substitutions and products
+    "apply_q": always,
+}
+
+
+def is_small(tall: Shape, dtype: np.dtype, columns: int) -> bool:
+    """Tell whether to try `small_gels`, which takes one panel, and columns one after another."""
+    m, n = tall
+    is_one_panel = is_known((m, n, columns)) and m <= panel_rows(dtype) and n <= panel_width(dtype)
+    return is_one_panel and columns <= 32
+
+
+def row_blocks(tall: Shape, dtype: np.dtype) -> int:
+    """Return the blocks of rows to factor apart. Only the shape and the dtype may decide that."""
+    m, n = tall
+    if not is_known(tall) or m <= max(panel_rows(dtype), 16 * n):
+        return 1
+    return -(-m // max(512, 8 * n))

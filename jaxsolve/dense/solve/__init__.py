@@ -1,0 +1,7 @@
+"""The calls that choose among the families."""
+
+from jaxsolve.dense.solve._factorization import Factorization, factorize
+from jaxsolve.dense.solve._gels import gels
+from jaxsolve.dense.solve._solve import solve
+
+__all__ = ["Factorization", "factorize", "gels", "solve"]

@@ -1,0 +1,1 @@
+"""What the families' linear solvers share."""

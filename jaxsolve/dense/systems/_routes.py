@@ -1,0 +1,41 @@
+"""The conditions that the routes of Cholesky and LU share."""
+
+import numpy as np
+
+from jaxsolve._core._arguments import Shape, is_known
+from jaxsolve._core._limits import limit
+from jaxsolve._jax import _extension
+from jaxsolve._jax._routine import Call
+from jaxsolve.dense.common._sizes import fits_on_chip, largest_on_chip
+
+
+def may_fuse(a: Shape, dtype: np.dtype) -> bool:
+    """Tell whether one kernel could factor and solve. The batch is not known until the lowering."""
+    return is_known(a) and a[0] <= largest_on_chip(dtype, batch=1)
+
+
+def has_few_columns(b: Shape) -> bool:
+    """The small kernels solve a column at a time, and those on the chip a warp's worth."""
+    return not is_known(b) or b[1] <= 12 or b[0] * b[1] < 56
+
+
+def solves_in_one_launch(call: Call) -> bool:
+    """Tell whether stored factors fit on the chip, or are best streamed through it."""
+    is_small = call.shape[0] <= (limit("MaxStreamedOrder") if call.dtype.itemsize <= 8 else 192)
+    is_narrow = call.columns <= limit("ChainColumns")
+    is_streamed = is_small and is_narrow and call.batch <= _extension.multiprocessors()
+    return fits_on_chip(call) or is_streamed
+
+
+def checks_while_solving(call: Call) -> bool:
+    """Tell whether the probe of the factors' checks can share a pass over them with all of `b`."""
+    return call.shape[0] > 24 and (fits_on_chip(call) or call.columns < limit("ChainColumns"))
+
+
+def has_gradient_kernel(n: int, columns: int) -> bool:
+    """Below the lower limits XLA's kernel is faster."""
+    return (
+        is_known((n, columns))
+        and 8 <= n <= limit("MaxGradientOrder")
+        and 64 / n <= columns <= limit("MaxGradientColumns")
+    )
