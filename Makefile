@@ -11,20 +11,27 @@ EXTRAS_off := test
 EXTRAS_12 := test,cuda12
 EXTRAS_13 := test,cudss
 INSTALLED := $(VENV)/installed-cuda-$(JAXSOLVE_CUDA)
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard tools/*.py) $(shell find csrc -type f)
-CXX_SOURCES = $(shell find csrc tests/shim -name '*.h' -o -name '*.cc' -o -name '*.cu')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt jaxsolve/_core/kernel_limits.h \
+	$(wildcard tools/*.py) $(shell find csrc -type f)
+CXX_SOURCES = $(shell find csrc jaxsolve tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-.PHONY: demo test stress sanitize lint benchmark check-cuda-build
+IN_PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo test exhaustive stress sanitize lint benchmark check-cuda-build
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/quickstart.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/pytest $(IN_PARALLEL)
 
-stress: $(INSTALLED)
-	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/test_random_cases.py
-	$(BIN)/pytest --stress tests/test_cudss_memory.py tests/test_stress.py
+exhaustive: $(INSTALLED)
+	$(BIN)/pytest $(IN_PARALLEL) --exhaustive
+
+stress: exhaustive
+	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/stress/test_random_cases.py
+	$(BIN)/pytest --stress tests/sparse/test_cudss_memory.py tests/stress/test_stress.py
+	$(BIN)/pytest --stress tests/sparse/test_compiled_programs.py
 
 sanitize: $(INSTALLED)
 	$(BIN)/python tests/sanitize.py
@@ -46,9 +53,10 @@ lint: $(VENV)/linters
 # Needs no GPU: builds from NVIDIA's wheels, imports the result, and tests the CUDA lowering.
 check-cuda-build:
 	$(PYTHON) -m venv build/cuda-venv
-	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90 build/cuda-venv/bin/pip install --quiet '.[sparse]' pytest \
+	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90 build/cuda-venv/bin/pip install --quiet '.[sparse]' pytest pytest-xdist \
 		'cuda-toolkit[cublas,cusolver,cusparse,nvjitlink]==13.0.2' nvidia-cudss-cu13==0.7.1.6
-	build/cuda-venv/bin/pytest --require-extension tests/test_cuda_lowering.py tests/test_extension.py
+	build/cuda-venv/bin/pytest --require-extension $(IN_PARALLEL) \
+		tests/contracts/test_cuda_lowering.py tests/integration/test_extension.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -61,7 +61,6 @@ def measure(case: Case, ours: Library, peers: Sequence[Library]) -> list[str]:
         case.label,
         *map(format_milliseconds, (our_time, *times)),
         f"**{fastest / our_time:.3g}**",
-        "" if case.target is None else f"{case.target:g}",
         f"{(times[0] or math.nan) / our_time:.3g}",
         f"{error:.2f}",
         f"{memory_ratio(function, arguments):.2f}",
@@ -86,7 +85,7 @@ def main() -> None:
     versions = ", ".join(f"{library.name} {library.version}" for library in (ours, *peers))
     print(f"{jax.devices()[0].device_kind}; {versions}\n")
     header = ["case", *(f"{library.name}, ms" for library in (ours, *peers))]
-    header += ["ratio to fastest", "target", "ratio to JAX", "error", "memory", "gradient"]
+    header += ["ratio to fastest", "ratio to JAX", "error", "memory", "gradient"]
     print_header(header)
     for case in chosen:
         print_row(measure(case, ours, peers))

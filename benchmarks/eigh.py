@@ -61,7 +61,7 @@ def show_memory() -> None:
 
 def show_peers() -> None:
     peers, ratios = contenders.installed_peers(), {}
-    header = ["case", "jaxsolve, ms", *(f"{peer.name}, ms" for peer in peers), "ratio", "target"]
+    header = ["case", "jaxsolve, ms", *(f"{peer.name}, ms" for peer in peers), "ratio"]
     print_header([*header, "`eigvalsh`, ms", "its gain", "errors", "JAX's errors"])
     for case in cases.EIGH:
         [a] = jax.block_until_ready(checking.make_operands(case))
@@ -75,7 +75,6 @@ def show_peers() -> None:
                 case.label.removeprefix("eigh "),
                 *map(format_milliseconds, (full, *times)),
                 f"**{ratios[case]:.3g}**",
-                f"{case.target or ''}",
                 format_milliseconds(values),
                 f"{full / values:.2f}",
                 *("{:.2f}, {:.2f}".format(*errors.tolist()) for errors in (our_errors, jax_errors)),

@@ -29,7 +29,6 @@ class Case(NamedTuple):
     n: int
     bits: int = 8
     sides: int = 1
-    target: str = ""
     with_flint: bool = True
 
     @property
@@ -40,18 +39,18 @@ class Case(NamedTuple):
 
 
 GPU_CASES = [
-    Case("solve", 250, target="8"),
-    Case("solve", 1000, target="80"),
-    Case("solve", 2000, target="200; 60"),
+    Case("solve", 250),
+    Case("solve", 1000),
+    Case("solve", 2000),
     Case("solve", 500, bits=32),
     Case("solve", 500, sides=64),
     Case("inverse", 250),
     Case("det", 1000),
     Case("nullspace", 500),
     Case("matmul", 1000, bits=64),
-    Case("solve", 8000, target="6 s, 8 GB", with_flint=False),
+    Case("solve", 8000, with_flint=False),
 ]
-CPU_CASES = [Case("solve", 600, target="1; 1"), Case("solve", 1000, target="1; 1")]
+CPU_CASES = [Case("solve", 600), Case("solve", 1000)]
 STAGES = {
     "reading the input": "input",
     "inverting modulo a prime": "inverse",
@@ -147,7 +146,7 @@ def measure(case: Case, with_flint: bool) -> tuple[list[str], list[str] | None]:
             sys.exit(f"{case.label}: jaxsolve and python-flint disagree")
     ratios = "; ".join(f"**{min(flint_times) / t:.3g}**" for t in our_times if flint_times)
     cells = [first_time, *[*our_times, None][:2], *(flint_times or [None, None])]
-    return [case.label, *map(format_milliseconds, cells), ratios, case.target], stage_row
+    return [case.label, *map(format_milliseconds, cells), ratios], stage_row
 
 
 def main() -> None:
@@ -166,7 +165,7 @@ def main() -> None:
     print(f"{device.device_kind}, {cores} cores; jax {jax.__version__}, ", end="")
     print(f"python-flint {flint.__version__} (FLINT {flint.__FLINT_VERSION__})\n")
     header = ["case", "first call, ms", "jaxsolve, ms", "with fractions, ms"]
-    print_header([*header, "FLINT, 1 thread, ms", f"{cores} threads, ms", "ratio", "target"])
+    print_header([*header, "FLINT, 1 thread, ms", f"{cores} threads, ms", "ratio"])
     stage_rows = []
     for case in cases:
         row, stage_row = measure(case, not options.no_flint)

@@ -7,7 +7,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "ffi/targets.h"
-#include "solvers/factor_cache.h"
+#include "sparse/factor_cache.h"
 #include "vendor/context.h"
 #include "vendor/cudss_library.h"
 
@@ -18,8 +18,9 @@ namespace {
 nb::dict targets() {
   nb::dict table;
   for (const auto& group :
-       {jaxsolve::eigh_targets(), jaxsolve::exact_targets(), jaxsolve::fused_targets(),
-        jaxsolve::blocked_targets(), jaxsolve::sparse_targets()}) {
+       {jaxsolve::triangular_targets(), jaxsolve::systems_targets(), jaxsolve::cholesky_targets(),
+        jaxsolve::lu_targets(), jaxsolve::qr_targets(), jaxsolve::eigh_targets(),
+        jaxsolve::exact_targets(), jaxsolve::sparse_targets()}) {
     for (const auto& [name, handler] : group) table[name.c_str()] = nb::capsule(handler);
   }
   return table;

@@ -8,7 +8,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import numpy as np
 import pytest
-from compiled_programs import release_programs
+from support.compiled_programs import release_programs
+from support.sampling import quick_selection
 
 import jaxsolve
 
@@ -16,14 +17,30 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# The tests spend their time compiling. Later versions of XLA refuse the last flag.
+QUICK_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_gpu_autotune_level=0",
+    "--xla_gpu_enable_triton_gemm=false",
+    *(["--xla_cpu_use_fusion_emitters=false"] if jax.__version_info__ < (0, 11) else []),
+]
+
 
 def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case of every test")
     parser.addoption("--stress", action="store_true", help="run the whole sweep and the huge sizes")
     parser.addoption(
         "--require-extension",
         action="store_true",
         help="fail if the CUDA extension does not load, as always happens on a GPU",
     )
+
+
+def pytest_configure(config):
+    if not config.getoption("--stress"):
+        os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 
 
 def pytest_sessionstart(session):
@@ -34,6 +51,15 @@ def pytest_sessionstart(session):
 
 def pytest_report_header():
     return f"jax {jax.__version__} on {jax.devices()[0].device_kind}"
+
+
+@pytest.hookimpl(trylast=True)  # after -k, so that a test that is asked for by name runs
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--exhaustive") or config.getoption("--stress"):
+        return
+    kept = quick_selection(items) or set(items)
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_runtest_setup():

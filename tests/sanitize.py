@@ -18,7 +18,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from sanitized_calls import GROUPS, PLANTED_FAULTS
+from support.sanitized_calls import GROUPS, PLANTED_FAULTS
 
 import jaxsolve
 
@@ -117,7 +117,7 @@ def kernel_names(pattern, text):
 
 
 def never_launched(profiles):
-    sources = "".join(path.read_text() for path in (ROOT / "csrc/kernels").rglob("*.*"))
+    sources = "".join(path.read_text() for path in (ROOT / "csrc").rglob("*.*"))
     return kernel_names(r"__global__[^{]*", sources) - kernel_names(r"jaxsolve::.*", profiles)
 
 

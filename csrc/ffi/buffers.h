@@ -4,10 +4,10 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "common/error.h"
-#include "common/scalar.h"
-#include "common/simt.h"
-#include "common/workspace.h"
+#include "device/error.h"
+#include "device/scalar.h"
+#include "device/simt.h"
+#include "device/workspace.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxsolve {
@@ -59,6 +59,11 @@ auto bind() {
   } else {
     return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<simt::Stream>>();
   }
+}
+
+template <int kOperands, int kResults>
+auto bind_with_scratch() {
+  return bind<kOperands, kResults>().template Ctx<ffi::ScratchAllocator>();
 }
 
 inline Workspace workspace_of(ffi::ScratchAllocator& scratch) {

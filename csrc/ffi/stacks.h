@@ -1,8 +1,8 @@
-// From XLA's buffers to the operands of kernels/dense, with their shapes checked.
+// From XLA's buffers to stacks of matrices, with their shapes checked.
 #pragma once
 
+#include "device/stack.h"
 #include "ffi/buffers.h"
-#include "kernels/dense/dense.h"
 
 namespace jaxsolve {
 
@@ -45,62 +45,6 @@ Stack<T> joined_stack(Input buffer, int64_t batch, int rows) {
   const Stack<T> blocks = stack<T>(buffer);
   require(blocks.rows == rows && blocks.count % batch == 0);
   return {blocks.data, batch, rows, checked_columns<T>(blocks.count / batch * blocks.columns)};
-}
-
-template <typename T>
-Sides<T> sides(int64_t batch, int given_rows, int found_rows, Input b, Output x, Output status) {
-  const int64_t problems = StackShape(b).count;
-  const Sides<T> all = {joined_stack<const T>(b, batch, given_rows),
-                        joined_stack<T>(*x, batch, found_rows), data<Status>(*status, problems),
-                        int(problems / batch)};
-  require(all.b.columns == all.x.columns);
-  return all;
-}
-
-template <typename T>
-Sides<T> square_sides(Stack<const T> a, Input b, Output x, Output status) {
-  return sides<T>(a.count, a.rows, a.rows, b, x, status);
-}
-
-template <typename T>
-CholeskyFactors<T> cholesky_factors(Input upper, Input status) {
-  const Stack<T> triangles = square_stack<T>(upper);
-  return {triangles, data<Status>(status, triangles.count)};
-}
-
-template <typename T>
-LuFactors<T> lu_factors(Input lu, Input order, Input shifts, Input status) {
-  const Stack<T> triangles = square_stack<T>(lu);
-  const int64_t rows = triangles.count * triangles.rows;
-  return {triangles, data<int>(order, rows), data<LineShifts>(shifts, rows),
-          data<Status>(status, triangles.count)};
-}
-
-template <typename T>
-LuFactors<T> with_matrices(LuFactors<T> factors, Input a) {
-  factors.a = stack_like<const T>(a, factors.triangles).data;
-  return factors;
-}
-
-// In the form that the solves take.
-template <typename T>
-LuFactors<T> cholesky_as_lu(Input upper, Input status) {
-  const CholeskyFactors<T> factors = cholesky_factors<T>(upper, status);
-  return {factors.triangles, nullptr, nullptr, factors.status};
-}
-
-template <typename T>
-Real<T>* lengths_for(const LuFactors<T>& factors, Input lengths) {
-  return data<Real<T>>(lengths, factors.triangles.count * factors.triangles.rows);
-}
-
-template <typename T>
-QrFactors<T> qr_factors(Input packed, Input overlaps) {
-  const QrFactors<T> factors = {stack<T>(packed), stack<T>(overlaps)};
-  const int n = factors.packed.columns;
-  require(factors.packed.rows >= n && factors.overlaps.count == factors.packed.count &&
-          factors.overlaps.rows == n && factors.overlaps.columns == std::min(n, kPanelWidth<T>));
-  return factors;
 }
 
 }  // namespace jaxsolve

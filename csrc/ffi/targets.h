@@ -1,4 +1,5 @@
-// The custom-call targets, by name. Each address is that of an XLA FFI handler.
+// The custom-call targets, by name. Each address is that of an XLA FFI handler. One that only
+// launches kernels has the trait that lets XLA record it in a command buffer.
 #pragma once
 
 #include <map>
@@ -8,10 +9,13 @@ namespace jaxsolve {
 
 using Targets = std::map<std::string, void*>;
 
-Targets blocked_targets();
+Targets triangular_targets();
+Targets systems_targets();
+Targets cholesky_targets();
+Targets lu_targets();
+Targets qr_targets();
 Targets eigh_targets();
 Targets exact_targets();
-Targets fused_targets();
 Targets sparse_targets();
 
 }  // namespace jaxsolve

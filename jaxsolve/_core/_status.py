@@ -11,7 +11,7 @@ from jax import Array
 from jax.experimental import checkify
 
 # Inside the library a status is one int32: the code, with the pivot above it.
-# csrc/common/status.h holds the same encoding.
+# csrc/device/status.h holds the same encoding.
 _CODE_BITS = 4
 
 

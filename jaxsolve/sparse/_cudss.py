@@ -1,4 +1,4 @@
-"""Direct solves on a GPU. csrc/solvers/factor_cache.cc holds the factors."""
+"""Direct solves on a GPU. csrc/sparse/factor_cache.cc holds the factors."""
 
 import functools
 import warnings

@@ -30,7 +30,7 @@ def row_levels(pattern: Pattern) -> np.ndarray:
 
 
 class Schedule(NamedTuple):
-    """The arguments of csrc/kernels/sparse/incomplete_lu.cu."""
+    """The arguments of csrc/sparse/incomplete_lu.cu."""
 
     offsets: np.ndarray
     rows: np.ndarray

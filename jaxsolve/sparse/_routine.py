@@ -94,7 +94,7 @@ def call_target(
     in_place: bool = False,
     **attributes: Any,
 ) -> Array:
-    """Call a handler of csrc/ffi/sparse.cc whose one result has the last operand's dtype."""
+    """Call a handler of csrc/sparse/handlers.cc whose one result has the last operand's dtype."""
     result = jax.ShapeDtypeStruct(shape, operands[-1].dtype)
     aliases = {len(operands) - 1: 0} if in_place else None
     call = jax.ffi.ffi_call(f"jaxsolve_{name}", result, input_output_aliases=aliases)

@@ -13,7 +13,7 @@ from jaxsolve._core._status import Status, status_if
 
 Uplo = Literal["L", "U"] | None
 
-# The values of `Triangle` in csrc/kernels/small.h.
+# The values of `Triangle` in csrc/common/triangle.h.
 TRIANGLES: dict[Uplo, int] = {None: 0, "L": 1, "U": 2}
 
 
@@ -33,7 +33,7 @@ def symmetry_status(a: Array, triangle: int, weights: Array, part: Array | None 
 
     The `weights` of its rows and columns bring it to about unit size. The limits leave room for
     products in bfloat16, whatever the dtype is now. But rounding does not empty a whole triangle,
-    so then far less passes. csrc/kernels/symmetry.h does the same.
+    so then far less passes. csrc/common/symmetry.h does the same.
 
     A caller that has the Hermitian `part` spares this a transposition.
     """

@@ -4,7 +4,7 @@ Bringing the largest entry of each row to 1, and then that of each column, undoe
 rows. It does not undo one of the columns if the matrix has zeros or tiny entries; for that, the
 columns must go first. Both orders leave every entry below 2, so the one that leaves the larger
 determinant has the better pivots. Between equals, the order that matches the units leaves less for
-its second step. csrc/kernels/equilibration.h does the same.
+its second step. csrc/lu/equilibration.h does the same.
 """
 
 from typing import NamedTuple

@@ -35,7 +35,7 @@ class LuFactors(SquareFactors):
     """S[order] = L U, where S is A with its rows and columns scaled by powers of two.
 
     Entry i of `shifts` packs the exponents of row i and column i, as `LineShifts` does in
-    csrc/kernels/dense/dense.h. A solve needs A too, to refine against.
+    csrc/systems/systems.h. A solve needs A too, to refine against.
     """
 
     a: Array | None

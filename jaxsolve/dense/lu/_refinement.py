@@ -3,7 +3,7 @@
 No cheap scaling undoes both for a matrix that is mostly zeros. What is left of them misleads the
 pivoting, and the errors of large equations drown small ones. But whether an equation holds to the
 precision of its own terms does not depend on units, so x is corrected until each does.
-csrc/kernels/lu_refinement.h does the same.
+csrc/systems/lu_refinement.h does the same.
 """
 
 from collections.abc import Callable

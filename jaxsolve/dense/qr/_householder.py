@@ -68,7 +68,7 @@ _apply_q = Routine(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Reflectors:
-    """`QrFactors` of csrc/kernels/dense/dense.h."""
+    """`QrFactors` of csrc/qr/qr.h."""
 
     packed: Array
     overlaps: Array

@@ -2,7 +2,7 @@
 
 Householder's reflections spread the rounding errors of a large row over the small ones. Where that
 may have cost digits, the solution is refined until it satisfies every row to that row's own
-precision. csrc/kernels/dense has the same rules in small_gels.cu and refined_fit.h.
+precision. csrc/qr has the same rules in small.cu and refined_fit.h.
 """
 
 import dataclasses

@@ -30,7 +30,7 @@ from jaxsolve.dense.triangular._routines import Reading, solve_upper
 
 
 class Fit(enum.IntEnum):
-    """Parts of [[I, T], [T^H, 0]] [r; x] = [f; g], as in csrc/kernels/dense/dense.h."""
+    """Parts of [[I, T], [T^H, 0]] [r; x] = [f; g], as in csrc/qr/qr.h."""
 
     LEAST_SQUARES = 0  # f -> x
     LEAST_NORM = 1  # g -> r

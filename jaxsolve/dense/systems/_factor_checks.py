@@ -1,4 +1,4 @@
-"""The tests that the factors of a square matrix must pass. csrc/kernels/checks.h has the same.
+"""The tests that the factors of a square matrix must pass. csrc/systems/checks.h has the same.
 
 Rounding seldom leaves a singular matrix a zero pivot, or even a small one. It does leave it a
 singular value below about eps, once its columns have unit length. One step of inverse iteration
@@ -19,7 +19,7 @@ _MOST_EPS = 32  # so that a condition number of 0.01 / eps passes at any order
 
 
 class Checks(enum.IntEnum):
-    """The values of `Checks` in csrc/common/status.h."""
+    """The values of `Checks` in csrc/device/status.h."""
 
     NONE = 0
     GROWTH = 1

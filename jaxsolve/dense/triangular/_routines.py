@@ -10,7 +10,7 @@ from jaxsolve.dense.common._sizes import always
 
 
 class Reading(enum.IntEnum):
-    """The values of `Reading` in csrc/kernels/dense/stack.h."""
+    """The values of `Reading` in csrc/device/stack.h."""
 
     PLAIN = 0
     TRANSPOSED = 1

@@ -1,0 +1,67 @@
+#include "cholesky/chip.h"
+#include "cholesky/cholesky.h"
+#include "systems/chip_kernel.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+JAXSOLVE_APART Status judge_symmetry_by_warp(const T* a, int n) {
+  return judge_symmetry<T>(Lines<kChipSlots<T>>{{kWarpSize}, n},
+                           [&](int i, int j) { return a[i * n + j]; });
+}
+
+template <typename T>
+struct FreshCholesky {
+  static constexpr Form kForm = Form::kCholesky;
+  Stack<const T> a;
+  Triangle triangle;
+  CholeskyFactors<T> kept = {};
+  int earlier_pivots = -1;
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    const Part part = triangle == Triangle::kBoth    ? Part::kAll
+                      : triangle == Triangle::kLower ? Part::kLower
+                                                     : Part::kUpper;
+    stage(chip.tile, a, member, Reading::kPlain, part);
+    await_tiles();
+    int pivot;
+    const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
+    Status status =
+        pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, std::max(earlier_pivots, 0) + pivot);
+    if (earlier_pivots < 0 && !is_plain && warp_in_block() == 0) {
+      const Status of_input = triangle == Triangle::kBoth
+                                  ? judge_symmetry_by_warp(a.row(member, 0), chip.n)
+                                  : kNotFinite;
+      if (of_input != kOk) status = of_input;
+    }
+    if (kept.status != nullptr) {
+      store_triangles(chip, kept.triangles, member, true);
+      if (simt::thread() == 0 && (earlier_pivots < 0 || kept.status[member] == kOk)) {
+        kept.status[member] = status;
+      }
+    }
+    return status;
+  }
+};
+
+}  // namespace
+
+template <typename T>
+void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
+                  Sides<T> sides) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides, checks);
+}
+
+template <typename T>
+void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
+                    CholeskyFactors<T> factors, int earlier_pivots) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle, factors, earlier_pivots}, a);
+}
+
+#define INSTANTIATE(T)                                                                  \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>); \
+  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>, int);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

@@ -1,0 +1,95 @@
+#include "cholesky/cholesky.h"
+#include "common/tiled_symmetry.h"
+#include "triangular/substitution.h"
+
+namespace jaxsolve {
+namespace {
+
+constexpr int kSide = 32, kWarps = 4;
+
+template <typename T>
+struct Square {
+  T entries[kSide][kSide + 1];
+  Real<T> weights[2][kSide];  // of its rows, and of its columns
+  Asymmetry<Real<T>> found[kWarps];
+};
+
+// A block takes a square of the upper triangle and its mirror image. The squares are numbered by
+// folding the triangle into a rectangle.
+template <typename T>
+__global__ void __launch_bounds__(kWarps* kWarpSize)
+    hermitian_part_kernel(Stack<const T> a, Triangle triangle, CholeskyFactors<T> factors,
+                          unsigned squares, TileAsymmetry<Real<T>>* asymmetries) {
+  constexpr int kSlots = kSide / kWarps;
+  const unsigned per_member = squares * (squares + 1) / 2, width = squares | 1;
+  const unsigned member = unsigned(simt::block()) / per_member;
+  const unsigned index = unsigned(simt::block()) % per_member;
+  const unsigned down = index / width, across = index % width, length = squares - down;
+  const unsigned row = across < length ? down : squares - (width - length);
+  const unsigned column = across < length ? down + across : row + across - length;
+  const int top = row * kSide, left = column * kSide, lane = warp_lane(), n = a.rows;
+
+  const Column<const T> above = {a.row(member, 0) + left + lane, a.pitch,
+                                 left + lane < n && triangle != Triangle::kLower ? n : 0};
+  const Column<const T> below = {a.row(member, 0) + top + lane, a.pitch,
+                                 top + lane < n && triangle != Triangle::kUpper ? n : 0};
+  T values[kSlots], mirrored[kSlots];
+  const int first = warp_in_block() * kSlots;
+  load_step(values, above, top + first);
+  load_step(mirrored, below, left + first);
+  auto& square = simt::shared<Square<T>>();
+  if (triangle == Triangle::kBoth && warp_in_block() < 2) {
+    const int i = std::min((warp_in_block() == 0 ? top : left) + lane, n - 1);
+    square.weights[warp_in_block()][lane] = diagonal_weight(a.row(member, i)[i]);
+  }
+#pragma unroll
+  for (int r = 0; r < kSlots; ++r) square.entries[first + r][lane] = conj(mirrored[r]);
+  simt::sync_block();
+
+  FinitenessProbe<T> probe;
+  Asymmetry<Real<T>> found;
+#pragma unroll
+  for (int r = 0; r < kSlots; ++r) {
+    const T image = square.entries[lane][first + r];
+    const int i = top + first + r, j = left + lane;
+    if (triangle == Triangle::kBoth) {
+      if (i <= j) {
+        found.see(values[r], image, i == j, square.weights[0][first + r], square.weights[1][lane]);
+      }
+      values[r] = mean(values[r], image);
+    }
+    if (triangle == Triangle::kLower) values[r] = image;
+    if (i > j) values[r] = 0;
+    probe.see(values[r]);
+    mirrored[r] = 0;
+  }
+  if (probe.tripped()) factors.status[member] = kNotFinite;
+  T* target = factors.triangles.row(member, 0);
+  store_step(values, Column<T>{target + left + lane, n, left + lane < n ? n : 0}, top + first);
+  if (top != left) store_step(mirrored, Column<T>{target + top + lane, n, n}, left + first);
+  if (triangle != Triangle::kBoth) return;
+  found = over_block(found, square.found);
+  if (simt::thread() == 0) asymmetries[simt::block()] = {found, 1};
+}
+
+}  // namespace
+
+template <typename T>
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Triangle triangle,
+             CholeskyFactors<T> factors) {
+  simt::fill_bytes(stream, factors.status, 0, a.count * sizeof(Status));
+  const unsigned squares = ceil_div(a.rows, kSide), per_member = squares * (squares + 1) / 2;
+  auto* asymmetries = workspace.take<TileAsymmetry<Real<T>>>(a.count * per_member);
+  simt::launch(hermitian_part_kernel<T>, a.count * per_member, kWarps * kWarpSize, stream, a,
+               triangle, factors, squares, asymmetries);
+  if (triangle == Triangle::kBoth) {
+    judge_tiles<Real<T>>(stream, asymmetries, a.count, per_member, factors.status);
+  }
+}
+
+#define INSTANTIATE(T)                                                            \
+  template void prepare(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
+                        CholeskyFactors<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

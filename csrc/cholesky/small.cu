@@ -1,0 +1,39 @@
+#include "cholesky/small.h"
+#include "device/size_classes.h"
+#include "systems/small_solve.h"
+
+namespace jaxsolve {
+
+namespace {
+
+// clang-format off
+using Sizes = SizeClasses<
+    SizeClass< 2,  1,  1,  1>,
+    SizeClass< 4,  1,  2,  2>,
+    SizeClass< 6,  2,  2,  2>,
+    SizeClass< 8,  2,  4,  4>,
+    SizeClass<12,  4,  4,  4>,
+    SizeClass<16,  8,  4,  8>,
+    SizeClass<24,  8,  8,  0>,
+    SizeClass<32, 16, 16, 32>,
+    SizeClass<48, 16,  0,  0>,
+    SizeClass<64, 32,  0,  0>>;
+// clang-format on
+
+}  // namespace
+
+template <typename T>
+void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
+                Checks checks) {
+  static_assert(Sizes::kLargest<T> == limit_for<T>(limits::kSmallPosvOrder));
+  Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
+    launch_small_solve<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
+                                                                               triangle, checks);
+  });
+}
+
+#define INSTANTIATE(T) \
+  template void small_posv(simt::Stream, const SmallSystems<T>&, Triangle, Checks);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

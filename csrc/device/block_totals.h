@@ -1,0 +1,42 @@
+// Sums and maxima over the threads of a block, for a kernel with no other shared memory.
+#pragma once
+
+#include "device/lane_group.h"
+
+namespace jaxsolve {
+
+// No value is negative, unless they are added. Every thread gets the result.
+template <typename R, typename Combine>
+JAXSOLVE_INLINE R block_total(R value, Combine combine) {
+  const LaneGroup warp = {kWarpSize};
+  auto& of_warps = simt::shared<Pack<double, kWarpSize>>();
+  value = warp.reduce(value, combine);
+  simt::sync_block();
+  if (warp_lane() == 0) of_warps[warp_in_block()] = value;
+  simt::sync_block();
+  return warp.reduce(warp_lane() < simt::threads() / kWarpSize ? R(of_warps[warp_lane()]) : R(0),
+                     combine);
+}
+
+// Calls `visit(i)` for each i below n, in one of the block's threads.
+template <typename Visit>
+JAXSOLVE_INLINE void for_each_in_block(int n, Visit visit) {
+#pragma unroll 2
+  for (int i = simt::thread(); i < n; i += simt::threads()) visit(i);
+}
+
+template <typename R, typename Combine, typename Term>
+JAXSOLVE_INLINE R block_total(int n, Combine combine, Term term) {
+  R joined = 0;
+  for_each_in_block(n, [&](int i) { joined = combine(joined, R(term(i))); });
+  return block_total(joined, combine);
+}
+
+inline constexpr int kMaxVectorThreads = 512;
+
+// For a block that works on vectors of length n.
+constexpr int vector_threads(int n) {
+  return std::min(round_up(ceil_div(n, 2), kWarpSize), +kMaxVectorThreads);
+}
+
+}  // namespace jaxsolve

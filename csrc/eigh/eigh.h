@@ -1,0 +1,54 @@
+// Hermitian eigenproblems. Arrays are contiguous and row-major.
+#pragma once
+
+#include "common/triangle.h"
+#include "device/scalar.h"
+#include "device/simt.h"
+#include "device/status.h"
+#include "device/workspace.h"
+
+namespace jaxsolve {
+
+// The eigenvalues that are wanted, by their places in ascending order.
+struct Subset {
+  int first, count;
+};
+
+// A member that fails gets NaN outputs.
+template <typename T>
+struct Eigenproblems {
+  const T* a;       // (batch, n, n)
+  Real<T>* values;  // (batch, subset.count)
+  T* vectors;       // (batch, n, subset.count), or null
+  Status* status;   // (batch), or null
+  int64_t batch;
+  int n;
+  Subset subset = {0, n};  // only `large_eigh` takes another
+};
+
+// small.cu: from input to answer without workspace.
+template <typename T>
+void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle);
+
+// How the work on one matrix is divided. Every plan is correct; `plan_eigh` finds a fast one.
+struct EighPlan {
+  int block_bits;       // 2^this blocks share a matrix; if they are several, warp_bits must be 4
+  int warp_bits;        // 2^this warps make a block: 0 to 4
+  int resident_blocks;  // how many the device can run at once, at least
+  int panel;            // reflectors between two updates of the matrix
+  int tiles_on_chip;    // how many of its tiles a block keeps in shared memory
+  int reflector_block;  // the most that one pair of products applies: a multiple of 16, or 1 for no
+                        // products
+  int bisection_lanes;  // for an eigenvalue: a power of two
+  int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
+};
+
+template <typename T>
+EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device);
+
+// For real matrices.
+template <typename T>
+void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
+                Triangle triangle, const EighPlan& plan);
+
+}  // namespace jaxsolve

@@ -1,0 +1,173 @@
+// Householder reduction A = Q T Q^H of a small Hermitian matrix by one team, with T real.
+#pragma once
+
+#include "eigh/column_layout.h"
+
+namespace jaxsolve {
+
+template <int kStrip, typename T, int kRows>
+JAXSOLVE_INLINE Pack<T, kStrip> read_strip(const Pack<T, kRows>* packs) {
+  static_assert(kStrip % kRows == 0);
+  Pack<T, kStrip> strip;
+#pragma unroll
+  for (int p = 0; p < kStrip / kRows; ++p) {
+    const Pack<T, kRows> pack = packs[p];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) strip[p * kRows + r] = pack[r];
+  }
+  return strip;
+}
+
+template <int kStrip, typename T, int kRows>
+JAXSOLVE_INLINE void write_strip(Pack<T, kRows>* packs, const Pack<T, kStrip>& strip) {
+#pragma unroll
+  for (int p = 0; p < kStrip / kRows; ++p) {
+    Pack<T, kRows> pack;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) pack[r] = strip[p * kRows + r];
+    packs[p] = pack;
+  }
+}
+
+// H = I - scale v v^H, with v zero down to row k and one in row k + 1.
+template <typename Layout>
+struct Reflector {
+  typename Layout::RowPack v;
+  typename Layout::Scalar scale;
+  Real<typename Layout::Scalar> image;  // what H^H leaves of column k below the diagonal
+};
+
+template <typename Layout>
+JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int k) {
+  using T = typename Layout::Scalar;
+  using R = Real<T>;
+  Reflector<Layout> h = {matrix.my_rows(k), T(0), 0};
+  const T head = matrix.at(k + 1, k);
+  R tail = 0;
+#pragma unroll
+  for (int r = 0; r < Layout::kRows; ++r) {
+    if (Layout::row(r) > k + 1) tail += norm_squared(h.v[r]);
+  }
+  tail = Layout::Lanes::sum(tail);
+  const bool needed = tail + imag(head) * imag(head) >= WorkingRange<R>::kLeastSquare;
+  h.image = needed ? -std::copysign(std::sqrt(norm_squared(head) + tail), real(head)) : real(head);
+  const Divisor<T> length(head - T(h.image));
+  if (needed) h.scale = Divisor<T>(T(h.image)).divide(T(h.image) - head);
+#pragma unroll
+  for (int r = 0; r < Layout::kRows; ++r) {
+    const int i = Layout::row(r);
+    h.v[r] = needed && i > k + 1 ? length.divide(h.v[r]) : T(i == k + 1 ? 1 : 0);
+  }
+  return h;
+}
+
+// A <- H^H A H = A - v w^H - w v^H past row and column k. Column k already holds v.
+template <typename Layout>
+JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<Layout>& h, int k) {
+  using T = typename Layout::Scalar;
+  constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
+  typename Layout::RowPack w = {};
+  const int first = unsigned(k + 1) / kStrip * kStrip;
+#pragma unroll 1
+  for (int base = first; base < matrix.n; base += kStrip) {
+    const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+#pragma unroll
+    for (int s = 0; s < kStrip; ++s) {
+      const auto column = matrix.my_rows(base + s);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) w[r] = multiply_add(column[r], v[s], w[r]);
+    }
+  }
+  T overlap = T(0);
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    w[r] = Layout::row(r) > k ? w[r] * h.scale : T(0);
+    overlap = multiply_add(conj(w[r]), h.v[r], overlap);
+  }
+  const T correction = Layout::Lanes::sum(overlap) * h.scale * Real<T>(-0.5);
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) w[r] = multiply_add(correction, h.v[r], w[r]);
+  matrix.my_update() = w;
+  Layout::Lanes::sync();
+
+#pragma unroll 1
+  for (int base = first; base < matrix.n; base += kStrip) {
+    const auto v_strip = read_strip<kStrip>(matrix.rows_from(base, k));
+    const auto w_strip = read_strip<kStrip>(matrix.update_from(base));
+    typename Layout::RowPack columns[kStrip];
+#pragma unroll
+    for (int s = 0; s < kStrip; ++s) columns[s] = matrix.my_rows(base + s);
+#pragma unroll
+    for (int s = 0; s < kStrip; ++s) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        const T partial = multiply_add(-w[r], conj(v_strip[s]), columns[s][r]);
+        columns[s][r] = multiply_add(-h.v[r], conj(w_strip[s]), partial);
+      }
+      if (base + s > k) matrix.my_rows(base + s) = columns[s];
+    }
+  }
+}
+
+// Leaves T in `swept`, and reflector k in column k.
+template <typename Layout>
+JAXSOLVE_INLINE void tridiagonalize(const Layout& matrix) {
+  using T = typename Layout::Scalar;
+  using Lanes = typename Layout::Lanes;
+  Real<T> coupling = 0;
+  for (int k = 0; k < matrix.n; ++k) {
+    if (Lanes::lane() == 0) matrix.swept(k) = {real(matrix.at(k, k)), coupling};
+    if (k == matrix.n - 1) break;
+    const Reflector<Layout> h = make_reflector(matrix, k);
+    coupling = h.image;
+    Lanes::sync();
+    matrix.my_rows(k) = h.v;
+    if (Lanes::lane() == 0) matrix.reflector_scale(k) = h.scale;
+    Lanes::sync();
+    // The last reflector only turns a complex entry real.
+    if (kIsComplex<T> || k < matrix.n - 2) reflect_both_sides(matrix, h, k);
+    Lanes::sync();
+  }
+  Lanes::sync();
+}
+
+// Replaces the reflectors by their product Q, last one first. Here a lane takes whole columns.
+template <typename Layout>
+JAXSOLVE_INLINE void form_q(const Layout& matrix) {
+  using T = typename Layout::Scalar;
+  using Lanes = typename Layout::Lanes;
+  constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
+  for (int first = matrix.n - 1; first >= 0; --first) {
+    typename Layout::RowPack unit;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) unit[r] = T(Layout::row(r) == first ? 1 : 0);
+    matrix.my_rows(first) = unit;
+    Lanes::sync();
+    if (first == 0) break;
+    const int k = first - 1;
+    const T scale = matrix.reflector_scale(k);
+    const int top = unsigned(first) / kStrip * kStrip;
+    for (int j = first + Lanes::lane(); j < matrix.n; j += Layout::kLanes) {
+      T overlap = T(0);
+#pragma unroll 1
+      for (int base = top; base < matrix.n; base += kStrip) {
+        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+        const auto column = read_strip<kStrip>(matrix.rows_from(base, j));
+#pragma unroll
+        for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
+      }
+      const T weight = -(scale * overlap);
+#pragma unroll 1
+      for (int base = top; base < matrix.n; base += kStrip) {
+        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+        auto column = read_strip<kStrip>(matrix.rows_from(base, j));
+#pragma unroll
+        for (int s = 0; s < kStrip; ++s) column[s] = multiply_add(v[s], weight, column[s]);
+        write_strip(matrix.rows_from(base, j), column);
+      }
+    }
+    Lanes::sync();
+  }
+}
+
+}  // namespace jaxsolve

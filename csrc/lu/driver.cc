@@ -1,0 +1,37 @@
+#include "lu/lu.h"
+#include "vendor/blocked.h"
+
+namespace jaxsolve {
+
+// Crout's order within a band of columns, and one product for all that lies beyond it.
+template <typename T>
+void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+               LuFactors<T> factors, Real<T>* lengths) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const int n = a.rows;
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths);
+  prepare(stream, workspace, a, factors, lengths);
+  const Stack<T> lu = factors.triangles;
+  // A wide band saves passes over the matrices, but takes longer steps.
+  const int64_t megabytes = a.count * a.stride * sizeof(T) >> 20;
+  const int band = megabytes <= 16 ? kWidth : megabytes <= 64 ? 64 : 128;
+  auto* moves = workspace.take<RowMoves<kWidth>>(a.count);
+  PostOffice post(workspace);
+  for (int first = 0; first < n; first += kWidth) {
+    if (first > 0) {
+      const int begin = (first - 1) / band * band, rest = n - first;
+      const int width = first % band == 0 ? rest : std::min(kWidth, rest);
+      multiply<T>(stream, {lu.part(first, begin, rest, first - begin)},
+                  {lu.part(begin, first, first - begin, width)}, lu.part(first, first, rest, width),
+                  /*subtract=*/true);
+    }
+    eliminate_panel(stream, post, factors, moves, first / band * band, first);
+  }
+}
+
+#define INSTANTIATE(T) \
+  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

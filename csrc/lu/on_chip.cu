@@ -1,0 +1,56 @@
+#include "lu/chip.h"
+#include "lu/lu.h"
+#include "systems/chip_kernel.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+JAXSOLVE_APART Status factor_lu_on_chip(int n) {
+  return ChipLu<T>(SharedLayout::place<Chip<T>>(n)).factor();
+}
+
+template <typename T>
+struct FreshLu {
+  static constexpr Form kForm = Form::kLu;
+  Stack<const T> a;
+  LuFactors<T> kept = {};
+  Real<T>* lengths = nullptr;
+
+  JAXSOLVE_INLINE const T* matrices() const { return a.data; }
+
+  JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    stage(chip.tile, a, member);
+    await_tiles();
+    const Status status = factor_lu_on_chip<T>(chip.n);
+    if (kept.status != nullptr) {
+      store_triangles(chip, kept.triangles, member, false);
+      if (const int i = simt::thread(); i < chip.n) {
+        kept.order[member * chip.n + i] = chip.order[i];
+        kept.shifts[member * chip.n + i] = chip.shifts[i];
+        lengths[member * chip.n + i] = chip.lengths[i];
+      }
+      if (simt::thread() == 0) kept.status[member] = status;
+    }
+    return status;
+  }
+};
+
+}  // namespace
+
+template <typename T>
+void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T> sides) {
+  launch_on_chip(stream, FreshLu<T>{a}, a, sides, checks);
+}
+
+template <typename T>
+void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths) {
+  launch_on_chip(stream, FreshLu<T>{a, factors, lengths}, a);
+}
+
+#define INSTANTIATE(T)                                                        \
+  template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>); \
+  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

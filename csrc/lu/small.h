@@ -1,0 +1,257 @@
+// LU factorisation with partial pivoting by one team. Rows stay in their lanes while they are
+// eliminated, and are put in pivot order once, at the end.
+#pragma once
+
+#include "lu/equilibration.h"
+#include "lu/lu.h"
+#include "lu/small_refinement.h"
+#include "systems/checks.h"
+
+namespace jaxsolve {
+
+template <typename RowsLayout>
+class SmallLu {
+ public:
+  using Layout = RowsLayout;
+  using Option = bool;  // whether to solve with the transpose
+  using T = typename Layout::Scalar;
+  using R = Real<T>;
+  static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
+
+  // Left to itself, the compiler would give the rare work some of the smallest classes' warps, and
+  // spill the registers of the largest.
+  static constexpr int kRowWords = sizeof(typename Layout::Rows) / 4;
+  static constexpr bool kFitsIn128 =
+      sizeof(T) == 4 || (kRowWords <= 64 && (N <= 8 || sizeof(R) == 4));
+  static constexpr int kMaxRegisters = kRowWords <= 24                           ? 72
+                                       : kRowWords <= (sizeof(T) == 4 ? 36 : 32) ? 80
+                                       : kFitsIn128                              ? 128
+                                       : kRowWords <= 72                         ? 168
+                                                                                 : 255;
+
+  Status status = kOk;
+
+  JAXSOLVE_INLINE SmallLu(typename Layout::Tile& tile, SmallMember<T> member, bool transpose)
+      : tile_(tile),
+        factors_(tile.matrices[Lanes::index()]),
+        member_(member),
+        transpose_(transpose) {
+    R squares[kSlots];
+    load_rows(squares);
+    bool is_even = true;
+    lines().own([&](int slot, int) { is_even &= is_like_longest(squares[slot], longest_); });
+    warp_is_scaled_ = simt::ballot(member.exists && !is_even) != 0;
+    if (__builtin_expect(warp_is_scaled_, false)) {
+      is_scaled_ = Lanes::any(!is_even);
+      scale();
+      load_rows(squares);
+      FinitenessProbe<R> probe;
+      lines().own([&](int slot, int) { probe.see(squares[slot]); });
+      if (Lanes::any(probe.tripped())) status = kNotFinite;
+    }
+    Lanes::sync();
+    int positions[kSlots];
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) positions[slot] = kUnplaced;
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      const R size = publish_pivot_row(factors_, positions, k);
+      if (status == kOk && size < Limits<T>::min()) status = at_pivot(kSingular, k + 1);
+      if (status == kOk && size > Limits<T>::max()) status = kNotFinite;
+      Lanes::sync();
+      if (k < N - 1) eliminate(factors_, positions, k);
+    }
+    reorder(positions);
+  }
+
+  template <typename Side>
+  JAXSOLVE_INLINE SideScale<T> load(T (&y)[kSlots], Side b) const {
+    const auto source = [&](int slot) { return transpose_ ? Layout::row(slot) : origins_[slot]; };
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) y[slot] = b(source(slot));
+    if (!warp_is_scaled_) return SideScale<T>(0);
+    const auto shift = [&](int slot) { return exponent(transpose_, source(slot)); };
+    const int level = lines().template total<float>(
+        Larger(), [&](int slot) { return SideScale<T>::level(y[slot], shift(slot)); });
+    const SideScale<T> scale(is_scaled_ ? level : 0);
+    lines().own([&](int slot, int) { y[slot] = scale.in(y[slot], shift(slot)); });
+    return scale;
+  }
+
+  JAXSOLVE_INLINE void solve(T (&y)[1][kSlots]) {
+    Lanes::sync();  // keeps the compiler from holding the factors in registers between columns
+    if (transpose_) return factors_.solve_transposed(y[0]);
+    solve_lower(y);
+    factors_.solve_upper(y);
+  }
+
+  // The longest row stands in for the lengths of the columns, which are not known yet. The probe
+  // is small, so that a tiny column does not make its image overflow.
+  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const SmallCriteria<R, N>& criteria) {
+    constexpr int kShift = 2 * Binary<R>::kSlack - 4;
+    const R size = Binary<R>::power((Binary<R>::exponent_of(longest_) >> 1) - kShift);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) y[1][slot] = criteria.probe[Layout::row(slot)] * size;
+    solve_lower(y);
+    R amplified = 0, squared_length = 0;
+#pragma unroll
+    for (const T& entry : y[1]) amplified = std::fmax(amplified, largest_part(entry));
+    factors_.solve_upper(y);
+#pragma unroll
+    for (const T& entry : y[1]) squared_length += norm_squared(entry * Binary<R>::power(kShift));
+    const bool is_amplified = amplified > criteria.plain_amplification * size;
+    const bool is_large = !(Lanes::sum(squared_length) <= criteria.plain_image);
+    const bool is_suspect = status == kOk && (is_amplified || is_large);
+    if (__builtin_expect(simt::ballot(is_suspect) != 0, false)) {
+      const Status verdict = review(y[1], criteria, Lanes::any(is_amplified));
+      if (Lanes::any(is_suspect)) status = verdict;
+    }
+    return !transpose_;
+  }
+
+  JAXSOLVE_INLINE void finish(T (&y)[kSlots], SideScale<T> scale) const {
+    if (!warp_is_scaled_) return;
+    lines().own([&](int slot, int) {
+      y[slot] = scale.out(y[slot], exponent(!transpose_, target_row(slot)));
+    });
+  }
+
+  JAXSOLVE_INLINE int target_row(int slot) const {
+    return transpose_ ? origins_[slot] : Layout::row(slot);
+  }
+
+  JAXSOLVE_INLINE void refine(const SmallSystems<T>& systems, WorkSplit split) const {
+    if (__builtin_expect(warp_is_scaled_, false)) refine_share<Layout>(systems, split, transpose_);
+  }
+
+ private:
+  using Lanes = typename Layout::Lanes;
+  using Factors = TriangularFactors<Layout>;
+  static constexpr int kUnplaced = N;
+
+  JAXSOLVE_INLINE Lines<kSlots> lines() const { return Layout::lines(member_.n); }
+
+  JAXSOLVE_INLINE int16_t& exponent(bool of_column, int i) const {
+    return tile_.exponents[of_column][i][Lanes::index()];
+  }
+
+  JAXSOLVE_INLINE void load_rows(R (&squares)[kSlots]) {
+    R longest = 0;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, N);
+      squares[slot] = 0;
+#pragma unroll
+      for (const T& entry : factors_.rows[slot]) squares[slot] += norm_squared(entry);
+      if (Layout::row(slot) < member_.n) longest = std::fmax(longest, squares[slot]);
+    }
+    longest_ = Lanes::max(longest);
+  }
+
+  JAXSOLVE_INLINE void scale() {
+    int rows[kSlots], columns[kSlots];
+    equilibrate<T>(
+        lines(), [&](int i, int j) -> T& { return factors_.upper.at(i, j); }, is_scaled_, rows,
+        columns);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      exponent(false, Layout::row(slot)) = rows[slot];
+      exponent(true, Layout::row(slot)) = columns[slot];
+    }
+  }
+
+  // L comes from the tile each time, which leaves its registers free for the rare work.
+  template <int kCount>
+  JAXSOLVE_INLINE void solve_lower(T (&y)[kCount][kSlots]) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, (slot + 1) * kLanes);
+    }
+    factors_.solve_lower(y);
+  }
+
+  JAXSOLVE_INLINE Status review(T (&x)[kSlots], const Criteria<R>& criteria,
+                                bool is_amplified) const {
+    const int n = member_.n;
+    R lengths[kSlots] = {};
+    lines().own([&](int slot, int j) {
+      R down = Binary<R>::power(Binary<R>::kBias), squared = 0;  // of the column times `down`
+#pragma unroll 4
+      for (int i = 0; i < n; ++i) {
+        T entry = member_.a[i * n + j];
+        if (warp_is_scaled_) entry = shifted(entry, exponent(false, i) + exponent(true, j));
+        const R lower = std::fmin(down, unit_scale(largest_part(entry)));
+        const R ratio = lower * unit_scale(down);
+        squared = squared * ratio * ratio + norm_squared(entry * lower);
+        down = lower;
+      }
+      lengths[slot] = std::sqrt(squared) * unit_scale(down);
+    });
+    const auto at = [&](int i, int j) { return factors_.upper.at(i, j); };
+    return review_lu(lines(), at, criteria, lengths, x, is_amplified);
+  }
+
+  // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.
+  static JAXSOLVE_INLINE Real<T> publish_pivot_row(Factors& factors, int (&positions)[kSlots],
+                                                   int k) {
+    Real<T> best = -1;
+    int best_slot = 0;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      // NaN counts as infinite, so that some row always wins and the order stays a permutation.
+      const Real<T> size = std::fmin(sum_of_parts(factors.rows[slot][k]), Limits<T>::infinity());
+      if (positions[slot] == kUnplaced && size > best) {
+        best = size;
+        best_slot = slot;
+      }
+    }
+    const Real<T> largest = Lanes::max(best);
+    const bool won = simt::lowest_bit(Lanes::ballot(best == largest)) == Lanes::lane();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (won && slot == best_slot) {
+        positions[slot] = k;
+        factors.upper.write(k, factors.rows[slot], k, N);
+      }
+    }
+    return largest;
+  }
+
+  static JAXSOLVE_INLINE void eliminate(Factors& factors, const int (&positions)[kSlots], int k) {
+    T pivot_row[N];
+    factors.upper.read(k, pivot_row, k, N);
+    const Divisor<T> pivot(pivot_row[k]);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      T(&row)[N] = factors.rows[slot];
+      const bool unplaced = positions[slot] == kUnplaced;
+      const T multiplier = unplaced ? pivot.divide(row[k]) : T(0);
+      if (unplaced) row[k] = multiplier;
+#pragma unroll
+      for (int j = k + 1; j < N; ++j) row[j] = multiply_add(-multiplier, pivot_row[j], row[j]);
+    }
+  }
+
+  // Leaves L in the tile too, below U.
+  JAXSOLVE_INLINE void reorder(const int (&positions)[kSlots]) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      factors_.upper.write(positions[slot], factors_.rows[slot], 0, N);
+      tile_.pivot_rows[positions[slot]][Lanes::index()] = Layout::row(slot);
+    }
+    Lanes::sync();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      origins_[slot] = tile_.pivot_rows[Layout::row(slot)][Lanes::index()];
+    }
+  }
+
+  typename Layout::Tile& tile_;
+  Factors factors_;
+  SmallMember<T> member_;
+  bool transpose_, is_scaled_ = false, warp_is_scaled_;
+  R longest_;            // the squared length of the longest row
+  int origins_[kSlots];  // the rows of the matrix that this lane's rows of the factors came from
+};
+
+}  // namespace jaxsolve

@@ -1,0 +1,62 @@
+// The small kernel's refinement. It comes last and starts afresh, so that it holds no registers.
+#pragma once
+
+#include "systems/lu_refinement.h"
+#include "systems/small_solve.h"
+
+namespace jaxsolve {
+
+template <typename Layout>
+struct FactorsInTile {
+  typename Layout::Tile& tile = WarpTiles<typename Layout::Tile>::mine();
+  int team = Layout::Lanes::index();
+
+  JAXSOLVE_INLINE auto at(int i, int j) const { return tile.matrices[team].at(i, j); }
+  JAXSOLVE_INLINE int source(int i) const { return tile.pivot_rows[i][team]; }
+  JAXSOLVE_INLINE int row_shift(int i) const { return tile.exponents[0][i][team]; }
+  JAXSOLVE_INLINE int column_shift(int j) const { return tile.exponents[1][j][team]; }
+};
+
+template <typename Layout, typename T>
+JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool transpose) {
+  const FactorsInTile<Layout> factors;
+  const int n = systems.n;
+  const auto lines = Layout::lines(n);
+  const bool has_units = has_units_on_both_sides(lines, factors);
+  if (!lines.anywhere(has_units)) return;
+  const Share share = split.share_of(
+      WarpTiles<typename Layout::Tile>::warp_in_grid() * Layout::Lanes::kPerWarp + factors.team);
+  const int64_t pitch = systems.columns;
+  const int64_t columns = std::min(split.columns.length, pitch - share.column);
+#pragma unroll 1
+  for (int64_t step = 0; step < split.problems.length; ++step) {
+    const bool exists =
+        share.member < systems.batch && share.problem + step < systems.problems && columns > 0;
+    const int64_t problem = share.member * systems.problems + share.problem + step;
+    const int64_t first = exists ? problem * n * pitch + share.column : 0;
+    const T* a = systems.a + (exists ? share.member * n * n : 0);
+    simt::sync_warp();
+    const bool is_wanted = exists && has_units && !std::isnan(real(systems.x[first]));
+    simt::sync_warp();
+    Status status = kOk;
+#pragma unroll 1
+    for (int64_t column = 0; column < split.columns.length; ++column) {
+      const int64_t offset = first + (column < columns ? column : 0);
+      T y[Layout::kSlots] = {}, r[Layout::kSlots] = {};
+      const Status refined = refine_column<T>(lines, factors,
+                                              {a, systems.b + offset, systems.x + offset, pitch,
+                                               transpose, is_wanted && column < columns},
+                                              y, r);
+      if (status == kOk) status = refined;
+    }
+    simt::sync_warp();
+    if (status == kOk) continue;
+    lines.own([&](int, int i) {
+      for (int64_t j = 0; j < columns; ++j) systems.x[first + i * pitch + j] = not_a_number<T>();
+      if (i == 0 && share.column == 0 && systems.status != nullptr)
+        systems.status[problem] = status;
+    });
+  }
+}
+
+}  // namespace jaxsolve

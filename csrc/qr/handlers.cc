@@ -1,0 +1,80 @@
+#include "ffi/targets.h"
+#include "qr/qr.h"
+#include "systems/operands.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+QrFactors<T> qr_factors(Input packed, Input overlaps) {
+  const QrFactors<T> factors = {stack<T>(packed), stack<T>(overlaps)};
+  const int n = factors.packed.columns;
+  require(factors.packed.rows >= n && factors.overlaps.count == factors.packed.count &&
+          factors.overlaps.rows == n && factors.overlaps.columns == std::min(n, kPanelWidth<T>));
+  return factors;
+}
+
+ffi::Error handle_gels(simt::Stream stream, Input a, Input b, Output x, Output status,
+                       ffi::RemainingRets optional, int32_t fit, double tolerance) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = stack<const T>(a);
+    const int m = matrices.rows, n = matrices.columns;
+    const int given = Fit{fit} == Fit::kLeastSquares ? m : Fit{fit} == Fit::kLeastNorm ? n : m + n;
+    const int found = Fit{fit} == Fit::kAugmented ? given : m + n - given;
+    Real<T>* scales = optional_result<Real<T>>(optional, 0, matrices.count * n);
+    require(scales != nullptr || Fit{fit} != Fit::kAugmented);
+    small_gels(stream, matrices, Fit{fit}, tolerance,
+               sides<T>(matrices.count, given, found, b, x, status), scales);
+  });
+}
+
+ffi::Error handle_qr(simt::Stream stream, Input a, Output packed, Output overlaps,
+                     ffi::ScratchAllocator scratch) {
+  return dispatch(a, [&](auto zero) {
+    start_as(stream, a, packed);
+    factor_qr(stream, workspace_of(scratch), qr_factors<decltype(zero)>(*packed, *overlaps));
+  });
+}
+
+ffi::Error handle_rank(simt::Stream stream, Input a, Input scales, Input packed, Output status,
+                       double tolerance) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto tall = stack<const T>(a), r = stack<const T>(packed);
+    require(tall.count == r.count && tall.columns == r.columns);
+    judge_rank(stream, tall, data<Real<T>>(scales, r.count * r.columns), r, tolerance,
+               data<Status>(*status, r.count));
+  });
+}
+
+ffi::Error handle_apply_q(simt::Stream stream, Input packed, Input overlaps, Input b, Output x,
+                          ffi::ScratchAllocator scratch, bool adjoint) {
+  return dispatch(b, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = qr_factors<T>(packed, overlaps);
+    start_as(stream, b, x);
+    apply_q(stream, workspace_of(scratch), factors, adjoint,
+            joined_stack<T>(*x, factors.packed.count, factors.packed.rows));
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(
+    kGels, handle_gels,
+    (bind<2, 2>().RemainingRets().Attr<int32_t>("fit").Attr<double>("tolerance")),
+    {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kQr, handle_qr, (bind_with_scratch<1, 2>()));
+XLA_FFI_DEFINE_HANDLER(kRank, handle_rank, (bind<3, 1>().Attr<double>("tolerance")),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kApplyQ, handle_apply_q, (bind_with_scratch<3, 1>().Attr<bool>("adjoint")));
+
+}  // namespace
+
+Targets qr_targets() {
+  return {{"jaxsolve_small_gels", reinterpret_cast<void*>(kGels)},
+          {"jaxsolve_qr", reinterpret_cast<void*>(kQr)},
+          {"jaxsolve_rank", reinterpret_cast<void*>(kRank)},
+          {"jaxsolve_apply_q", reinterpret_cast<void*>(kApplyQ)}};
+}
+
+}  // namespace jaxsolve

@@ -1,0 +1,65 @@
+// QR factorisation and least squares. No operand is empty.
+#pragma once
+
+#include "device/post_office.h"
+#include "systems/systems.h"
+
+namespace jaxsolve {
+
+// LAPACK's packed reflectors and R. Row k of `overlaps` holds v_k^H v_j for the reflectors j of
+// k's panel, but tau_k for j = k.
+template <typename T>
+struct QrFactors {
+  Stack<T> packed, overlaps;
+};
+
+// steps.cu
+
+template <typename T>
+void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel);
+
+// One step of x <- H x or H^H x, for a panel's product H = I - V T V^H. `weights` comes as the part
+// of V^H x from the rows below the panel's triangle, and leaves as T V^H x or T^H V^H x. The
+// triangle's rows of x are finished.
+template <typename T>
+void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> weights,
+                 Stack<T> x);
+
+// x <- Q x or Q^H x. A block takes a column.
+template <typename T>
+void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, Stack<T> x);
+
+// rank.cu: `r` is from `a` with its columns times `scales`, and fits on the chip.
+
+template <typename T>
+void judge_rank(simt::Stream stream, Stack<const T> a, const Real<T>* scales, Stack<const T> r,
+                double tolerance, Status* status);
+
+// small.cu
+
+// Parts of the system [[I, A], [A^H, 0]] [r; x] = [f; g]. jaxsolve/dense/qr/_stored.py holds the
+// same values.
+enum class Fit : int32_t {
+  kLeastSquares,  // f -> x
+  kLeastNorm,     // g -> r
+  kAugmented,     // [f; g] -> [r; x], for A with its columns scaled to unit size
+};
+
+// For one panel in one block, and one problem a matrix. A negative tolerance skips the rank test.
+// The augmented fit also writes the scales of the columns.
+template <typename T>
+void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tolerance,
+                Sides<T> sides, Real<T>* scales);
+
+// driver.cc
+
+// In place, for columns of about unit size and no more of them than rows.
+template <typename T>
+void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors);
+
+// x <- Q x or Q^H x
+template <typename T>
+void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
+             Stack<T> x);
+
+}  // namespace jaxsolve

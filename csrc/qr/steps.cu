@@ -1,0 +1,212 @@
+#include "qr/householder.h"
+#include "triangular/substitution.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+__global__ void __launch_bounds__(kPanelRows<T>, 1)
+    qr_panel_kernel(QrFactors<T> factors, TeamGrid grid, int rows_per_block, Peers peers) {
+  const Stack<T> a = factors.packed;
+  HouseholderPanel<T> panel(grid, a.columns, peers);
+  const int64_t member = peers.group() * grid.members() + panel.member_in_block();
+  const int j = panel.column(), top = peers.index() * rows_per_block;
+  const bool exists = member < a.count && j < a.columns;
+  const Column<T> column = {exists ? a.row(member, top) + j : a.data, a.pitch,
+                            exists ? std::min(rows_per_block, a.rows - top) : 0};
+  load_step(panel.entries, column, panel.first_row());
+  panel.reduce();
+#pragma unroll
+  for (int i = 0; i < panel.kRows; ++i) {
+    const int row = panel.row_of(i);
+    if (top + row >= a.columns) column.set(row, panel.entries[i] * panel.scale);
+  }
+  if (!exists || !panel.is_on_top()) return;
+#pragma unroll 4
+  for (int k = 0; k < a.columns; ++k) {
+    column.set(k, panel.top().at(k, j));
+    factors.overlaps.row(member, k)[j] = panel.overlaps().at(k, j);
+  }
+}
+
+template <typename T>
+JAXSOLVE_INLINE T reflector_entry(const Column<const T>& stored, int i, int j) {
+  return i > j ? stored.get(i) : T(i == j ? 1 : 0);
+}
+
+constexpr int kMaxTopThreads = 128;
+
+template <typename T>
+struct TopStorage {
+  Tile<T> reflectors, overlaps;
+
+  constexpr explicit TopStorage(SharedLayout& layout)
+      : reflectors(layout.take_tile<T>(kPanelWidth<T>, kPanelWidth<T>)),
+        overlaps(layout.take_tile<T>(kPanelWidth<T>, kPanelWidth<T>)) {}
+};
+
+// A thread takes a column of x.
+template <typename T, bool kAdjoint>
+__global__ void __launch_bounds__(kMaxTopThreads)
+    top_kernel(QrFactors<T> panel, Stack<T> weights, Stack<T> x, unsigned blocks) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const auto storage = SharedLayout::place<TopStorage<T>>();
+  const unsigned member = unsigned(simt::block()) / blocks;
+  const unsigned j = unsigned(simt::block()) % blocks * simt::threads() + simt::thread();
+  const int width = panel.packed.columns;
+  for_each_place(kWidth, kWidth, [&](int i, int k) {
+    const bool exists = i < width && k < width;
+    const auto copy = [&](Tile<T> tile, Stack<T> source, bool is_stored) {
+      simt::copy_async(&tile.at(i, k), source.row(member, i) + k, exists && is_stored);
+    };
+    copy(storage.overlaps, panel.overlaps, true);
+    if (i != k) copy(storage.reflectors, panel.packed, i > k);
+    if (i == k) storage.reflectors.at(i, i) = T(1);
+  });
+  const int length = j < unsigned(x.columns) ? width : 0;
+  const Column<T> column = {x.row(member, 0) + j, x.pitch, length};
+  const Column<T> weight = {weights.row(member, 0) + j, weights.pitch, x.rows > width ? length : 0};
+  T sums[kWidth], row[kWidth];
+  load_step(sums, weight, 0);
+  await_tiles();
+
+  constexpr int kAtOnce = 8;
+  T values[kAtOnce];
+#pragma unroll 1
+  for (int first = 0; first < width; first += kAtOnce) {
+    load_step(values, column, first);
+#pragma unroll
+    for (int r = 0; r < kAtOnce; ++r) {
+      storage.reflectors.read(first + r, row);
+#pragma unroll
+      for (int k = 0; k < kWidth; ++k) sums[k] = multiply_add(conj(row[k]), values[r], sums[k]);
+    }
+  }
+  substitute_block<!kAdjoint>(sums, storage.overlaps, [&](int k, T value) {
+    const T tau = storage.overlaps.at(k, k);
+    return (kAdjoint ? conj(tau) : tau) * value;
+  });
+  store_step(sums, weight, 0);
+#pragma unroll 1
+  for (int first = 0; first < width; first += kAtOnce) {
+    load_step(values, column, first);
+#pragma unroll
+    for (int r = 0; r < kAtOnce; ++r) {
+      storage.reflectors.read(first + r, row);
+#pragma unroll
+      for (int k = 0; k < kWidth; ++k) values[r] = multiply_add(-row[k], sums[k], values[r]);
+    }
+    store_step(values, column, first);
+  }
+}
+
+constexpr int kMaxColumnThreads = 1024, kRowsAtOnce = 8;
+
+// A team has a lane for each reflector of a panel, and the block's teams take turns at the rows.
+template <typename T>
+__global__ void __launch_bounds__(kMaxColumnThreads, 1)
+    column_kernel(QrFactors<T> factors, bool adjoint, Stack<T> x, int lane_bits) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const LaneGroup team = {1 << lane_bits}, warp = {kWarpSize};
+  const unsigned member = unsigned(simt::block()) / x.columns;
+  const int j = team.lane(), n = factors.packed.columns, last = (n - 1) / kWidth * kWidth;
+  const int own_row = simt::thread() >> lane_bits, teams = simt::threads() >> lane_bits;
+  T* of_warps = simt::dynamic_shared<T>();
+#pragma unroll 1
+  for (int done = 0; done < n; done += kWidth) {
+    const int first = adjoint ? done : last - done;
+    const int width = std::min(+kWidth, n - first), rows = x.rows - first;
+    const Column<const T> stored = {factors.packed.row(member, first) + first + j, n,
+                                    j < width ? rows : 0};
+    const Column<T> column = {x.row(member, first) + unsigned(simt::block()) % x.columns, x.pitch,
+                              rows};
+    const auto for_each_group = [&](auto visit) {
+#pragma unroll 1
+      for (int top = 0; top < rows; top += kRowsAtOnce * teams) {
+        T entries[kRowsAtOnce];
+#pragma unroll
+        for (int r = 0; r < kRowsAtOnce; ++r) {
+          entries[r] = reflector_entry(stored, top + r * teams + own_row, j);
+        }
+        visit(top + own_row, entries);
+      }
+    };
+
+    T sum = T(0);
+    for_each_group([&](int top, auto& entries) {
+      T part = T(0);
+#pragma unroll
+      for (int r = 0; r < kRowsAtOnce; ++r)
+        part = multiply_add(conj(entries[r]), column.get(top + r * teams), part);
+      sum = sum + part;
+    });
+    of_warps[simt::thread()] = warp.reduce(sum, Add(), team.lanes);
+    simt::sync_block();
+    if (warp_in_block() == 0) {
+      sum = T(0);
+#pragma unroll 4
+      for (int other = j; other < simt::threads(); other += kWarpSize) sum = sum + of_warps[other];
+      sum = reflector_weight(team, width, adjoint, sum,
+                             [&](int k) { return factors.overlaps.row(member, first + k)[j]; });
+      simt::sync_warp();
+      of_warps[warp_lane()] = sum;
+    }
+    simt::sync_block();
+    const T weight = of_warps[j];
+
+    for_each_group([&](int top, auto& entries) {
+#pragma unroll
+      for (T& entry : entries) entry = entry * weight;
+      team.deal_sums(entries, [&](int r, T sum) {
+        column.set(top + r * teams, column.get(top + r * teams) - sum);
+      });
+    });
+    simt::sync_block();
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel) {
+  const auto launch = [&](int64_t first, int64_t members, int rows_per_block, Peers peers) {
+    const int rows = std::min(rows_per_block, panel.packed.rows);
+    // Peers need threads for their messages, so there a team is a whole panel wide.
+    const auto grid =
+        TeamGrid::covering<T>(rows, peers.count > 1 ? kPanelWidth<T> : panel.packed.columns);
+    const int bytes = SharedLayout::bytes<typename HouseholderPanel<T>::Storage>(grid, peers.count);
+    simt::launch(
+        qr_panel_kernel<T>,
+        {ceil_div(members, grid.members()) * peers.count, grid.threads(), bytes, peers.count},
+        stream,
+        QrFactors<T>{panel.packed.members(first, members), panel.overlaps.members(first, members)},
+        grid, rows, peers);
+  };
+  share_panels<T>(stream, post, panel.packed.count, panel.packed.rows, launch);
+}
+
+template <typename T>
+void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> weights,
+                 Stack<T> x) {
+  const unsigned blocks = ceil_div(x.columns, kMaxTopThreads);
+  const int threads = round_up(ceil_div(x.columns, blocks), kWarpSize);
+  simt::launch(adjoint ? top_kernel<T, true> : top_kernel<T, false>,
+               {x.count * blocks, threads, SharedLayout::bytes<TopStorage<T>>()}, stream, panel,
+               weights, x, blocks);
+}
+
+template <typename T>
+void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, Stack<T> x) {
+  const auto grid = TeamGrid::covering<T>(x.rows, factors.overlaps.columns);
+  const int threads = std::min(grid.threads(), kMaxColumnThreads);
+  simt::launch(column_kernel<T>, {x.count * x.columns, threads, int64_t(threads * sizeof(T))},
+               stream, factors, adjoint, x, grid.lane_bits);
+}
+
+#define INSTANTIATE(T)                                                             \
+  template void reduce_panel(simt::Stream, PostOffice&, QrFactors<T>);             \
+  template void reflect_top(simt::Stream, QrFactors<T>, bool, Stack<T>, Stack<T>); \
+  template void reflect_columns(simt::Stream, QrFactors<T>, bool, Stack<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

@@ -1,0 +1,254 @@
+// The tests of checks.h for stored factors. Their probe passes through the triangles as one more
+// column beside those of b, which costs almost nothing.
+#include "device/block_lines.h"
+#include "systems/checks.h"
+#include "systems/failures.h"
+#include "systems/stored_lu.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+struct Job {
+  using R = Real<T>;
+
+  LuFactors<T> factors;
+  const R* lengths;
+  Criteria<R> criteria;
+  Status* verdicts;
+  Sides<T> sides;
+  Stack<T> work;  // the columns of b, and then the probe x
+  Stack<T> y;
+  T* vectors;  // two for each column of b, to refine it in
+  int* levels;
+  bool *is_amplified, *is_suspect;
+
+  constexpr bool is_lu() const { return factors.order != nullptr; }
+  constexpr int n() const { return factors.triangles.rows; }
+  constexpr T& x(int64_t member, int i) const { return work.row(member, i)[work.columns - 1]; }
+  constexpr R length(int64_t member, int i) const { return lengths[member * n() + i]; }
+
+  JAXSOLVE_INLINE R start(int64_t member, int i) const {
+    return scattered_value<R>(i) * (is_lu() ? 1 : length(member, i));
+  }
+};
+
+// A block takes a column.
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) start_kernel(Job<T> job) {
+  const int64_t member = simt::block() / job.work.columns;
+  const int n = job.n(), column = simt::block() % job.work.columns;
+  if (column == job.work.columns - 1) {
+    return for_each_in_block(n, [&](int i) { job.x(member, i) = job.start(member, i); });
+  }
+  const auto b = [&](int i) { return job.sides.b.row(member, i)[column]; };
+  const auto shift = [&](int i) {
+    return job.is_lu() ? job.factors.shifts[member * n + i].row : 0;
+  };
+  const int level =
+      block_total<float>(n, Larger(), [&](int i) { return SideScale<T>::level(b(i), shift(i)); });
+  if (simt::thread() == 0) job.levels[simt::block()] = level;
+  for_each_in_block(n, [&](int i) {
+    const int source = job.is_lu() ? source_row(job.factors, member, i) : i;
+    job.work.row(member, i)[column] = SideScale<T>(level).in(b(source), shift(source));
+  });
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) finish_kernel(Job<T> job) {
+  const int64_t member = simt::block() / job.sides.x.columns;
+  const int n = job.n(), column = simt::block() % job.sides.x.columns;
+  const SideScale<T> scale(job.levels[member * job.work.columns + column]);
+  FinitenessProbe<T> probe;
+  bool is_scaled = false;
+  const auto x = [&](int i) -> T& { return job.sides.x.row(member, i)[column]; };
+  for_each_in_block(n, [&](int i) {
+    const int shift = job.is_lu() ? job.factors.shifts[member * n + i].column : 0;
+    probe.see(x(i) = scale.out(job.work.row(member, i)[column], shift));
+    is_scaled |= shift != 0;
+  });
+  Status status = job.verdicts[member];
+  if (simt::sync_block_any(probe.tripped()) && status == kOk) status = kNotFinite;
+  const StoredMember<T> factors = {job.factors, member};
+  if (status == kOk && simt::sync_block_any(is_scaled) &&
+      has_units_on_both_sides(BlockLines{n}, factors)) {
+    T *y = job.vectors + simt::block() * 2 * n, *r = y + n;
+    status =
+        refine_column(BlockLines{n}, factors,
+                      solved_column(job.factors.a, job.sides, Form::kLu, member, column), y, r);
+  }
+  if (status != kOk) for_each_in_block(n, [&](int i) { x(i) = not_a_number<T>(); });
+  if (simt::thread() == 0) report_column(job.sides, member, column, status);
+}
+
+// In each of the next four, a block takes a member.
+
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) judge_cholesky_kernel(Job<T> job) {
+  using R = Real<T>;
+  const int64_t member = simt::block();
+  const R squared_length = block_total<R>(job.n(), Add(), [&](int i) {
+    return norm_squared(job.x(member, i) * job.length(member, i));
+  });
+  const R overlap = block_total<R>(
+      job.n(), Add(), [&](int i) { return job.start(member, i) * real(job.x(member, i)); });
+  if (simt::thread() > 0) return;
+  const Status status = job.factors.status[member];
+  job.verdicts[member] =
+      status != kOk ? status : job.criteria.judge_cholesky(squared_length, overlap);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) screen_lower_kernel(Job<T> job) {
+  const int64_t member = simt::block();
+  const auto amplified = block_total<Real<T>>(
+      job.n(), Larger(), [&](int i) { return largest_part(job.x(member, i)); });
+  if (simt::thread() == 0) job.is_amplified[member] = amplified > job.criteria.plain_amplification;
+}
+
+// For a suspect, it scales x to unit length and starts y, as `review_lu` does.
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) screen_upper_kernel(Job<T> job) {
+  using R = Real<T>;
+  const int64_t member = simt::block();
+  const int n = job.n();
+  const Status status = job.factors.status[member];
+  const auto scaled = [&](int i) { return job.x(member, i) * job.length(member, i); };
+  const R down =
+      unit_scale(block_total<R>(n, Larger(), [&](int i) { return largest_part(scaled(i)); }));
+  const R squared = block_total<R>(n, Add(), [&](int i) { return norm_squared(scaled(i) * down); });
+  const bool is_suspect = status == kOk && (job.is_amplified[member] ||
+                                            !(squared / down / down <= job.criteria.plain_image));
+  if (simt::thread() == 0) job.verdicts[member] = status, job.is_suspect[member] = is_suspect;
+  if (!is_suspect) return;
+  const R inverse_length = 1 / std::sqrt(squared);
+  for_each_in_block(n, [&](int i) {
+    job.x(member, i) = job.x(member, i) * down * inverse_length;
+    *job.y.row(member, i) = conj(scaled(i)) * job.length(member, i);
+  });
+}
+
+// The passes over the factors are slow, but few members get that far.
+template <typename T>
+__global__ void __launch_bounds__(kMaxVectorThreads) review_kernel(Job<T> job) {
+  using R = Real<T>;
+  const int64_t member = simt::block();
+  if (!job.is_suspect[member]) return;
+  const int n = job.n();
+  const auto at = [&](int i, int j) { return job.factors.triangles.row(member, i)[j]; };
+  const auto y = [&](int i) { return *job.y.row(member, i); };
+  const auto conclude = [&](Status status) {
+    if (simt::thread() == 0) job.verdicts[member] = status;
+  };
+  bool has_grown = false;
+  for_each_in_block(job.is_amplified[member] ? n : 0, [&](int j) {
+    const R limit = job.criteria.most_growth * job.length(member, j);
+#pragma unroll 8
+    for (int k = 0; k <= j; ++k) has_grown |= largest_part(at(k, j)) > limit;
+  });
+  if (simt::sync_block_any(has_grown)) return conclude(kUnstable);
+  if (job.criteria.checks != Checks::kAll) return;
+  const R squared_length = block_total<R>(n, Add(), [&](int i) { return norm_squared(y(i)); });
+  if (job.criteria.is_far_from_singular(squared_length)) return;
+
+  // No term is negative, so the sum is often settled long before it is complete.
+  R noise = 0;
+  for (int done = 0; done < n && job.criteria.outweighs(noise); done += simt::threads()) {
+    const int k = n - 1 - done - simt::thread();
+    R left = k < 0 ? 0 : modulus(y(k)), right = 0;
+#pragma unroll 4
+    for (int j = n - 1; j >= k && k >= 0; --j) {
+      right += modulus(at(k, j)) * modulus(job.x(member, j));
+      if (j > k) left += modulus(at(j, k)) * modulus(y(j));
+    }
+    noise += block_total(left * right, Add());
+  }
+  if (!job.criteria.outweighs(noise)) conclude(kSingular);
+}
+
+// The whole test by a team, with a lane for each row.
+template <typename T>
+__global__ void team_kernel(Job<T> job, int lane_bits) {
+  using R = Real<T>;
+  const Lines<1> lines = {{1 << lane_bits}, job.n()};
+  const int64_t item = thread_in_grid() >> lane_bits,
+                member = std::min(item, job.factors.triangles.count - 1);
+  const T* stored = job.factors.triangles.row(member, 0);
+  const auto at = [&](int i, int j) { return stored[i * lines.n + j]; };
+  R start = 0, lengths[1] = {};
+  lines.own([&](int, int i) { start = job.start(member, i), lengths[0] = job.length(member, i); });
+  T x[1] = {start};
+  const bool is_lu = job.is_lu();
+  lines.substitute([&](int i, int k) { return is_lu ? at(i, k) : conj(at(k, i)); }, false, is_lu,
+                   x);
+  const bool is_amplified =
+      lines.group.ballot(largest_part(x[0]) > job.criteria.plain_amplification);
+  lines.substitute(at, /*backward=*/true, /*unit_diagonal=*/false, x);
+  const R squared_length = lines.group.reduce(norm_squared(x[0] * lengths[0]), Add());
+  Status status = job.factors.status[member];
+  if (is_lu) {
+    const bool is_suspect =
+        status == kOk && (is_amplified || !(squared_length <= job.criteria.plain_image));
+    if (simt::ballot(is_suspect) != 0) {
+      const Status verdict = review_lu(lines, at, job.criteria, lengths, x, is_amplified);
+      if (is_suspect) status = verdict;
+    }
+  } else {
+    const R overlap = lines.group.reduce(start * real(x[0]), Add());
+    if (status == kOk) status = job.criteria.judge_cholesky(squared_length, overlap);
+  }
+  if (item == member && lines.group.lane() == 0) job.verdicts[member] = status;
+}
+
+}  // namespace
+
+template <typename T>
+void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,
+                     const Real<T>* lengths, Checks checks, Status* verdicts, Sides<T> sides) {
+  const Stack<const T> triangles = factors.triangles;
+  const int64_t batch = triangles.count;
+  const int n = triangles.rows, columns = sides.x.columns + 1, threads = vector_threads(n);
+  Job<T> job = {factors, lengths, {checks, n}, verdicts, sides, {}, {}, {}, {}, {}, {}};
+  if (n <= kMaxTeamOrder && columns == 1) {
+    return launch_threads(team_kernel<T>, batch << bits_for(n), stream, job, bits_for(n));
+  }
+  if (fits_on_chip<T>(n, batch))
+    return check_on_chip(stream, factors, lengths, checks, verdicts, sides);
+  job.verdicts = columns == 1 ? verdicts : workspace.take<Status>(batch);
+  job.work = {workspace.take<T>(batch * n * columns), batch, n, columns};
+  job.levels = workspace.take<int>(batch * columns);
+  const auto substitute = [&](bool upper, Reading reading, Stack<T> x, const bool* only = nullptr) {
+    substitute_chain<T>(stream, workspace, {triangles, upper, reading, !upper}, x, only);
+  };
+  simt::launch(start_kernel<T>, batch * columns, threads, stream, job);
+  if (job.is_lu()) {
+    job.y = {workspace.take<T>(batch * n * (2 * columns - 1)), batch, n, 1};
+    job.vectors = job.y.data + batch * n;
+    job.is_suspect = workspace.take<bool>(2 * batch);
+    job.is_amplified = job.is_suspect + batch;
+    substitute(false, Reading::kPlain, job.work);
+    simt::launch(screen_lower_kernel<T>, batch, threads, stream, job);
+    substitute(true, Reading::kPlain, job.work);
+    simt::launch(screen_upper_kernel<T>, batch, threads, stream, job);
+    if (checks == Checks::kAll) {
+      for (const bool upper : {true, false})
+        substitute(upper, Reading::kTransposed, job.y, job.is_suspect);
+    }
+    simt::launch(review_kernel<T>, batch, threads, stream, job);
+  } else {
+    for (const Reading reading : {Reading::kAdjoint, Reading::kPlain})
+      substitute(true, reading, job.work);
+    simt::launch(judge_cholesky_kernel<T>, batch, threads, stream, job);
+  }
+  if (columns == 1) return;
+  launch_by_columns(stream, sides, [&] {
+    simt::launch(finish_kernel<T>, batch * sides.x.columns, threads, stream, job);
+  });
+}
+
+#define INSTANTIATE(T)                                                                        \
+  template void check_and_solve(simt::Stream, const Workspace&, LuFactors<T>, const Real<T>*, \
+                                Checks, Status*, Sides<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

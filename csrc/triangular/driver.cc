@@ -1,0 +1,49 @@
+#include "triangular/triangular.h"
+#include "vendor/blocked.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T> x) {
+  const int n = x.rows;
+  if (n <= kMaxLeafOrder) return substitute_leaf(stream, triangular, x);
+  const int head = (n + 2 * kMaxLeafOrder - 1) / (2 * kMaxLeafOrder) * kMaxLeafOrder,
+            tail = n - head;
+  const Stack<const T> all = triangular.matrices;
+  Triangular<T> earlier = triangular, later = triangular;
+  earlier.matrices = all.part(0, 0, head, head);
+  later.matrices = all.part(head, head, tail, tail);
+  Stack<T> known = x.part(0, 0, head, x.columns), rest = x.from(head, 0);
+  if (triangular.runs_backward()) {
+    std::swap(earlier, later);
+    std::swap(known, rest);
+  }
+  const auto between =
+      triangular.upper ? all.part(0, head, head, tail) : all.part(head, 0, tail, head);
+  substitute_by_halves(stream, earlier, known);
+  multiply<T>(stream, {between, triangular.reading}, {known}, rest, /*subtract=*/true);
+  substitute_by_halves(stream, later, rest);
+}
+
+}  // namespace
+
+template <typename T>
+void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
+                Stack<T> x) {
+  // In microseconds: the chain reads the triangle again for each few columns, and the halves
+  // take two launches a leaf.
+  const double bytes = 0.5 * x.count * x.rows * x.rows * sizeof(T);
+  const double rereading = bytes / 1.5e6 * ((x.columns - 1) / kChainColumns - 2);
+  const double launches = 12.0 * x.rows / kMaxLeafOrder;
+  if (x.rows > kMaxLeafOrder ? rereading < launches : x.columns <= kChainColumns) {
+    return substitute_chain(stream, workspace, triangular, x);
+  }
+  substitute_by_halves(stream, triangular, x);
+}
+
+#define INSTANTIATE(T) \
+  template void substitute(simt::Stream, const Workspace&, Triangular<T>, Stack<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

@@ -1,0 +1,42 @@
+// Solves with a triangle. No operand is empty.
+#pragma once
+
+#include "device/limits.h"
+#include "device/scalar.h"
+#include "device/simt.h"
+#include "device/stack.h"
+#include "device/workspace.h"
+
+namespace jaxsolve {
+
+template <typename T>
+struct Triangular {
+  Stack<const T> matrices;
+  bool upper;  // the triangle that is stored
+  Reading reading;
+  bool unit_diagonal;
+
+  constexpr bool runs_backward() const { return upper == (reading == Reading::kPlain); }
+};
+
+// kernels.cu: x <- T^-1 x.
+
+inline constexpr int kMaxLeafOrder = 64;
+
+// A thread takes a column.
+template <typename T>
+void substitute_leaf(simt::Stream stream, Triangular<T> triangular, Stack<T> x);
+
+// Reads the triangle once for each `kChainColumns` columns, at any order. With `only`, it
+// leaves the other members alone.
+template <typename T>
+void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
+                      Stack<T> x, const bool* only = nullptr);
+
+// driver.cc: the same for any size.
+
+template <typename T>
+void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
+                Stack<T> x);
+
+}  // namespace jaxsolve

@@ -1,0 +1,259 @@
+"""What is sent to a GPU. These need the extension, but no device."""
+
+import importlib.metadata
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from support.operations import BLOCKED, LARGE, OPERATIONS, OWN_GRADIENT, every_route
+from support.sparse_matrices import poisson
+
+import jaxsolve
+from jaxsolve import sparse
+from jaxsolve._jax import _extension
+
+pytestmark = pytest.mark.skipif(not jaxsolve.load_extension(), reason="needs the CUDA extension")
+
+
+def lower(function, *operands):
+    return jax.jit(function).trace(*operands).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def export_with_shapes(function, operands, shapes):
+    specs = jax.export.symbolic_args_specs(operands, shapes)
+    allowed = jaxsolve.disabled_export_checks()
+    export = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=allowed)
+    return export(*specs).mlir_module()
+
+
+def targets(text):
+    return re.findall(r"stablehlo\.custom_call @(\w+)", text)
+
+
+def gradient(function):
+    return jax.grad(lambda a, b: function(a, b).sum(), (0, 1))
+
+
+@pytest.fixture
+def exact_targets(monkeypatch):
+    def call_host(_, types, *operands):
+        leaves, structure = jax.tree.flatten(types)
+        return structure.unflatten(jax.ffi.ffi_call("host", leaves)(*operands))
+
+    # JAX cannot lower a callback for a platform that it lacks.
+    monkeypatch.setattr(jax, "pure_callback", call_host)
+    a = np.eye(3, dtype=np.int8)
+    solve, matmul = (targets(lower(f, a, a)) for f in (jaxsolve.exact_solve, jaxsolve.exact_matmul))
+    jax.clear_caches()
+    assert sorted(solve) == ["host", "jaxsolve_lift", "jaxsolve_modular_inverse"]
+    return {*solve, *matmul} - {"host"}
+
+
+@pytest.fixture
+def sparse_targets(monkeypatch):
+    monkeypatch.setattr(sparse._cudss, "load_cudss", lambda: True)
+    a = sparse.CSR.from_scipy(poisson(16))
+
+    def solves(a, b, multigrid):
+        preconditioners = sparse.ilu0(a), multigrid.update(a)
+        solutions = [sparse.gmres(a, b, preconditioner=m) for m in preconditioners]
+        return sparse.factorize(a).info, sparse.solve(a, b), solutions
+
+    found = targets(lower(solves, a, np.ones(256), sparse.amg(a)))
+    jax.clear_caches()
+    return set(found)
+
+
+def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sparse_targets):
+    from jaxsolve import _cuda
+
+    used = set(sparse_targets)
+    for operation in OPERATIONS.values():
+        for n in OWN_GRADIENT, LARGE, BLOCKED:
+            operands = operation.operands(rng, (3,), n)
+            used.update(targets(lower(operation.ours, *operands)))
+            used.update(targets(lower(gradient(operation.ours), *operands)))
+    used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
+    used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
+    # The SVD of R is JAX's own.
+    assert {name for name in used if "svd" not in name} == set(_cuda.targets())
+
+
+@pytest.mark.parametrize("name", ["posv", "gesv"])
+def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
+    function, operands = OPERATIONS[name].ours, OPERATIONS[name].operands(rng, (3,), 32)
+    assert targets(lower(function, *operands)) == [f"jaxsolve_small_{name}"]
+    backward = [f"jaxsolve_small_{name}", "jaxsolve_settle_failures", "jaxsolve_matrix_gradient"]
+    assert targets(lower(gradient(function), *operands)) == [backward[0], *backward]
+
+
+@pytest.mark.parametrize(("solver", "kind"), [(jaxsolve.posv, "cholesky"), (jaxsolve.gesv, "lu")])
+def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
+    def loss(a, b):
+        x, info = solver(a, b, return_info=True)
+        return x.sum(), info
+
+    text = lower(jax.grad(loss, has_aux=True), np.eye(LARGE), np.ones(LARGE))
+    assert set(targets(text)) == {
+        f"jaxsolve_{x}" for x in (kind, f"{kind}_checked_solve", f"{kind}_solve", "settle_failures")
+    }
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "method", "target"),
+    [
+        (32, np.complex64, "auto", "small_eigh"),
+        (32, np.float64, "cusolver", "syevd"),
+        (33, np.float64, "auto", "large_eigh"),
+        (33, np.complex64, "auto", "syevd"),
+        (2048, np.float32, "auto", "large_eigh"),
+        (4097, np.float32, "auto", "syevd"),
+    ],
+)
+def test_the_route_of_eigh(n, dtype, method, target):
+    text = lower(lambda a: jaxsolve.eigh(a, method=method), jax.ShapeDtypeStruct((n, n), dtype))
+    assert targets(text) == [f"jaxsolve_{target}"]
+
+
+@pytest.mark.parametrize(("kilobytes", "target"), [(99, "syevd"), (227, "large_eigh")])
+def test_the_route_of_eigh_depends_on_the_device(monkeypatch, kilobytes, target):
+    monkeypatch.setattr(_extension, "shared_memory_kb", lambda: kilobytes)
+    a = jax.ShapeDtypeStruct((3000 + kilobytes,) * 2, np.float32)
+    assert targets(lower(jaxsolve.eigh, a)) == [f"jaxsolve_{target}"]
+
+
+@pytest.mark.sample(6)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("posv", "cholesky"),
+        ("gesv", "lu"),
+        ("gels-tall", "qr"),
+        *((k, k) for k in ("cholesky", "lu", "qr")),
+    ],
+)
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: jax.vmap(lambda a, b: f(a, b), (None, 0)),
+        gradient,
+        lambda f: jax.hessian(lambda a, b: (f(a, b) ** 2).sum()),
+    ],
+    ids=["vmap", "grad", "hessian"],
+)
+def test_one_matrix_is_factored_once(rng, name, target, transform):
+    a, _ = OPERATIONS[name].operands(rng, (), BLOCKED)
+    _, b = OPERATIONS[name].operands(rng, (3,), BLOCKED)
+    text = lower(transform(OPERATIONS[name].ours), a, b)
+    [call] = [line for line in text.splitlines() if f"custom_call @jaxsolve_{target}(" in line]
+    assert f"(tensor<{a.shape[0]}x{a.shape[1]}xf64>) ->" in call
+
+
+def test_sharding_attributes_are_those_of_jaxs_own_solvers():
+    def attributes(function):
+        [call] = [
+            x
+            for x in lower(function, a).splitlines()
+            if re.search(r"custom_call.*(potrf|cholesky\()", x)
+        ]
+        return re.findall(r'num_batch_dims = "\d"|sdy\.sharding_rule = #[^}]*}, custom>', call)
+
+    a = np.ones((4, 2, BLOCKED, BLOCKED))
+    ours = attributes(lambda a: jaxsolve.posv(a, a))
+    assert len(ours) == 2
+    assert ours == attributes(jnp.linalg.cholesky)
+
+
+def assert_calls_split_along_the_batch(text, size):
+    calls = [line for line in text.splitlines() if "custom_call @jaxsolve_" in line]
+    assert calls
+    for call in calls:
+        rule = re.search(r"op_sharding_rule<(.*?) {i=(\d+)", call)
+        assert rule, call
+        arrays = re.findall(r"\[(.*?)\]", rule[1])
+        assert [axes.split(", ")[0] for axes in arrays] == ["i"] * len(arrays), call
+        assert len(arrays) == call.rpartition(" : ")[2].count(f"tensor<{size}x"), call
+        assert int(rule[2]) == size, call
+        assert re.search(r'num_batch_dims = "[1-9]"', call), call
+
+
+@pytest.mark.sample(12)
+@pytest.mark.parametrize("n", [OWN_GRADIENT, LARGE, BLOCKED])
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_dense_call_has_a_rule_that_shards_the_batch(rng, name, n):
+    function = jax.value_and_grad(lambda a, b: OPERATIONS[name].ours(a, b).sum(), (0, 1))
+    assert_calls_split_along_the_batch(lower(function, *OPERATIONS[name].operands(rng, (3,), n)), 3)
+
+
+def test_the_vendors_eigh_has_that_rule_too():
+    a = jax.ShapeDtypeStruct((3, LARGE, LARGE), np.complex64)
+    assert_calls_split_along_the_batch(lower(jaxsolve.eigh, a), 3)
+
+
+@pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
+@pytest.mark.parametrize("name", ["posv", "gesv", "gels-tall"])
+def test_sharded_sides_of_one_matrix_become_a_batch_of_shards(rng, name, mode):
+    mesh = jax.make_mesh((4,), ("members",), (mode,), devices=jax.devices("cpu")[:4])
+    a, b = OPERATIONS[name].operands(rng, (8,), BLOCKED)
+    b = jax.device_put(b, jax.NamedSharding(mesh, jax.P("members")))
+    with jax.set_mesh(mesh):
+        lines = lower(OPERATIONS[name].ours, a[0], b).splitlines()
+    # The factorisation itself is not sharded.
+    on_sides = [line for line in lines if re.search(r"custom_call.*x2xf64>", line)]
+    assert_calls_split_along_the_batch("\n".join(on_sides), 4)
+
+
+@pytest.mark.sample(6)
+@every_route
+def test_symbolic_batch_size(rng, operation, n):
+    text = export_with_shapes(operation.ours, operation.operands(rng, (3,), n), "batch, _, _")
+    assert "custom_call @jaxsolve_" in text
+
+
+def test_eigh_of_symbolic_order_goes_to_the_vendor():
+    text = export_with_shapes(jaxsolve.eigh, [np.ones((3, 5, 5))], "batch, n, n")
+    assert "jaxsolve_syevd" in targets(text)
+
+
+def test_the_vendors_eigh_with_64_bit_types_enabled_around_the_call_alone():
+    def decompose(a):
+        with jax.enable_x64(True):
+            return jaxsolve.eigh(a)
+
+    with jax.enable_x64(False):
+        assert targets(lower(decompose, np.ones((2, 40, 40), np.complex64))) == ["jaxsolve_syevd"]
+
+
+def test_a_panel_too_tall_for_the_gpu_goes_to_the_vendor(monkeypatch):
+    monkeypatch.setattr(_extension, "multiprocessors", lambda: 2)
+    for n, is_ours in (2048, True), (2049, False):
+        a, b = (jax.ShapeDtypeStruct((n, k), np.float32) for k in (n, 1))
+        assert ("jaxsolve_lu" in targets(lower(jaxsolve.gesv, a, b))) == is_ours
+        assert ("jaxsolve_qr" in targets(lower(jaxsolve.gels, a, b))) == is_ours
+
+
+def test_cudss_inside_shard_map(monkeypatch):
+    monkeypatch.setattr(sparse._cudss, "load_cudss", lambda: True)
+    a, rows = sparse.CSR.from_scipy(poisson(2)), jax.P("i")
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), "i")
+
+    def solve(b):
+        f = sparse.factorize(a * b[0])
+        return jnp.where(f.info.ok, f.solve(b), 0)
+
+    text = lower(jax.shard_map(solve, mesh=mesh, in_specs=rows, out_specs=rows), np.ones(16))
+    jax.clear_caches()
+    assert "jaxsolve_cudss" in targets(text)
+
+
+def test_the_pinned_cudss_loads_and_other_libraries_do_not():
+    from jaxsolve import _cuda
+
+    with pytest.raises(RuntimeError, match="no function cudssGetProperty"):
+        _cuda.load_cudss("libm.so.6")
+    if not list(importlib.metadata.distributions(name="nvidia-cudss-cu13")):
+        pytest.skip("cuDSS's wheel is not installed")
+    assert sparse.load_cudss()

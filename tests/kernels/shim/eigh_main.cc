@@ -1,0 +1,55 @@
+// Runs the large eigensolver on the host, from raw arrays on standard input to standard output.
+//
+//   eigh DTYPE REVERSE TRIANGLE BATCH N VECTORS FREE_BYTES FIRST COUNT PLAN...
+//   a -> values, vectors, status
+//
+// PLAN is the bits of blocks and of warps, the panel, the tiles on chip, the reflector block and
+// the lanes for bisection. Without it, the library chooses.
+#include <list>
+#include <string>
+
+#include "arrays.h"
+#include "eigh/eigh.h"
+
+namespace jaxsolve {
+namespace {
+
+template <typename T>
+void run(const std::vector<int>& numbers) {
+  simt::host::reverse_thread_order(numbers.at(0));
+  const int batch = numbers.at(2), n = numbers.at(3);
+  const bool with_vectors = numbers.at(4);
+  std::list<std::vector<char>> blocks;
+  const Workspace workspace([&](size_t bytes) {
+    if (bytes > size_t(numbers.at(5))) throw OutOfMemory("out of memory");
+    return blocks.emplace_back(bytes, char(0xff)).data();  // NaNs
+  });
+  const Subset subset = {numbers.at(6), numbers.at(7)};
+  EighPlan plan = plan_eigh<T>(batch, n, subset.count, simt::current_device());
+  if (numbers.size() > 8) {
+    plan = {numbers.at(8),  numbers.at(9),  2 << numbers.at(8), numbers.at(10),
+            numbers.at(11), numbers.at(12), numbers.at(13),     kMaxInt};
+  }
+
+  const auto a = receive<T>(batch * n * n);
+  auto values = allocate<T>(batch * subset.count);
+  auto vectors = allocate<T>(with_vectors ? n * values.size() : 0);
+  auto status = allocate<Status>(batch);
+  large_eigh<T>(nullptr, workspace,
+                {a.data(), values.data(), with_vectors ? vectors.data() : nullptr, status.data(),
+                 batch, n, subset},
+                Triangle(numbers.at(1)), plan);
+  send(values);
+  send(vectors);
+  send(status);
+}
+
+}  // namespace
+}  // namespace jaxsolve
+
+int main(int argc, char** argv) {
+  std::vector<int> numbers;
+  for (int i = 2; i < argc; ++i) numbers.push_back(std::stoi(argv[i]));
+  if (std::string(argv[1]) == "float32") jaxsolve::run<float>(numbers);
+  if (std::string(argv[1]) == "float64") jaxsolve::run<double>(numbers);
+}

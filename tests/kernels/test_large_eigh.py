@@ -1,0 +1,118 @@
+"""The large eigensolver's own source, run through tests/kernels/shim under ASan and UBSan."""
+
+import numpy as np
+import pytest
+from support import matrices
+from support.accuracy import assert_diagonalizes, assert_same_spectrum
+from support.eigh_shim import Plan, large_eigh
+
+from jaxsolve import Status
+
+REAL = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+@pytest.mark.sample(1)
+@REAL
+def test_hard_matrices(rng, dtype):
+    a = matrices.hard_hermitian(rng, 35, dtype)
+    w, v, status = large_eigh(a, Plan())
+    assert not status.any()
+    assert_diagonalizes(a, w, v)
+    values = large_eigh(a, Plan(), vectors=False)[0]
+    assert np.all(np.diff(values) >= 0)
+    assert_same_spectrum(a, values, w)
+
+
+@pytest.mark.sample(2)
+@pytest.mark.parametrize(
+    ("n", "dtype", "plan"),
+    [
+        (33, np.float32, ()),
+        (64, np.float32, Plan(warp_bits=1, panel=16, reflector_block=64)),
+        (65, np.float64, Plan(warp_bits=2, panel=3, tiles_on_chip=2, reflector_block=48)),
+        (70, np.float32, Plan(warp_bits=3, panel=1, tiles_on_chip=9)),
+        (133, np.float32, Plan(reflector_block=128)),
+    ],
+)
+def test_every_plan_is_correct(rng, n, dtype, plan):
+    a = matrices.hermitian(rng, (1,), n, dtype)
+    assert_diagonalizes(a, *large_eigh(a, plan)[:2])
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
+    ("n", "dtype", "subset", "reflector_block"),
+    [
+        (33, np.float64, range(32, 33), 1),
+        (70, np.float32, range(3, 10), 1),
+        (70, np.float32, range(20, 57), 32),
+        (133, np.float64, range(5), 1),
+    ],
+)
+def test_a_subset_is_part_of_the_whole(rng, n, dtype, subset, reflector_block):
+    a = matrices.hermitian(rng, (2,), n, dtype)
+    a[0, 1, 0] = np.nan
+    whole_w, whole_v, _ = large_eigh(a[1:], Plan())
+    w, v, status = large_eigh(a, Plan(reflector_block=reflector_block), subset=subset)
+    assert status.tolist() == [Status.NOT_FINITE, Status.OK]
+    assert np.isnan(w[0]).all()
+    assert np.isnan(v[0]).all()
+    np.testing.assert_array_equal(w[1:], whole_w[:, subset])
+    np.testing.assert_allclose(v[1:], whole_v[..., subset], atol=16 * np.finfo(dtype).eps, rtol=0)
+    values = large_eigh(a[1:], Plan(bisection_lanes=4), vectors=False, subset=subset)[0]
+    assert_same_spectrum(a[1:], values, w[1:])
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(("batch", "n", "block_bits"), [(3, 34, 1), (1, 66, 2)])
+def test_blocks_that_share_a_matrix(rng, batch, n, block_bits):
+    a = matrices.hermitian(rng, (batch,), n, np.float32)
+    assert_diagonalizes(a, *large_eigh(a, Plan(block_bits, 4, panel=5, tiles_on_chip=1))[:2])
+
+
+@REAL
+@pytest.mark.parametrize("lanes", [1, 4, 32])
+def test_eigenvalues_of_a_diagonal_matrix_are_exact(rng, dtype, lanes):
+    diagonal = (rng.standard_normal(37) * 10.0 ** rng.integers(-15, 15, 37)).astype(dtype)
+    diagonal[:4] = 0, 0, 1, 1
+    w, _, _ = large_eigh(np.diag(diagonal)[None], Plan(bisection_lanes=lanes), vectors=False)
+    np.testing.assert_array_equal(w[0], np.sort(diagonal))
+
+
+def test_a_leaf_at_the_edge_of_underflow_converges(rng):
+    couplings = 2.0 ** -rng.choice([64.3, 74.9], (8, 63))
+    a = np.stack([np.diag(e, 1) + np.diag(e, -1) for e in couplings]).astype(np.float32)
+    a[:, 0, 0] = 1
+    assert_diagonalizes(a, *large_eigh(a, Plan())[:2])
+
+
+@pytest.mark.parametrize("uplo", ["L", "U", None])
+def test_triangles(rng, uplo):
+    g = matrices.hermitian(rng, (1,), 40, np.float32)
+    g += matrices.general(rng, (1,), 40, np.float32) / 1000
+    a = matrices.hermitian_part(g)
+    given = g if uplo is None else matrices.spoil_other_triangle(a, uplo)
+    assert_diagonalizes(a, *large_eigh(given, Plan(), uplo)[:2])
+
+
+@pytest.mark.parametrize("vectors", [True, False])
+def test_a_member_fails_alone(rng, vectors):
+    a = matrices.hermitian(rng, (4,), 34, np.float32)
+    a[0, 33, 1], a[2, 0, 0], a[3] = np.nan, -np.inf, 3e38
+    w, v, status = large_eigh(a, Plan(), vectors=vectors)
+    assert status.tolist() == [Status.NOT_FINITE, Status.OK, Status.NOT_FINITE, Status.NOT_FINITE]
+    assert np.isnan(w[status != 0]).all()
+    assert_same_spectrum(a[1], w[1], np.linalg.eigvalsh(a[1].astype(np.float64)))
+    if vectors:
+        assert np.isnan(v[status != 0]).all()
+        assert_diagonalizes(a[1], w[1], v[1])
+
+
+def test_short_memory_splits_the_batch(rng):
+    a = matrices.hermitian(rng, (5,), 33, np.float32)
+    for whole, split in zip(
+        large_eigh(a, Plan()), large_eigh(a, Plan(), free_bytes=70_000), strict=True
+    ):
+        np.testing.assert_array_equal(split, whole)
+    with pytest.raises(AssertionError, match="out of memory"):
+        large_eigh(a, Plan(), free_bytes=10_000)

@@ -1,0 +1,258 @@
+"""The specification of each dense operation, which drives all the tests of tests/contracts."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import matrices
+from support.matrices import adjoint, hermitian_part
+
+import jaxsolve
+
+# In float64, orders for a team of lanes, for a block, and for the blocked solvers.
+SMALL, LARGE, BLOCKED = 5, 35, 230
+OWN_GRADIENT = 32  # with several right-hand sides, the gradient in the matrix has a kernel
+ON_GPU = jax.default_backend() == "gpu"
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    """Each function takes stacks `a` and `b`.
+
+    Attributes:
+        covers: The public functions that this stands for.
+        ours: Gives one array, which no choice of phases affects.
+        reference: The same in plain JAX.
+        matrix: Makes an `a` for those two.
+        reporting: Gives the raw outputs and an `Info`, for a positive definite `a`.
+    """
+
+    covers: str
+    ours: Callable
+    reference: Callable
+    matrix: Callable
+    reporting: Callable
+
+    def operands(self, rng, batch, n, dtype=np.float64, columns=2):
+        a = self.matrix(rng, batch, n, dtype)
+        return a, matrices.gaussian(rng, (*batch, a.shape[-2], columns), dtype)
+
+
+def _through_eigh(eigh):
+    """Apply a function of the matrix to b, which the eigenvectors' phases do not affect."""
+
+    def apply(a, b):
+        w, v = eigh(a)
+        return jnp.matmul(v * jnp.sin(w)[..., None, :], _matmul(adjoint(v), b))
+
+    return apply
+
+
+def _top_of_pencil(eigh):
+    def apply(a, b):
+        w, v = eigh(
+            a, a @ adjoint(a) / a.shape[-1] + jnp.exp(-(jnp.abs(a) ** 2)) * _identity_like(a)
+        )
+        return jnp.matmul(v * w[..., None, :], _matmul(adjoint(v), b))
+
+    return apply
+
+
+def _reference_top_of_pencil(a, b):
+    root = _function_of(b, lambda w: w**-0.5)
+    w, v = jnp.linalg.eigh(root @ hermitian_part(a) @ root)
+    return w[..., -2:], root @ v[..., -2:]
+
+
+def _function_of(a, fn):
+    w, v = jnp.linalg.eigh(a)
+    return (v * fn(w)[..., None, :]) @ adjoint(v)
+
+
+def _identity_like(a):
+    return jnp.eye(a.shape[-1]).reshape(*[1] * (a.ndim - 2), *a.shape[-1:] * 2)
+
+
+def _for_each_member(function):
+    def apply(a, b):
+        return function(a, b) if a.ndim == 2 else jax.vmap(apply)(a, b)
+
+    return apply
+
+
+def _spectral(function, projector):
+    """The function closes over a traced number."""
+
+    def apply(a, b):
+        shift = (b[0, 0] * a[0, 0]).real
+        return (function(a, lambda w: jnp.sin(w + shift)) + projector(a)) @ b
+
+    return _for_each_member(apply)
+
+
+def _matmul(a, b):
+    return jnp.einsum("...ij,...jk->...ik", a, b)
+
+
+def _least_squares(a, b):
+    if a.shape[-2] >= a.shape[-1]:
+        return jnp.linalg.solve(adjoint(a) @ a, _matmul(adjoint(a), b))
+    return _matmul(adjoint(a), jnp.linalg.solve(a @ adjoint(a), b))
+
+
+def _well_conditioned(rng, batch, n, dtype):
+    return matrices.general(rng, batch, n, dtype) + (3 * n**0.5 * np.eye(n)[::-1]).astype(dtype)
+
+
+def _damped(a, b, damp):
+    gram = adjoint(a) @ a + damp**2 * _identity_like(adjoint(a) @ a)
+    return jnp.linalg.solve(gram, _matmul(adjoint(a), b))
+
+
+def _with_determinant(x, sign, logarithm):
+    weight = (sign + logarithm / 100)[..., None, None]
+    return jnp.einsum("...ij,...ij->...ij", x, weight)
+
+
+def _through_factors(kind):
+    def apply(a, b):
+        f = jaxsolve.factorize(a, kind)
+        return _with_determinant(f.solve(b, vector=False), *f.slogdet())
+
+    return apply
+
+
+def _solve_and_slogdet(a, b):
+    return _with_determinant(jnp.linalg.solve(a, b), *jnp.linalg.slogdet(a))
+
+
+def _wide(rng, batch, n, dtype):
+    return matrices.gaussian(rng, (*batch, n, 2 * n), dtype)
+
+
+def _with_info(function, rows=slice(None), columns=slice(None), **options):
+    def apply(a, b):
+        return function(a[..., rows, columns], b[..., rows, :], return_info=True, **options)
+
+    return apply
+
+
+def _all_from_factors(kind):
+    def apply(a, b):
+        f = jaxsolve.factorize(a, kind)
+        x, info = f.solve(b, return_info=True)
+        return (x, *f.slogdet(), f.rcond()), info
+
+    return apply
+
+
+def _root_and_projector(a, _):
+    root, info = jaxsolve.hermitian_power(a, -0.5, return_info=True)
+    return (root, jaxsolve.spectral_projector(a, (0, 1))), info
+
+
+OPERATIONS = {
+    "posv": Operation(
+        "posv",
+        lambda a, b: jaxsolve.posv(a, b, vector=False),
+        lambda a, b: jnp.linalg.solve(hermitian_part(a), b),
+        matrices.positive_definite,
+        _with_info(jaxsolve.posv),
+    ),
+    "gesv": Operation(
+        "gesv solve",
+        lambda a, b: jaxsolve.gesv(a, b, vector=False),
+        jnp.linalg.solve,
+        _well_conditioned,
+        _with_info(jaxsolve.solve),
+    ),
+    "gels-tall": Operation(
+        "gels",
+        lambda a, b: jaxsolve.gels(a, b, vector=False),
+        _least_squares,
+        lambda rng, batch, n, dtype: matrices.gaussian(rng, (*batch, 2 * n, n), dtype),
+        _with_info(jaxsolve.gels, columns=slice(-1)),
+    ),
+    "gels-wide": Operation(
+        "gels",
+        lambda a, b: jaxsolve.gels(a, b, vector=False),
+        _least_squares,
+        _wide,
+        _with_info(jaxsolve.gels, rows=slice(1, None)),
+    ),
+    "svd": Operation(
+        "gels",
+        lambda a, b: jaxsolve.gels(a, b, vector=False, method="svd", damp=0.5),
+        lambda a, b: _damped(a, b, 0.5),
+        _wide,
+        _with_info(jaxsolve.gels, rows=slice(1, None), method="svd"),
+    ),
+    "refined": Operation(
+        "gesv",
+        lambda a, b: jaxsolve.gesv(a, b, vector=False, refine=True, rcond=1e-9),
+        jnp.linalg.solve,
+        _well_conditioned,
+        _with_info(jaxsolve.gesv, refine=True, rcond=1e-9),
+    ),
+    "cholesky": Operation(
+        "factorize",
+        _through_factors("cholesky"),
+        lambda a, b: _solve_and_slogdet(hermitian_part(a), b),
+        matrices.positive_definite,
+        _all_from_factors("cholesky"),
+    ),
+    "lu": Operation(
+        "factorize",
+        _through_factors("lu"),
+        _solve_and_slogdet,
+        _well_conditioned,
+        _all_from_factors("lu"),
+    ),
+    "qr": Operation(
+        "factorize",
+        _through_factors("qr"),
+        _solve_and_slogdet,
+        _well_conditioned,
+        _all_from_factors("qr"),
+    ),
+    "eigh": Operation(
+        "eigh eigvalsh",
+        _through_eigh(jaxsolve.eigh),
+        _through_eigh(jnp.linalg.eigh),
+        matrices.hermitian,
+        lambda a, _: jaxsolve.eigvalsh(a, return_info=True),
+    ),
+    "pencil": Operation(
+        "eigh",
+        _top_of_pencil(
+            lambda a, b: jaxsolve.eigh(a, b, subset_by_index=(a.shape[-1] - 2, a.shape[-1] - 1))
+        ),
+        _top_of_pencil(_reference_top_of_pencil),
+        matrices.hermitian,
+        lambda a, _: jaxsolve.eigh(a[..., ::-1, ::-1], a, return_info=True),
+    ),
+    "spectral": Operation(
+        "hermitian_function hermitian_power spectral_projector",
+        _spectral(jaxsolve.hermitian_function, lambda a: jaxsolve.spectral_projector(a, (0, 1))),
+        _spectral(_function_of, lambda a: _function_of(a, lambda w: jnp.arange(w.size) < 2)),
+        matrices.hermitian,
+        _root_and_projector,
+    ),
+}
+
+_ROUTES = [(name, SMALL) for name in OPERATIONS] + [(n, LARGE) for n in ("posv", "gesv", "eigh")]
+_ROUTES.append(("posv", OWN_GRADIENT))
+if ON_GPU:  # elsewhere these are the same LAPACK calls
+    _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE), ("pencil", LARGE)]
+every_route = pytest.mark.parametrize(
+    ("operation", "n"), [pytest.param(OPERATIONS[name], n, id=f"{name}-{n}") for name, n in _ROUTES]
+)
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()

@@ -1,0 +1,32 @@
+"""Which cases the quick suite runs. `--exhaustive` runs them all."""
+
+import collections
+import zlib
+
+
+def _values(item):
+    callspec = getattr(item, "callspec", None)
+    return set(callspec.id.split("-")) if callspec else set()
+
+
+def _sample(cases, count):
+    """Take cases that share few parameters. Their names decide the rest, so that tests differ."""
+    left = sorted(cases, key=lambda item: zlib.crc32(item.name.encode()))
+    seen, taken = set(), []
+    while left and len(taken) < count:
+        taken.append(max(left, key=lambda item: len(_values(item) - seen)))
+        left.remove(taken[-1])
+        seen |= _values(taken[-1])
+    return taken
+
+
+def quick_selection(items):
+    tests = collections.defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("exhaustive"):
+            tests[item.path, item.originalname].append(item)
+    kept = set()
+    for cases in tests.values():
+        mark = cases[0].get_closest_marker("sample")
+        kept.update(_sample(cases, *mark.args) if mark else cases)
+    return kept

@@ -1,0 +1,171 @@
+"""Small calls that reach every kernel, in groups that `sanitize.py` runs apart."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+from support.random_cases import Case
+
+import jaxsolve
+from jaxsolve import sparse
+from jaxsolve.dense.eigh._routines import _syevd
+from jaxsolve.sparse import _cudss
+from jaxsolve.sparse._methods import Method
+
+F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
+
+
+def run_cases(rng, *cases):
+    for case in cases:
+        print(case, file=sys.stderr, flush=True)  # shown if this one never ends
+        operands = case.operands(rng)
+        case.check(operands, jax.device_get(case.function()(*operands)))
+
+
+def square_solves(rng, name):
+    run_cases(
+        rng,
+        Case(name, F32, 41, 5),
+        Case(name, F32, 2, 3, columns=17),
+        Case(name, C128, 2, 31, columns=300),
+        Case(name, F64, 3, 70, columns=2),
+        Case(name, C64, 2, 50, columns=40),
+        Case(name, F32, 41, 7, stored=True),
+        Case(name, F32, 3, 70, stored=True),
+        Case(name, F64, 2, 200, stored=True),
+        Case(name, C128, 2, 230, columns=40),
+    )
+    a, b = Case(name, F32, 3, 32, columns=4).operands(rng)
+    a[1] = np.nan
+    jax.block_until_ready(jax.grad(lambda a: getattr(jaxsolve, name)(a, b).sum())(a))
+    for n in 5, 70, 170:
+        # Units and a singular member take the kernels down their rare paths.
+        a, b = Case(name, F64, 3, n).operands(rng)
+        units = 2.0 ** rng.integers(-9, 9, (n, 1))
+        a[1, -1], a[2, -1, -1] = a[1, 0] / 3, -1
+        a[1, :, -1] = a[1, :, 0] / 3
+        a = units * a * units.T
+        assert not getattr(jaxsolve, name)(a, b, return_info=True)[1].ok[1]
+        assert jaxsolve.factorize(a, "pos" if name == "posv" else "gen").slogdet().sign[1] == 0
+
+
+def refined_solves(rng):
+    for n in 5, 20, 70, 200, 300:
+        a = 4 * np.eye(n) + np.triu(np.tril(rng.uniform(-1, 1, (2, n, n)), 1), -1)
+        rows, columns = 2.0 ** rng.integers(-20, 20, (2, n, 1))
+        a, b = (rows * a * columns.T).astype(F32), (rows * np.ones((2, n, 2))).astype(F32)
+        assert jaxsolve.gesv(a, b, return_info=True)[1].ok.all()
+        assert jaxsolve.factorize(a, "lu").solve(b, return_info=True)[1].ok.all()
+
+
+def least_squares(rng):
+    run_cases(
+        rng,
+        Case("gels", F32, 41, 8, rows=30),
+        Case("gels", C128, 3, 40, rows=100, columns=3),
+        Case("gels", F64, 2, 170, rows=500, columns=40),
+        Case("gels", F32, 1, 20, rows=3000),
+        Case("gels", C64, 2, 50, rows=20, stored=True),
+    )
+    a, b = Case("gels", F32, 3, 4, rows=12).operands(rng)
+    a[1, 5, 2] = b[1, 5] = 1e6  # the kernel refines this member
+    assert jaxsolve.gels(a, b, return_info=True)[1].ok.all()
+
+
+def eigenproblems(rng):
+    run_cases(
+        rng,
+        Case("eigh", F32, 41, 3),
+        Case("eigh", C128, 5, 20),
+        Case("eigh", F32, 3, 70),
+        Case("eigh", F64, 1, 300),
+        Case("eigh", F32, 2, 130, options=(("subset_by_index", (0, 2)),)),
+        Case("eigvalsh", F64, 3, 70),
+    )
+
+
+def shared_panels(rng):
+    run_cases(rng, Case("gesv", F64, 1, 530, columns=2), Case("gels", F64, 1, 70, rows=530))
+
+
+def shared_reductions(rng):
+    run_cases(rng, Case("eigvalsh", F64, 1, 390), Case("eigh", F32, 1, 420))
+
+
+def around_cusolver(rng):
+    run_cases(rng, Case("posv", F64, 1, 530, columns=2))
+    # Not through `eigh`: initcheck takes copies of XLA's constants for unwritten memory.
+    case = Case("eigvalsh", C64, 2, 40)
+    operands = case.operands(rng)
+    case.check(operands, np.asarray(jax.vmap(partial(_syevd, vectors=True))(*operands)[1]))
+
+
+def exact_arithmetic(rng):
+    a = rng.integers(-(2**20), 2**20, (40, 40))
+    for sides in 1, 9:
+        jaxsolve.exact_solve(a, a[:, :sides] + 1)
+    jaxsolve.exact_matmul(a, a)
+
+
+def sparse_systems(rng):
+    line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400))
+    m, b = sparse.CSR.from_scipy(line), rng.normal(size=400)
+    jax.block_until_ready([sparse.ilu0(m) @ b, sparse.amg(m) @ b])
+
+
+def direct_solve(rng):
+    assert sparse.load_cudss(), "SuperLU would take the place of cuDSS"
+    a = sparse.CSR.from_dense(rng.normal(size=(5, 5)))
+    # Not through `solve`, whose pattern is one of XLA's constants.
+    for scale in 1, 2:
+        [x], _ = _cudss.solve(Method.STATIC_LU, a * scale, np.ones((1, 5)))
+        np.testing.assert_allclose(a @ x, 1 / scale)
+
+
+GROUPS = {
+    "posv": lambda rng: square_solves(rng, "posv"),
+    "gesv": lambda rng: square_solves(rng, "gesv"),
+    "refinement": refined_solves,
+    "gels": least_squares,
+    "eigh": eigenproblems,
+    "exact": exact_arithmetic,
+    "sparse": sparse_systems,
+    # Apart, so that blocks that wait for each other, or a vendor's kernels, hold up no others.
+    "panels": shared_panels,
+    "reductions": shared_reductions,
+    "cusolver": around_cusolver,
+    "cudss": direct_solve,
+}
+
+
+def multiply_unchecked(column, x):
+    """A 1 x n matrix with one entry times x, without the checks of `CSR`."""
+    multiply = jax.ffi.ffi_call("jaxsolve_sparse_multiply", jax.ShapeDtypeStruct((1, 1, 1), F32))
+    multiply(np.int32([0, 1]), np.int32([column]), np.ones((1, 1), F32), x).block_until_ready()
+
+
+def unwritten_vector():
+    """The handler ignores a result that follows the eigenvalues and the status."""
+    kinds = ((1, 1), F32), ((1,), np.int32), ((1, 1, 5), F32)
+    eigh = jax.ffi.ffi_call("jaxsolve_small_eigh", [jax.ShapeDtypeStruct(*kind) for kind in kinds])
+    return eigh(np.ones((1, 1, 1), F32), triangle=np.int32(0), vectors=False)[2]
+
+
+class PlantedFault(NamedTuple):
+    report: str
+    commit: Callable[[], None]
+
+
+PLANTED_FAULTS = {
+    "memcheck": PlantedFault(
+        "Invalid __global__ read", lambda: multiply_unchecked(5, np.ones((1, 1, 5), F32))
+    ),
+    "initcheck": PlantedFault(
+        "Uninitialized __global__ memory read",
+        lambda: multiply_unchecked(0, unwritten_vector()),
+    ),
+}
