@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ import jaxsolve
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(200_000, 20, 20)  # JAX's caches hold millions of objects, which seldom die
 
 # The tests spend their time compiling. Later versions of XLA refuse the last flag.
 QUICK_COMPILATION = [
@@ -53,9 +55,10 @@ def pytest_report_header():
     return f"jax {jax.__version__} on {jax.devices()[0].device_kind}"
 
 
-@pytest.hookimpl(trylast=True)  # after -k, so that a test that is asked for by name runs
+@pytest.hookimpl(trylast=True)  # after -k, so that the sample is of what was asked for
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--exhaustive") or config.getoption("--stress"):
+    names_tests = any("::" in argument for argument in config.args)
+    if names_tests or any(config.getoption(name, False) for name in ("exhaustive", "stress", "lf")):
         return
     kept = quick_selection(items) or set(items)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])

@@ -51,6 +51,7 @@ JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool 
     }
     simt::sync_warp();
     if (status == kOk) continue;
+    // Only a problem's first share has its status. The others' failures are joined as kNotFinite.
     lines.own([&](int, int i) {
       for (int64_t j = 0; j < columns; ++j) systems.x[first + i * pitch + j] = not_a_number<T>();
       if (i == 0 && share.column == 0 && systems.status != nullptr)

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "device/workspace.h"
-#include "vendor/cudss_factor.h"
+#include "sparse/cudss_factor.h"
 
 namespace jaxsolve {
 

@@ -85,7 +85,7 @@ template <typename T, typename AllLines, typename Factors, typename Vector>
 JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, SolvedColumn<T> solved,
                                      Vector& y, Vector& r) {
   using R = Real<T>;
-  constexpr int kCorrections = 8;
+  constexpr int kCorrections = 8, kRecent = 4;
   constexpr R kEps = Limits<R>::epsilon();
   const OrderedSystem<T, Factors> system(factors, solved.a, lines.n, solved.is_transposed);
   const auto x = [&](int j) -> T& { return solved.x[system.unknown(j).index * solved.pitch]; };
@@ -108,7 +108,8 @@ JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, Sol
 #pragma unroll 1
   for (int step = 0;; ++step) {
     R largest = 0;
-    earlier_worst = worst, worst = 0;
+    if (step > kCorrections - kRecent) earlier_worst = std::fmax(earlier_worst, worst);
+    worst = 0;
     lines.multiply([&](int i, int j) { return solved.is_wanted ? system.entry(i, j) : T(0); }, y,
                    [&](int slot, int i, T product, R terms) {
                      if (!solved.is_wanted) return;

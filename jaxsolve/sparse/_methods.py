@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Method(enum.IntEnum):
-    """csrc/vendor/cudss_factor.h holds the same numbers."""
+    """csrc/sparse/cudss_factor.h holds the same numbers."""
 
     STATIC_LU = 0  # the order of elimination follows from the pattern
     PIVOTED_LU = 1

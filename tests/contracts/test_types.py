@@ -33,6 +33,7 @@ def test_each_dtype(rng, operation, dtype):
     assert_close(x, expected, 1000 * np.finfo(dtype).eps)
 
 
+@pytest.mark.sample(5)
 @every_operation
 def test_precision_and_leading_axes_carry_over(operation):
     for dtype, batch in (jnp.bfloat16, (2, 3)), (np.complex64, (0,)):

@@ -50,6 +50,7 @@ def test_each_configuration_reaches_the_reference(error_at, configuration):
     assert fine < rough / 3
 
 
+@pytest.mark.exhaustive
 def test_multigrid_set_up_under_jit_needs_few_steps():
     solver = ode.Rosenbrock23(brusselator.jacobian_pattern(48), "gmres", "amg", linear_max_steps=12)
     term, state = diffrax.ODETerm(brusselator.vector_field), brusselator.initial_state(48)

@@ -100,8 +100,9 @@ def test_backwards_in_time_with_dense_output():
     assert abs(solution.derivative(1.0) / np.exp(0.5) - 1) < 1e-3
 
 
-@pytest.mark.sample(1)
-@every_way
+@pytest.mark.parametrize(
+    "way", [pytest.param(w, marks=[] if w == "direct" else pytest.mark.exhaustive) for w in WAYS]
+)
 def test_values_and_gradients_in_single_and_double(rng, way):
     dense, y0 = DIFFUSION.toarray(), normal(rng, 16)
 

@@ -14,7 +14,7 @@ D = np.diag([1.0, 1, 4])
 E = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, 0]])
 
 
-@pytest.mark.sample(1)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "root",
     [

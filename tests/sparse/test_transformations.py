@@ -151,7 +151,7 @@ def test_the_backward_pass_transposes_the_preconditioner(rng, build, as_function
     assert not gmres(a.T, b, preconditioner=m, max_steps=16, return_info=True)[1].ok
 
 
-@pytest.mark.sample(1)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("rtol", [1e-13, 1e-20])
 def test_atol_and_a_guess_do_not_touch_derivatives(rng, rtol):
     a, b = system(rng, "gmres")
@@ -169,6 +169,7 @@ def test_a_derivative_that_does_not_converge_is_nan():
     assert np.isnan(gradient).all()
 
 
+@pytest.mark.exhaustive
 def test_strict_promotion(rng):
     m, b = definite(rng, 300, np.complex64), normal(rng, 300, np.complex64)
     with jax.numpy_dtype_promotion("strict"):

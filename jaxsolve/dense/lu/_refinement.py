@@ -22,12 +22,14 @@ from jaxsolve.dense.systems._solutions import Solution, checked_solution
 
 # Each makes up for a factor of up to 1 / eps between the sizes of the equations.
 _CORRECTIONS = 8
+# The noise in x's zeros shrinks by fits and starts, so progress is judged over so many steps.
+_RECENT = 4
 
 
 class _Progress(NamedTuple):
     y: Array
     steps: Array
-    is_missed: Array
+    was_corrected: Array
     worst: Array  # of each column's residuals that are far from rounding errors
     earlier_worst: Array
 
@@ -51,11 +53,14 @@ def _corrected(solve: Callable[[Array], Array], a: Array, b: Array, y: Array) ->
         # Correcting a large equation's rounding error would only spread it again.
         step = solve(jnp.where(is_missed, residual, 0))
         worst = jnp.where(size > eps**0.5 * terms, size, 0).max(axis=0)
-        y = jnp.where(is_missed.any(axis=0, keepdims=True), progress.y + step, progress.y)
-        return _Progress(y, progress.steps + 1, is_missed.any(), worst, progress.worst)
+        is_corrected = is_missed.any(axis=0, keepdims=True) & (progress.steps < _CORRECTIONS)
+        y = jnp.where(is_corrected, progress.y + step, progress.y)
+        recent = jnp.where(progress.steps > _CORRECTIONS - _RECENT, progress.worst, 0)
+        earlier_worst = jnp.maximum(progress.earlier_worst, recent)
+        return _Progress(y, progress.steps + 1, is_corrected.any(), worst, earlier_worst)
 
     def goes_on(progress: _Progress) -> Array:
-        return jnp.asarray(any_member(progress.is_missed & (progress.steps <= _CORRECTIONS)))
+        return jnp.asarray(any_member(progress.was_corrected))
 
     zeros = jnp.zeros(y.shape[1], limits.dtype)
     start = _Progress(y, jnp.int32(0), jnp.bool_(True), zeros, zeros)

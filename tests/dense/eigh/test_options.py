@@ -101,6 +101,7 @@ def test_every_method_takes_a_subset(rng, options):
     assert_close(a @ v, v * w[None, :], 1e-8)
 
 
+@pytest.mark.exhaustive
 def test_a_subset_has_the_same_signs_when_differentiated(rng):
     a = matrices.hermitian(rng, (4,), 70, np.float64)
 

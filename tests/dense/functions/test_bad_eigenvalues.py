@@ -193,6 +193,7 @@ def test_rounding_to_half_precision_leaves_a_root(rng, dtype):
     assert_close(root @ root, np.float64(a), 4 * float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.exhaustive
 def test_derivatives_at_a_hidden_zero_are_those_at_zero(rng):
     q = np.linalg.qr(rng.standard_normal((8, 3, 3)))[0]
     a, step = q * np.array([0.0, 1, 4]) @ q.mT, q @ np.ones((3, 3)) @ q.mT

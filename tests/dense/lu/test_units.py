@@ -105,6 +105,7 @@ def test_extreme_units(route, operation, block, sides, expected):
     np.testing.assert_allclose(x[0, :, 0], [*expected, *b[2:]], rtol=1e-6)
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize(("n", "columns"), [(5, 1), (20, 40), (70, 1), (230, 1), (230, 5)])
 def test_derivatives_and_determinants_in_any_units(rng, n, columns):
     a = mostly_zeros(rng, 1, n, "f4")[0]
@@ -148,6 +149,14 @@ def test_every_column_is_refined_on_host(rng, n, problems, columns):
         x, _ = dense_shim.small_solve("gesv", given.mT if transpose else given, blocks, transpose)
         x = np.concatenate(x.swapaxes(0, 1), axis=2)
         np.testing.assert_allclose(x * units, np.linalg.solve(a, b), atol=1e-5)
+
+
+def test_the_noise_in_the_zeros_of_an_inverse_is_no_stall(rng):
+    a = 4 * np.eye(20) + np.eye(20, k=-1) * rng.uniform(-1, 1, (200, 20, 20))
+    rows, units = powers_of_two(rng, (2, 200, 20, 1), reach=60)
+    x, info = gesv(rows * a * units.mT, rows * np.eye(20), return_info=True)
+    assert info.ok.all()
+    np.testing.assert_allclose(x * units, np.linalg.inv(a), atol=1e-14)
 
 
 def beside_wrong_factors(rng, n, columns):

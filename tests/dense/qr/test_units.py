@@ -193,7 +193,7 @@ def two_derivatives(function):
     return np.array(jax.jit(lambda t: jax.jvp(slope, (t,), (jnp.ones_like(t),)))(0.0))
 
 
-@pytest.mark.sample(1)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("wide", "dtype"), [(False, np.complex128), (True, np.float64)])
 def test_derivatives_at_a_deficient_rank_are_those_of_the_truncated_svd(rng, wide, dtype):
     a = matrices.with_singular_values(rng, 6, [2, 1, 0, 0], dtype) * [1, 8, 0.25, 2]

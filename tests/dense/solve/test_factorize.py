@@ -27,7 +27,7 @@ def assert_estimates(estimate, a):
     assert np.all((ratio > 0.99) & (ratio < (1.01 if a.shape[-2] <= 32 else 3)))
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 @KINDS
 @ORDERS
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -147,6 +147,7 @@ def test_rcond_zero_allows_inverse_iteration(rng, solve, kind, n):
         np.testing.assert_allclose(x / x[0], (place == 0) * 1.0 - (place == 1), atol=1e-10)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("kind", ["cholesky", "lu", "qr"])
 def test_factorize_takes_rcond(kind):
     a = np.array([[1, 1], [1, 1 + 1e-6]])
@@ -157,7 +158,7 @@ def test_factorize_takes_rcond(kind):
     assert np.isnan(factorize(a.astype("f4"), kind, rcond=1e-4).solve(np.ones(2))).all()
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("n", [5, 70, 230])
 @pytest.mark.parametrize("solve", [posv, gesv])
 def test_derivatives_fail_with_a_singular_member_alone(rng, solve, n):

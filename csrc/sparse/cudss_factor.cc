@@ -1,4 +1,4 @@
-#include "vendor/cudss_factor.h"
+#include "sparse/cudss_factor.h"
 
 #include <algorithm>
 
