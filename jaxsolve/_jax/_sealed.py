@@ -13,6 +13,8 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxsolve._jax._leaves import OnLeaves
+
 Tree = TypeVar("Tree")
 
 
@@ -31,9 +33,10 @@ class _Body:
 
 def call_sealed(function: Callable[..., Tree], *operands: Any) -> Tree:
     """Call a function that closes over no tracer. `vmap` maps all results, and none transposes."""
-    traced, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*operands)
-    results = _sealed.bind(*jax.tree.leaves(operands), body=_Body(traced))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)  # type: ignore[no-any-return]
+    leaves, tree = jax.tree.flatten(operands)
+    flat = OnLeaves(function, tree)
+    results = _sealed.bind(*leaves, body=_Body(jax.make_jaxpr(flat)(*leaves)))
+    return flat.result_of(results)  # type: ignore[no-any-return]
 
 
 def _run(*operands: Array, body: _Body) -> list[Array]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxsolve._core._scaling import exponents, times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
+from jaxsolve._jax._leaves import jit_on_leaves
 from jaxsolve.sparse._cycles import Cycle, Cycles, Task
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, general_scales, hermitian_scales
@@ -65,7 +66,8 @@ class Iteration(ReportingSolver):
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
         solver = self._transposed().for_derivative() if transpose else self
         # `jit` keeps its constants, which `custom_linear_solve` would make vary in `shard_map`.
-        return jax.jit(lambda solver, b: solver._solve_columns(b))(solver, b)  # type: ignore[no-any-return]
+        leaves, tree = jax.tree.flatten((solver, b))
+        return jit_on_leaves(type(solver)._solve_columns, tree)(*leaves)  # type: ignore[no-any-return]
 
     def _solve_columns(self, b: Array) -> tuple[Array, Report]:
         sizes = sizes_of(self.a, b, is_transposable=not self.may_be_nonlinear)

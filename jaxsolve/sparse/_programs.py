@@ -10,34 +10,22 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from jaxsolve._jax._leaves import jit_on_leaves
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _program(
     function: Callable[..., Any], static: tuple[tuple[int, Any], ...], tree: Any, _: Any
-) -> Callable[[list[Any]], Any]:
-    """Return the function of the leaves. JAX keeps its program for as long as that lives.
-
-    It sees no pytree or static argument, since other caches of its own would keep their patterns.
-    """
-    result_tree: Any = None
-
-    def on_leaves(*leaves: Any) -> list[Any]:
-        nonlocal result_tree
-        arguments = jax.tree.unflatten(tree, leaves)
+) -> Callable[..., Any]:
+    def with_static(*others: Any) -> Any:
+        arguments = list(others)
         for place, value in static:
             arguments.insert(place, value)
-        results, result_tree = jax.tree.flatten(function(*arguments))
-        return results
+        return function(*arguments)
 
-    on_leaves.__name__ = function.__name__
-    jitted = jax.jit(on_leaves)
-
-    def run(leaves: list[Any]) -> Any:
-        results = jitted(*leaves)
-        return jax.tree.unflatten(result_tree, results)
-
-    return run
+    with_static.__name__ = function.__name__
+    return jit_on_leaves(with_static, tree)
 
 
 class Programs:
@@ -65,7 +53,7 @@ def bounded_jit(
             )
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
             signature: Any = static, tree, types
-            return programs.find(function, *signature)(leaves)
+            return programs.find(function, *signature)(*leaves)
 
         return cast(Function, call)
 

@@ -1,5 +1,6 @@
 """Primitives whose patterns are options, so that a transformation sees only values and vectors."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,16 @@ from jaxsolve._jax import _extension
 from jaxsolve._jax._primitive import BatchedPrimitive, Result
 
 Implementation = Callable[..., Sequence[Array]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """JAX caches the types of calls, and would keep their patterns. A callable it holds weakly."""
+
+    items: tuple[tuple[str, Any], ...]
+
+    def __call__(self) -> dict[str, Any]:
+        return dict(self.items)
 
 
 class SparseRoutine(BatchedPrimitive):
@@ -31,8 +42,13 @@ class SparseRoutine(BatchedPrimitive):
         twin: Implementation,
         on_cuda: Implementation,
     ) -> None:
-        super().__init__(name, [1] * operands, results)
+        super().__init__(
+            name, [1] * operands, lambda shape, dtype, options: results(shape, dtype, **options())
+        )
         self._twin, self._on_cuda = twin, on_cuda
+
+    def __call__(self, *operands: Any, **options: Any) -> list[Array]:
+        return super().__call__(*operands, options=_Options(tuple(sorted(options.items()))))
 
     def define_as_bilinear(
         self, in_first: Callable[..., Array], in_last: Callable[..., Array]
@@ -43,22 +59,22 @@ class SparseRoutine(BatchedPrimitive):
         """
 
         def jvp(
-            primals: Sequence[Array], tangents: Sequence[Any], *, is_split: bool, **options: Any
+            primals: Sequence[Array], tangents: Sequence[Any], *, is_split: bool, options: _Options
         ) -> Any:
             steps = [(tangents[0], primals[1]), (primals[0], tangents[1])]
             first, *rest = (
-                self(*pair, **options)[0] for pair in steps if ad.Zero not in map(type, pair)
+                self(*pair, **options())[0] for pair in steps if ad.Zero not in map(type, pair)
             )
-            return self(*primals, **options), [sum(rest, first)]
+            return self(*primals, **options()), [sum(rest, first)]
 
         def transpose(
-            cotangents: Sequence[Any], first: Any, last: Any, *, is_split: bool, **options: Any
+            cotangents: Sequence[Any], first: Any, last: Any, *, is_split: bool, options: _Options
         ) -> Any:
             if isinstance(y := cotangents[0], ad.Zero):
                 return [None, None]
             if ad.is_undefined_primal(first):
-                return [in_first(y, last, first.aval.ndim - 1, **options), None]
-            return [None, in_last(y, first, **options)]
+                return [in_first(y, last, first.aval.ndim - 1, **options()), None]
+            return [None, in_last(y, first, **options())]
 
         ad.primitive_jvps[self._primitive] = jvp
         ad.primitive_transposes[self._primitive] = transpose
@@ -69,8 +85,9 @@ class SparseRoutine(BatchedPrimitive):
         *values: Any,
         cuda: bool,
         is_split: bool,
-        **options: Any,
+        **params: Any,
     ) -> Any:
+        options = params["options"]()
         function = self._on_cuda if cuda and _extension.load_extension() else self._twin
         outputs: Sequence[Any] = ctx.avals_out
 

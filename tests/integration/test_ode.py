@@ -21,7 +21,6 @@ WAYS = {
     "ilu0": {"pattern": DIFFUSION, "linear_solver": "gmres", "preconditioner": "ilu0"},
     "amg": {"pattern": DIFFUSION, "linear_solver": "gmres", "preconditioner": "amg"},
 }
-every_way = pytest.mark.parametrize("way", WAYS)
 
 
 def solve(field, y0, solver=None, t0=0.0, t1=1.0, dt0=None, rtol=1e-6, atol=1e-9, **options):

@@ -88,6 +88,21 @@ def test_a_displaced_program_lets_go_of_its_pattern(monkeypatch):
     assert first() is None
 
 
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_no_cache_of_jaxs_keeps_an_old_pattern(monkeypatch, name):
+    for programs in SMALL_PROGRAMS, LARGE_PROGRAMS:
+        monkeypatch.setattr(programs, "find", Programs(1).find)
+    patterns = []
+    for n in np.array([400, 401]) + 2 * list(OPERATIONS).index(name):
+        a = CSR.from_scipy(band(n))
+        patterns.append(weakref.ref(a.pattern))
+        jax.block_until_ready(OPERATIONS[name](a, np.ones(n)))
+    sparse.clear_cache()
+    gc.collect()
+    assert patterns[0]() is None
+
+
 def test_a_pattern_does_not_keep_all_that_it_has_met():
     lasting, n = CSR.from_scipy(band(300)).pattern, 300
     others = [sparse.Pattern(np.append(0, np.ones(n, int)), [i], (n, n)) for i in range(n)]
