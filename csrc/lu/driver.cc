@@ -14,8 +14,9 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   prepare(stream, workspace, a, factors, lengths);
   const Stack<T> lu = factors.triangles;
   // A wide band saves passes over the matrices, but takes longer steps.
-  const int64_t megabytes = a.count * a.stride * sizeof(T) >> 20;
-  const int band = megabytes <= 16 ? kWidth : megabytes <= 64 ? 64 : 128;
+  const int64_t kilobytes_each =
+      (a.count * a.stride * sizeof(T) >> 10) / simt::current_device().multiprocessors;
+  const int band = kilobytes_each < 132 ? kWidth : kilobytes_each < 504 ? 64 : 128;
   auto* moves = workspace.take<RowMoves<kWidth>>(a.count);
   PostOffice post(workspace);
   for (int first = 0; first < n; first += kWidth) {

@@ -109,8 +109,13 @@ class SmallLu {
     return !transpose_;
   }
 
-  JAXSOLVE_INLINE void finish(T (&y)[kSlots], SideScale<T> scale) const {
-    if (!warp_is_scaled_) return;
+  JAXSOLVE_INLINE void finish(T (&y)[kSlots], SideScale<T> scale) {
+    if (!warp_is_scaled_) {
+      GradingProbe<T> grading;
+      lines().own([&](int slot, int) { grading.see(y[slot]); });
+      may_be_graded_ |= grading.template tripped_in<Lanes>();
+      return;
+    }
     lines().own([&](int slot, int) {
       y[slot] = scale.out(y[slot], exponent(!transpose_, target_row(slot)));
     });
@@ -121,7 +126,9 @@ class SmallLu {
   }
 
   JAXSOLVE_INLINE void refine(const SmallSystems<T>& systems, WorkSplit split) const {
-    if (__builtin_expect(warp_is_scaled_, false)) refine_share<Layout>(systems, split, transpose_);
+    const bool may_need_it = warp_is_scaled_ || simt::ballot(may_be_graded_) != 0;
+    if (__builtin_expect(may_need_it, false))
+      refine_share<Layout>(systems, split, transpose_, warp_is_scaled_);
   }
 
  private:
@@ -249,7 +256,7 @@ class SmallLu {
   typename Layout::Tile& tile_;
   Factors factors_;
   SmallMember<T> member_;
-  bool transpose_, is_scaled_ = false, warp_is_scaled_;
+  bool transpose_, is_scaled_ = false, warp_is_scaled_, may_be_graded_ = false;
   R longest_;            // the squared length of the longest row
   int origins_[kSlots];  // the rows of the matrix that this lane's rows of the factors came from
 };

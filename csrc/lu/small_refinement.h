@@ -8,22 +8,25 @@ namespace jaxsolve {
 
 template <typename Layout>
 struct FactorsInTile {
+  bool is_scaled;  // if not, the tile has no exponents
   typename Layout::Tile& tile = WarpTiles<typename Layout::Tile>::mine();
   int team = Layout::Lanes::index();
 
   JAXSOLVE_INLINE auto at(int i, int j) const { return tile.matrices[team].at(i, j); }
   JAXSOLVE_INLINE int source(int i) const { return tile.pivot_rows[i][team]; }
-  JAXSOLVE_INLINE int row_shift(int i) const { return tile.exponents[0][i][team]; }
-  JAXSOLVE_INLINE int column_shift(int j) const { return tile.exponents[1][j][team]; }
+  JAXSOLVE_INLINE int row_shift(int i) const { return !is_scaled ? 0 : tile.exponents[0][i][team]; }
+  JAXSOLVE_INLINE int column_shift(int j) const {
+    return !is_scaled ? 0 : tile.exponents[1][j][team];
+  }
 };
 
 template <typename Layout, typename T>
-JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool transpose) {
-  const FactorsInTile<Layout> factors;
+JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool transpose,
+                                 bool is_scaled) {
+  const FactorsInTile<Layout> factors = {is_scaled};
   const int n = systems.n;
   const auto lines = Layout::lines(n);
   const bool has_units = has_units_on_both_sides(lines, factors);
-  if (!lines.anywhere(has_units)) return;
   const Share share = split.share_of(
       WarpTiles<typename Layout::Tile>::warp_in_grid() * Layout::Lanes::kPerWarp + factors.team);
   const int64_t pitch = systems.columns;
@@ -36,7 +39,7 @@ JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool 
     const int64_t first = exists ? problem * n * pitch + share.column : 0;
     const T* a = systems.a + (exists ? share.member * n * n : 0);
     simt::sync_warp();
-    const bool is_wanted = exists && has_units && !std::isnan(real(systems.x[first]));
+    const bool is_wanted = exists && !std::isnan(real(systems.x[first]));
     simt::sync_warp();
     Status status = kOk;
 #pragma unroll 1
@@ -46,7 +49,7 @@ JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool 
       const Status refined = refine_column<T>(lines, factors,
                                               {a, systems.b + offset, systems.x + offset, pitch,
                                                transpose, is_wanted && column < columns},
-                                              y, r);
+                                              has_units, y, r);
       if (status == kOk) status = refined;
     }
     simt::sync_warp();

@@ -66,7 +66,13 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
         status == kOk ? value : not_a_number<T>();
     if (i == 0) report_column(sides, member, column, status);
   }
-  if (kIsLu && __builtin_expect(simt::ballot(own_shifts.column != 0) != 0, false)) {
+  if (!kIsLu) return;
+  const Real<T> size = largest_part(value);
+  const unsigned tiny = team.ballot(
+      size < GradingProbe<T>::tiny_beside(team.reduce(size, Larger())) && team.lane() < n);
+  const bool may_need_it =
+      own_shifts.row != 0 || own_shifts.column != 0 || (tiny & (tiny - 1)) != 0;
+  if (__builtin_expect(simt::ballot(may_need_it) != 0, false)) {
     refine_by_team(factors, sides, kForm, team, member, column, item < items && status == kOk);
   }
 }

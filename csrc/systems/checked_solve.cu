@@ -60,22 +60,20 @@ __global__ void __launch_bounds__(kMaxVectorThreads) finish_kernel(Job<T> job) {
   const int n = job.n(), column = simt::block() % job.sides.x.columns;
   const SideScale<T> scale(job.levels[member * job.work.columns + column]);
   FinitenessProbe<T> probe;
-  bool is_scaled = false;
   const auto x = [&](int i) -> T& { return job.sides.x.row(member, i)[column]; };
   for_each_in_block(n, [&](int i) {
     const int shift = job.is_lu() ? job.factors.shifts[member * n + i].column : 0;
     probe.see(x(i) = scale.out(job.work.row(member, i)[column], shift));
-    is_scaled |= shift != 0;
   });
   Status status = job.verdicts[member];
   if (simt::sync_block_any(probe.tripped()) && status == kOk) status = kNotFinite;
   const StoredMember<T> factors = {job.factors, member};
-  if (status == kOk && simt::sync_block_any(is_scaled) &&
-      has_units_on_both_sides(BlockLines{n}, factors)) {
+  if (status == kOk && job.is_lu()) {
+    const bool has_units = has_units_on_both_sides(BlockLines{n}, factors);
     T *y = job.vectors + simt::block() * 2 * n, *r = y + n;
-    status =
-        refine_column(BlockLines{n}, factors,
-                      solved_column(job.factors.a, job.sides, Form::kLu, member, column), y, r);
+    status = refine_column(BlockLines{n}, factors,
+                           solved_column(job.factors.a, job.sides, Form::kLu, member, column),
+                           has_units, y, r);
   }
   if (status != kOk) for_each_in_block(n, [&](int i) { x(i) = not_a_number<T>(); });
   if (simt::thread() == 0) report_column(job.sides, member, column, status);

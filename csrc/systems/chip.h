@@ -2,6 +2,7 @@
 #pragma once
 
 #include "systems/checks.h"
+#include "systems/lu_refinement.h"
 #include "systems/pivoting.h"
 
 namespace jaxsolve {
@@ -78,6 +79,11 @@ JAXSOLVE_APART Real<T> solve_vector(int n) {
   return largest;
 }
 
+// What a thread saw of the column that it wrote.
+struct ColumnFindings {
+  bool is_finite, may_be_graded;
+};
+
 template <typename T, Form kForm>
 class ChipSolver {
  public:
@@ -85,8 +91,7 @@ class ChipSolver {
   JAXSOLVE_INLINE ChipSolver(int n, bool is_scaled)
       : chip_(SharedLayout::place<Chip<T>>(n)), is_scaled_(is_scaled) {}
 
-  // Each of these tells whether what the thread wrote is finite.
-  JAXSOLVE_INLINE bool solve_by_thread(Column<const T> b, Column<T> x) const {
+  JAXSOLVE_INLINE ColumnFindings solve_by_thread(Column<const T> b, Column<T> x) const {
     int level = 0;
     if (is_scaled_) {
 #pragma unroll 4
@@ -119,17 +124,21 @@ class ChipSolver {
       for (int i = 0; i < chip_.n; ++i) target.set(i, scale.out(target.get(i), shift_of_x(i)));
     }
     FinitenessProbe<T> probe;
+    GradingProbe<T> grading;
 #pragma unroll 1
     for (const int first : Steps<>{0, chip_.n}) {
       T values[kStep];
       load_step(values, x, first);
 #pragma unroll
-      for (const T& value : values) probe.see(value);
+      for (int r = 0; r < kStep; ++r) {
+        probe.see(values[r]);
+        if (kIsLu && first + r < chip_.n) grading.see(values[r]);
+      }
     }
-    return !probe.tripped();
+    return {!probe.tripped(), kIsLu && grading.tripped()};
   }
 
-  JAXSOLVE_INLINE bool solve_by_warp(Column<const T> b, Column<T> x) const {
+  JAXSOLVE_INLINE ColumnFindings solve_by_warp(Column<const T> b, Column<T> x) const {
     const int end = padded(chip_.n);
     T* vector = chip_.vectors + warp_in_block() * end;
     int level = 0;
@@ -142,12 +151,14 @@ class ChipSolver {
       vector[i] = scale.in(vector[i], shift_of_b(source_row(i)));
     solve_vector<T, kForm>(chip_.n);
     FinitenessProbe<T> probe;
+    GradingProbe<T> grading;
     for (int i = warp_lane(); i < chip_.n; i += kWarpSize) {
       const T value = scale.out(vector[i], shift_of_x(i));
       x.set(target_row(i), value);
       probe.see(value);
+      if (kIsLu) grading.see(value);
     }
-    return !probe.tripped();
+    return {!probe.tripped(), kIsLu && grading.template tripped_in<Team<kWarpSize>>()};
   }
 
   // Tests the factors, by one warp.
@@ -178,6 +189,7 @@ class ChipSolver {
  private:
   using R = Real<T>;
   using Scale = SideScale<T>;
+  static constexpr bool kIsLu = kForm != Form::kCholesky;
 
   template <int kSlots>
   JAXSOLVE_INLINE Status review(const T* image, const Criteria<R>& criteria,

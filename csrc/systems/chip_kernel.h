@@ -23,8 +23,8 @@ JAXSOLVE_APART Status check_factors(int n, Criteria<Real<T>> criteria) {
 }
 
 template <typename T, Form kForm>
-JAXSOLVE_APART bool solve_column(int n, bool is_scaled, bool by_warp, Column<const T> b,
-                                 Column<T> x) {
+JAXSOLVE_APART ColumnFindings solve_column(int n, bool is_scaled, bool by_warp, Column<const T> b,
+                                           Column<T> x) {
   const ChipSolver<T, kForm> solver(n, kForm != Form::kCholesky && is_scaled);
   return by_warp ? solver.solve_by_warp(b, x) : solver.solve_by_thread(b, x);
 }
@@ -64,21 +64,19 @@ JAXSOLVE_APART Status refine_share(const T* matrices, Sides<T> sides, ColumnPlan
   const unsigned columns = sides.x.columns, workers = plan.by_warps ? warps : simt::threads();
   const Lines<kChipSlots<T>> lines = {{kWarpSize}, n};
   const OnChip<T, kForm> factors = {SharedLayout::place<Chip<T>>(n)};
-  if (!has_units_on_both_sides(lines, factors)) return kOk;
-  simt::sync_block();
+  const bool has_units = has_units_on_both_sides(lines, factors);
   Status status = kOk;
   for (unsigned first = share * workers; first < columns; first += plan.blocks * workers) {
     for (unsigned j = first + warp_in_block(); j < std::min(first + workers, columns); j += warps) {
       T y[kChipSlots<T>] = {}, r[kChipSlots<T>] = {};
-      const Status of_column =
-          refine_column(lines, factors, solved_column(matrices, sides, kForm, member, j), y, r);
+      const Status of_column = refine_column(
+          lines, factors, solved_column(matrices, sides, kForm, member, j), has_units, y, r);
       if (of_column == kOk) continue;
       status = of_column;
       if (!plan.fails_alone && warp_lane() == 0) report_column(sides, member, j, status);
     }
   }
-  const bool has_overflowed = simt::sync_block_any(status == kNotFinite);
-  return has_overflowed ? kNotFinite : simt::sync_block_any(status != kOk) ? kUnstable : kOk;
+  return simt::sync_block_any(status != kOk) ? kUnstable : kOk;
 }
 
 // A source's `fill` puts factors on the chip, and returns their status in thread 0.
@@ -118,20 +116,21 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
   }
   const int worker = plan.by_warps ? warp_in_block() : simt::thread();
   const int workers = plan.by_warps ? simt::threads() / kWarpSize : simt::threads();
-  bool all_finite = true;
+  bool all_finite = true, may_need_refinement = is_scaled;
 #pragma unroll 1
   for (unsigned j = share * workers + worker; j < unsigned(columns); j += plan.blocks * workers) {
     const Column<const T> b = {sides.b.row(member, 0) + j, columns, n};
     const Column<T> x = {sides.x.row(member, 0) + j, columns, n};
-    const bool finite = solve_column<T, kForm>(n, is_scaled, plan.by_warps, b, x);
+    const auto [finite, may_be_graded] = solve_column<T, kForm>(n, is_scaled, plan.by_warps, b, x);
     all_finite &= finite;
+    may_need_refinement |= may_be_graded;
     if (!plan.fails_alone && (status != kOk || !finite)) {
       report_column(sides, member, j, status == kOk ? kNotFinite : status);
     }
   }
   Status refined = kOk;
   if constexpr (kForm != Form::kCholesky) {
-    if (is_scaled && status == kOk) {
+    if (simt::sync_block_any(may_need_refinement) && status == kOk) {
       refined = refine_share<T, kForm>(source.matrices(), sides, plan, member, share);
     }
   }

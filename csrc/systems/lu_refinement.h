@@ -26,6 +26,39 @@ JAXSOLVE_INLINE bool has_units_on_both_sides(AllLines lines, const Factors& fact
   return std::fmin(rows, columns) > 1 && rows + columns > 8;
 }
 
+// An unknown is tiny if it is so many bits below the largest. A solution is graded if it has more
+// tiny ones than chance would give it.
+inline constexpr int kTinyBits = 12;
+constexpr int least_tiny_unknowns(int n) { return 2 + n / 64; }
+
+// Watches the unknowns of one column. It never takes a graded solution for an even one.
+template <typename T>
+class GradingProbe {
+ public:
+  JAXSOLVE_INLINE void see(T unknown) {
+    const R size = largest_part(unknown);
+    largest_ = std::fmax(largest_, size);
+    second_least_ = std::fmin(second_least_, std::fmax(least_, size));
+    least_ = std::fmin(least_, size);
+  }
+
+  JAXSOLVE_INLINE bool tripped() const { return second_least_ < tiny_beside(largest_); }
+
+  // Where the lanes of a team have seen the column between them.
+  template <typename Lanes>
+  JAXSOLVE_INLINE bool tripped_in() const {
+    const R tiny = tiny_beside(Lanes::max(largest_));
+    const unsigned lanes = Lanes::ballot(least_ < tiny);
+    return second_least_ < tiny || (lanes & (lanes - 1)) != 0;
+  }
+
+  static JAXSOLVE_INLINE Real<T> tiny_beside(Real<T> largest) { return largest / (1 << kTinyBits); }
+
+ private:
+  using R = Real<T>;
+  R largest_ = 0, least_ = Limits<R>::infinity(), second_least_ = Limits<R>::infinity();
+};
+
 // One column of A x = b, or of A^T x = b. Its entries are `pitch` apart.
 template <typename T>
 struct SolvedColumn {
@@ -80,10 +113,11 @@ class OrderedSystem {
   bool is_transposed_;
 };
 
-// Corrects x in place, unless it is not finite. `y` and `r` are vectors to work in.
+// Corrects a finite x in place, if it is graded or the matrix `has_units` on both sides. `y` and
+// `r` are vectors to work in.
 template <typename T, typename AllLines, typename Factors, typename Vector>
 JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, SolvedColumn<T> solved,
-                                     Vector& y, Vector& r) {
+                                     bool has_units, Vector& y, Vector& r) {
   using R = Real<T>;
   constexpr int kCorrections = 8, kRecent = 4;
   constexpr R kEps = Limits<R>::epsilon();
@@ -98,9 +132,16 @@ JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, Sol
     y[slot] = x(j);
     level = std::fmax(level, float(SideScale<T>::level(y[slot], -system.unknown(j).shift)));
   });
-  const int excess =
-      int(lines.join(level, Larger())) - SideScale<T>::level(T(1)) - 3 * Binary<R>::kSlack;
-  own([&](int slot, int j) { y[slot] = shifted(y[slot], -system.unknown(j).shift - excess); });
+  constexpr int kTop = 3 * Binary<R>::kSlack;
+  const int excess = int(lines.join(level, Larger())) - SideScale<T>::level(T(1)) - kTop;
+  float tiny_unknowns = 0;
+  own([&](int slot, int j) {
+    y[slot] = shifted(y[slot], -system.unknown(j).shift - excess);
+    tiny_unknowns += largest_part(y[slot]) < Binary<R>::power(kTop - kTinyBits);
+  });
+  const bool is_graded = lines.join(tiny_unknowns, Add()) >= least_tiny_unknowns(lines.n);
+  solved.is_wanted &= has_units || is_graded;
+  if (!lines.anywhere(solved.is_wanted)) return kOk;
 
   const R tolerance = (4 + std::sqrt(R(lines.n)) / 2) * kEps;
   R worst = 0, earlier_worst = 0;  // of the residuals that are far from rounding errors
@@ -132,24 +173,25 @@ JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, Sol
   }
 
   FinitenessProbe<T> probe;
-  if (has_changed) {
-    own([&](int slot, int j) {
-      probe.see(x(j) = shifted(y[slot], system.unknown(j).shift + excess));
-    });
-  }
-  if (lines.join(float(probe.tripped()), Larger()) > 0) return kNotFinite;
-  return earlier_worst > 0 && 2 * worst > earlier_worst ? kUnstable : kOk;
+  own([&](int slot, int j) {
+    probe.see(y[slot] = shifted(y[slot], system.unknown(j).shift + excess));
+  });
+  const bool is_finite = lines.join(float(probe.tripped()), Larger()) == 0;
+  const bool has_stalled = earlier_worst > 0 && 2 * worst > earlier_worst;
+  if (!has_changed) return kOk;
+  if (has_stalled || !is_finite) return has_units ? kUnstable : kOk;
+  own([&](int slot, int j) { x(j) = y[slot]; });
+  return kOk;
 }
 
-// Refines x if its matrix needs that. The warp's lanes may just have written x.
+// The same for a team. The warp's lanes may just have written x.
 template <typename T, int kSlots, typename Factors>
 JAXSOLVE_INLINE Status refine_if_needed(Lines<kSlots> lines, const Factors& factors,
                                         SolvedColumn<T> solved) {
-  solved.is_wanted &= has_units_on_both_sides(lines, factors);
-  if (!lines.anywhere(solved.is_wanted)) return kOk;
+  const bool has_units = has_units_on_both_sides(lines, factors);
   T y[kSlots] = {}, r[kSlots] = {};
   simt::sync_warp();
-  const Status status = refine_column(lines, factors, solved, y, r);
+  const Status status = refine_column(lines, factors, solved, has_units, y, r);
   simt::sync_warp();
   return status;
 }

@@ -80,11 +80,9 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
   const auto shift_of_side = [&](int i) { return shift_in(form, shifts(row_for(Form::kLu, i))); };
 
   int level = 0;
-  bool is_scaled = false;
   for (int i = warp_lane(); has_column && i < padded(n); i += kWarpSize) {
     vector[i] = i < n ? sides.b.row(member, row_for(Form::kLu, i))[column] : T(0);
     if (i < n) level = std::max(level, SideScale<T>::level(vector[i], shift_of_side(i)));
-    if (i < n) is_scaled |= shift_of_side(i) != 0;
   }
   const SideScale<T> scale(Team<kWarpSize>::max(float(level)));
   for (int i = warp_lane(); has_column && i < n; i += kWarpSize) {
@@ -112,7 +110,7 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
     return sides.x.row(member, row_for(Form::kTransposedLu, i))[column];
   };
   for (int i = warp_lane(); i < n; i += kWarpSize) x(i) = vector[i];
-  if (status == kOk && form != Form::kCholesky && Team<kWarpSize>::any(is_scaled)) {
+  if (status == kOk && form != Form::kCholesky) {
     status = refine_if_needed(Lines<kSlots>{{kWarpSize}, n}, StoredMember<T>{factors, member},
                               solved_column(factors.a, sides, form, member, column));
   }

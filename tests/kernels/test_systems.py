@@ -112,13 +112,16 @@ def test_cholesky(rng, uplo, n, dtype):
     assert_factors(a, adjoint(upper) @ upper)
 
 
-@pytest.mark.sample(5)
 @pytest.mark.parametrize(
     ("n", "dtype"),
     [
-        *((n, dtype) for n in (11, 37, 161) for dtype in DTYPES),
-        (288, np.float32),
-        (520, np.float64),
+        *((n, dtype) for n in (11, 37) for dtype in DTYPES),
+        (161, np.float32),
+        (161, np.complex128),  # with bands that are wider than a warp
+        pytest.param(161, np.float64, marks=pytest.mark.exhaustive),
+        pytest.param(161, np.complex64, marks=pytest.mark.exhaustive),
+        pytest.param(288, np.float32, marks=pytest.mark.exhaustive),
+        pytest.param(520, np.float64, marks=pytest.mark.exhaustive),
     ],
 )
 def test_lu_has_lapacks_pivots(rng, n, dtype):

@@ -141,3 +141,10 @@ def test_types_and_empty_pencils():
 def test_misuse(options, error, message):
     with pytest.raises(error, match=message):
         jaxsolve.eigh(np.ones((2, 3, 3)), **options)
+
+
+def test_the_vectors_of_a_pencil_stay_normalised_as_b_moves(rng):
+    a, db = matrices.hermitian(rng, (2,), 3, np.float64)
+    b = matrices.positive_definite(rng, (), 3, np.float64)
+    v, dv = jax.jit(lambda b: jax.jvp(lambda b: jaxsolve.eigh(a, b)[1], (b,), (db,)))(b)
+    np.testing.assert_allclose(dv.T @ b @ v + v.T @ db @ v + v.T @ b @ dv, 0, atol=1e-10)

@@ -322,3 +322,12 @@ def test_a_third_derivative_is_refused():
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call(np.ones((2, 3, 3)))
+
+
+def test_a_second_derivative_along_two_directions(rng):
+    a, p, q = matrices.hermitian(rng, (3,), 3, np.float64)
+
+    def slope(a):
+        return jax.jvp(lambda a: jaxsolve.hermitian_function(a, jnp.square), (a,), (p,))[1]
+
+    assert_close(jax.jit(lambda a: jax.jvp(slope, (a,), (q,))[1])(a), p @ q + q @ p, 1e-8)

@@ -151,6 +151,40 @@ def test_every_column_is_refined_on_host(rng, n, problems, columns):
         np.testing.assert_allclose(x * units, np.linalg.solve(a, b), atol=1e-5)
 
 
+def graded(n):
+    """Return a matrix whose rows are alike, the units that it has all the same, and it without."""
+    plain = 4 * np.eye(n) + 0.875 * np.eye(n, k=-1) + 0.75 * np.eye(n, k=1)
+    units = 8.0 ** np.clip(np.arange(n) - n // 2, -6, 6)[:, None]
+    return units * plain / units.T, units, plain
+
+
+@for_each_route(lambda route: route.n >= 20)
+def test_units_that_the_sizes_of_the_rows_do_not_show(rng, route):
+    a, units, plain = graded(route.n)
+    b = matrices.gaussian(rng, (1, route.n, 1), route.dtype)
+    x, codes = route.solve("gesv", a[None], units * b)
+    assert not codes.any()
+    assert error(x / units, solution(plain[None], b)) <= 100 * route.eps
+
+
+@pytest.mark.parametrize(("n", "columns"), [(14, 2), (14, 40), (30, 1), (161, 1)])
+def test_stored_factors_refine_a_graded_solution_on_host(rng, n, columns):
+    a, units, plain = graded(n)
+    b = matrices.gaussian(rng, (1, n, columns), "f4")
+    factors = dense_shim.matrix_and_lu(a[None].astype("f4"))
+    x, _ = dense_shim.solve("lu_solve", factors, (units * b).astype("f4"))
+    np.testing.assert_allclose(x / units, np.linalg.solve(plain, b), atol=1e-5)
+
+
+def test_inverse_iteration_finds_a_graded_eigenvector(rng):
+    a = np.diag(np.arange(30.0)) + np.eye(30, k=1) + np.eye(30, k=-1)
+    w, v = np.linalg.eigh(a)
+    x = gesv(a - w[:, None, None] * np.eye(30), rng.standard_normal(30), rcond=0)
+    found = np.abs((x * v.T).sum(axis=1)) / np.linalg.norm(x, axis=1)
+    is_regular = [np.linalg.det(a - shift * np.eye(30)) != 0 for shift in w]
+    np.testing.assert_allclose(found[np.array(is_regular)], 1, atol=1e-9)
+
+
 def test_the_noise_in_the_zeros_of_an_inverse_is_no_stall(rng):
     a = 4 * np.eye(20) + np.eye(20, k=-1) * rng.uniform(-1, 1, (200, 20, 20))
     rows, units = powers_of_two(rng, (2, 200, 20, 1), reach=60)

@@ -233,3 +233,20 @@ def test_solves_with_the_same_qr_factors_do_not_spoil_each_other(rng):
     solve_all = jax.jit(lambda stored, sides: [stored.solve(b) for b in sides])
     for _ in range(200):
         np.testing.assert_allclose(solve_all(stored, list(sides)), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["cholesky", "lu"])
+def test_gradients_of_a_complex_matrix(rng, kind):
+    a = matrices.positive_definite(rng, (), 3, np.complex128) + (kind == "lu") * np.eye(3, k=1)
+    b = matrices.gaussian(rng, (3,), np.complex128)
+
+    def outputs(a, b):
+        f = jaxsolve.factorize(a, kind)
+        return f.slogdet().logabsdet, f.solve(b)
+
+    in_a, in_b = jax.jit(lambda a, b: jax.vjp(outputs, a, b)[1]((1.0, b)))(a, b)
+    y = np.linalg.solve(a.T, b)
+    through_x = -np.outer(y, np.linalg.solve(a, b))
+    through_x = matrices.hermitian_part(through_x) if kind == "cholesky" else through_x
+    assert_close(in_b, y)
+    assert_close(in_a, np.linalg.inv(a).T + through_x)
