@@ -145,6 +145,7 @@ def test_lu_has_lapacks_pivots(rng, n, dtype):
 def test_failed_factorizations_stay_alone(rng, name, code, n, dtype):
     matrix, factor, _ = METHODS[name]
     a = matrix(rng, (6,), n, dtype)
+    healthy = factor(a)
     a[1, 0, -1], a[2] = np.inf, np.nan
     for member, pivot in (3, 2), (4, n - 1), (1, 5):
         a[member, pivot - 1, :] = a[member, :, pivot - 1] = 0
@@ -152,8 +153,8 @@ def test_failed_factorizations_stay_alone(rng, name, code, n, dtype):
     info = unpack_status(factors[-1])
     assert info.code.tolist() == [0, Status.NOT_FINITE, Status.NOT_FINITE, code, code, 0]
     assert info.index.tolist() == [0, 0, 0, 2, n - 1, 0]
-    for together, alone in zip(factors, factor(a[::5]), strict=True):
-        np.testing.assert_array_equal(together[::5], alone)
+    for beside_failures, expected in zip(factors, healthy, strict=True):
+        np.testing.assert_array_equal(beside_failures[::5], expected[::5])
     if name == "gesv":
         assert np.all(np.sort(factors[2]) == np.arange(n))
 

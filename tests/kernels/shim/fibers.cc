@@ -140,18 +140,28 @@ void start(Block& block, int64_t index, Shape shape) {
   for (int t = 0; t < shape.threads; ++t) restart(block.fibers[t]);
 }
 
-// Gives each thread one turn, and tells whether any did more than poll.
-bool take_turns(Block& block) {
-  running = &block;
+// Gives each lane one turn, and tells whether any did more than poll.
+bool take_turns(Block& block, int warp) {
   bool progress = false;
-  for (int turn = 0; turn < block.threads; ++turn) {
-    block.current = reversed ? block.threads - 1 - turn : turn;
+  for (int turn = 0; turn < 32; ++turn) {
+    block.current = 32 * warp + (reversed ? 31 - turn : turn);
     Fiber& fiber = block.fiber();
     if (!fiber.runnable()) continue;
     const bool was_polling = std::exchange(fiber.is_polling, false);
     switch_context(scheduler, fiber.context, fiber.stack.get(), kStackBytes);
     progress |= !(was_polling && fiber.is_polling);
     block.unfinished -= fiber.finished;
+  }
+  return progress;
+}
+
+// Each warp runs as far ahead of the others as it can.
+bool take_turns(Block& block) {
+  running = &block;
+  const int warps = block.threads / 32;
+  bool progress = false;
+  for (int turn = 0; turn < warps; ++turn) {
+    while (take_turns(block, reversed ? warps - 1 - turn : turn)) progress = true;
   }
   return progress;
 }
