@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/limits.h"
+#include "device/messages.h"
 #include "device/post_office.h"
-#include "device/stamped.h"
 #include "device/tile.h"
 
 namespace jaxsolve {

@@ -7,7 +7,8 @@
 
 namespace jaxsolve {
 
-// Where the blocks that share a panel leave messages. One serves a whole factorisation.
+// Deals out boxes for stamped messages, and stamps that they have not held. One serves a whole
+// factorisation.
 class PostOffice {
  public:
   static constexpr int kMessagesPerBlock = 128;

@@ -1,8 +1,8 @@
 // Cuppen's method, a level at a time for the whole batch, from leaves solved by QR iteration.
 #include <utility>
 
+#include "device/product.h"
 #include "eigh/merge.h"
-#include "eigh/product.h"
 #include "eigh/small.h"
 
 namespace jaxsolve {
@@ -115,27 +115,21 @@ void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>&
   for (level.size = 2 * leaf; level.size < padded; level.size *= 2) {
     solve_merges(stream, level, halves, {0, level.size}, factors);
     const int size = level.size, half = size / 2;
-    multiply<ProductForm::kPlain, T>(stream, {{halves, half, half * half},
-                                              {factors, size, half * size},
-                                              {merged, size, half * size},
-                                              rows / half,
-                                              half,
-                                              size,
-                                              half});
+    const int64_t count = rows / half;
+    multiply_bounded<ProductForm::kPlain, T>(stream, {halves, count, half, half},
+                                             {factors, count, half, size},
+                                             {merged, count, half, size});
     std::swap(halves, merged);
   }
   solve_merges(stream, level, halves, last, factors);
   const int half = padded / 2, count = subset.count;
-  for (const int side : {0, 1}) {
-    const int live = std::min(half, n - side * half);
-    multiply<ProductForm::kPlain, T>(
-        stream, {{halves + side * half * half, half, 2 * half * half},
-                 {factors + side * half * last.count, last.count, padded * last.count},
-                 {vectors + side * half * count, count, int64_t{n} * count},
-                 batch,
-                 live,
-                 count,
-                 half});
+  const Stack<T> left = {halves, batch, padded, half}, right = {factors, batch, padded, last.count};
+  const Stack<T> result = {vectors, batch, n, count};
+  for (const int top : {0, half}) {
+    const int live = std::min(half, n - top);
+    multiply_bounded<ProductForm::kPlain, T>(stream, left.part(top, 0, live, half),
+                                             right.part(top, 0, half, count),
+                                             result.part(top, 0, live, count));
   }
   launch_threads(pick_values_kernel<T>, batch * count, stream, level, subset, values);
 }

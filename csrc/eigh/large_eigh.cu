@@ -38,7 +38,7 @@ void solve(simt::Stream stream, Arena arena, const Eigenproblems<T>& problems, T
     reflectors = {arena.take<T>(batch * order * order), arena.take<T>(batch * order), order};
   }
   tridiagonalize(stream, arena, a, triangle, plan, reduced, reflectors);
-  const Columns<T> z = {vectors, batch, n, subset.count};
+  const Stack<T> z = {vectors, batch, n, subset.count};
   const bool by_blocks = plan.reflector_block > 1;
   if (vectors != nullptr) {
     divide_and_conquer(stream, arena, reduced, subset, values, vectors);

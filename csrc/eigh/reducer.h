@@ -7,7 +7,8 @@
 // plus row k - 1, and the product can start before the norm of z, and with it c, is known.
 #pragma once
 
-#include "eigh/mailbox.h"
+#include "device/householder.h"
+#include "eigh/partial_sums.h"
 #include "eigh/stages.h"
 #include "eigh/warp_share.h"
 
@@ -27,23 +28,6 @@ struct Reduction {
   ReductionLayout layout;
 };
 
-// H = I - scale v v^T takes (z, head) to (0, image), where v = (tail_factor z, 1).
-template <typename T>
-struct Householder {
-  T image, scale = 0, tail_factor = 0;
-
-  JAXSOLVE_INLINE Householder(T tail_square, T head) : image(head) {
-    if (tail_square < WorkingRange<T>::kLeastSquare) return;
-    const T square = std::fma(head, head, tail_square), inverse = simt::rough_rsqrt(square);
-    const T estimate = square * inverse;
-    const T norm = std::fma(std::fma(-estimate, estimate, square), inverse / 2, estimate);
-    const T pivot = std::fabs(head) + norm;
-    image = -std::copysign(norm, head);
-    scale = unbiased_quotient(pivot, norm);
-    tail_factor = unbiased_quotient(std::copysign(T(1), head), pivot);
-  }
-};
-
 // One block's part in the reduction of one member. A thread takes the same chunks of every vector.
 template <typename T, int kWarpBits, bool kShared>
 class Reducer {
@@ -55,8 +39,9 @@ class Reducer {
         blocks_(kShared ? job.plan.block_bits : 0),
         tiles_(job.tiles + member * count_tiles(job.result.n)),
         share_(tiles_, arrays(), job.layout, blocks_, rank),
-        mailbox_(job.mail + (kShared ? member * Mailbox<T>::size(job.result.n, job.plan) : 0),
-                 job.result.n, job.plan),
+        partial_sums_(
+            job.mail + (kShared ? member * PartialSums<T>::size(job.result.n, job.plan) : 0),
+            job.result.n, job.plan),
         scalars_(*simt::dynamic_shared<ReductionScalars<T>>()) {}
 
   JAXSOLVE_INLINE void run() {
@@ -77,7 +62,7 @@ class Reducer {
       if (++step == job_.plan.panel) {
         share_.subtract_pairs(k - 1, step);
         sync_matrix();
-        if constexpr (kShared) mailbox_.end_panel();
+        if constexpr (kShared) partial_sums_.end_panel();
         step = 0;
       }
     }
@@ -251,9 +236,9 @@ class Reducer {
       return ((i / kTile << tiles.bits) + tiles.first) * kTile + i % kTile;
     };
     for_each_chunk(of_rows + columns.count_below(tiles_along(k)) * kTile, [&](int i) {
-      if (i < of_rows) return mailbox_.post(step, column, entry(rows, i), row_sum(i));
-      mailbox_.post(step, blocks_.columns() + row, entry(columns, i - of_rows),
-                    add_column_sum(i - of_rows, {}));
+      if (i < of_rows) return partial_sums_.post(step, column, entry(rows, i), row_sum(i));
+      partial_sums_.post(step, blocks_.columns() + row, entry(columns, i - of_rows),
+                         add_column_sum(i - of_rows, {}));
     });
   }
 
@@ -277,7 +262,7 @@ class Reducer {
         }
       }
       const Chunk<T> z = panel[0];
-      Chunk<T> product = kShared ? mailbox_.sum(step, i) : add_column_sum(i, row_sum(i));
+      Chunk<T> product = kShared ? partial_sums_.sum(step, i) : add_column_sum(i, row_sum(i));
 #pragma unroll
       for (int c = 0; c < kSize; ++c) {
         product[c] -= change[c];
@@ -304,7 +289,8 @@ class Reducer {
     const T tail_square = Warps::sum(has_sums ? scalars_.warp_sums[0][Warps::lane()] : T(0));
     const T tail_form = Warps::sum(has_sums ? scalars_.warp_sums[1][Warps::lane()] : T(0));
     const T last_product = scalars_.last_product, last_entry = scalars_.last_entry;
-    const Householder<T> h(tail_square, scalars_.heads[k & 1]);
+    const Householder<T> h(scalars_.heads[k & 1], tail_square,
+                           tail_square >= WorkingRange<T>::kLeastSquare);
     const T last_image = std::fma(h.tail_factor, last_product, last_entry);  // of B v
     const T form =
         std::fma(std::fma(h.tail_factor, tail_form, last_product), h.tail_factor, last_image);
@@ -339,7 +325,7 @@ class Reducer {
   const WorkerGrid blocks_;
   SquareTile<T>* const tiles_;
   WarpShare<T, kWarpBits> share_;
-  Mailbox<T> mailbox_;
+  PartialSums<T> partial_sums_;
   ReductionScalars<T>& scalars_;
   const int warp_ = uniform_warp<kWarpBits>();
   unsigned arrivals_ = 0;

@@ -42,10 +42,10 @@ JAXSOLVE_INLINE void reflect(T (&entries)[kSlots][kColumns], const T* vectors, c
 // A warp takes `kColumns` columns of a member, and a lane every 32nd row.
 template <typename T, int kSlots, int kColumns>
 __global__ void __launch_bounds__(kFlatBlockThreads)
-    reflect_few_kernel(Reflectors<T> reflectors, Columns<T> z) {
-  const int groups = ceil_div(z.count, kColumns), lane = warp_lane(), order = reflectors.order;
+    reflect_few_kernel(Reflectors<T> reflectors, Stack<T> z) {
+  const int groups = ceil_div(z.columns, kColumns), lane = warp_lane(), order = reflectors.order;
   const int64_t warp = thread_in_grid() / kWarpSize, member = warp / groups;
-  if (member >= z.batch) return;
+  if (member >= z.count) return;
   const int first = warp % groups * kColumns;
   T entries[kSlots][kColumns] = {};
   const auto for_each_entry = [&](auto visit) {
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(kFlatBlockThreads)
       const int i = slot * kWarpSize + lane;
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        if (i >= z.n || first + c >= z.count) continue;
-        visit(entries[slot][c], z.data[(member * z.n + i) * z.count + first + c]);
+        if (i >= z.rows || first + c >= z.columns) continue;
+        visit(entries[slot][c], z.row(member, i)[first + c]);
       }
     }
   };
@@ -66,23 +66,23 @@ __global__ void __launch_bounds__(kFlatBlockThreads)
 }
 
 template <int kSlots, typename T>
-void launch_with_slots(simt::Stream stream, const Reflectors<T>& reflectors, Columns<T> z) {
+void launch_with_slots(simt::Stream stream, const Reflectors<T>& reflectors, Stack<T> z) {
   if constexpr (kSlots * kWarpSize < kMostOrderForFew) {
-    if (z.n > kSlots * kWarpSize) return launch_with_slots<2 * kSlots>(stream, reflectors, z);
+    if (z.rows > kSlots * kWarpSize) return launch_with_slots<2 * kSlots>(stream, reflectors, z);
   }
   constexpr int kColumns = std::clamp<int>(256 / (kSlots * sizeof(T)), 1, 4);
   launch_threads(reflect_few_kernel<T, kSlots, kColumns>,
-                 z.batch * ceil_div(z.count, kColumns) * kWarpSize, stream, reflectors, z);
+                 z.count * ceil_div(z.columns, kColumns) * kWarpSize, stream, reflectors, z);
 }
 
 }  // namespace
 
 template <typename T>
-void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Columns<T> z) {
+void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Stack<T> z) {
   launch_with_slots<2>(stream, reflectors, z);
 }
 
-#define INSTANTIATE(T) template void reflect_few(simt::Stream, const Reflectors<T>&, Columns<T>);
+#define INSTANTIATE(T) template void reflect_few(simt::Stream, const Reflectors<T>&, Stack<T>);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

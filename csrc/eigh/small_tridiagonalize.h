@@ -1,6 +1,7 @@
 // Householder reduction A = Q T Q^H of a small Hermitian matrix by one team, with T real.
 #pragma once
 
+#include "device/householder.h"
 #include "eigh/column_layout.h"
 
 namespace jaxsolve {
@@ -41,24 +42,22 @@ template <typename Layout>
 JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int k) {
   using T = typename Layout::Scalar;
   using R = Real<T>;
-  Reflector<Layout> h = {matrix.my_rows(k), T(0), 0};
+  typename Layout::RowPack v = matrix.my_rows(k);
   const T head = matrix.at(k + 1, k);
   R tail = 0;
 #pragma unroll
   for (int r = 0; r < Layout::kRows; ++r) {
-    if (Layout::row(r) > k + 1) tail += norm_squared(h.v[r]);
+    if (Layout::row(r) > k + 1) tail += norm_squared(v[r]);
   }
   tail = Layout::Lanes::sum(tail);
-  const bool needed = tail + imag(head) * imag(head) >= WorkingRange<R>::kLeastSquare;
-  h.image = needed ? -std::copysign(std::sqrt(norm_squared(head) + tail), real(head)) : real(head);
-  const Divisor<T> length(head - T(h.image));
-  if (needed) h.scale = Divisor<T>(T(h.image)).divide(T(h.image) - head);
+  const Householder<T> h(head, tail,
+                         tail + imag(head) * imag(head) >= WorkingRange<R>::kLeastSquare);
 #pragma unroll
   for (int r = 0; r < Layout::kRows; ++r) {
     const int i = Layout::row(r);
-    h.v[r] = needed && i > k + 1 ? length.divide(h.v[r]) : T(i == k + 1 ? 1 : 0);
+    v[r] = i > k + 1 ? v[r] * h.tail_factor : T(i == k + 1 ? 1 : 0);
   }
-  return h;
+  return {v, h.scale, real(h.image)};
 }
 
 // A <- H^H A H = A - v w^H - w v^H past row and column k. Column k already holds v.

@@ -1,7 +1,8 @@
 // The stages of `large_eigh`. Each takes its scratch from an arena that the next may reuse.
 #pragma once
 
-#include "eigh/arena.h"
+#include "device/arena.h"
+#include "device/stack.h"
 #include "eigh/column_layout.h"
 #include "eigh/eigh.h"
 
@@ -37,14 +38,6 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
                     const EighPlan& plan, const Tridiagonals<T>& result,
                     const Reflectors<T>& reflectors);
 
-// `count` columns for each member.
-template <typename T>
-struct Columns {
-  T* data;
-  int64_t batch;
-  int n, count;
-};
-
 // Both write those eigenvalues of T in ascending order.
 template <typename T>
 void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, Subset subset, int lanes,
@@ -56,9 +49,9 @@ void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>&
 // Both multiply each member's columns by its Q.
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, Columns<T> z);
+                    int most_at_once, Stack<T> z);
 template <typename T>
-void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Columns<T> z);
+void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Stack<T> z);
 
 inline constexpr int kMostOrderForFew = 1024;
 

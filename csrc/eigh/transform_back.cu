@@ -1,6 +1,6 @@
 // Applies the reflectors a block at a time, in compact WY form: Z -= V^T ((T V) Z).
 #include "device/flat_grid.h"
-#include "eigh/product.h"
+#include "device/product.h"
 #include "eigh/stages.h"
 
 namespace jaxsolve {
@@ -63,8 +63,8 @@ __global__ void triangular_factors_kernel(Blocks blocks, int64_t batch,
 
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, Columns<T> z) {
-  const int64_t batch = z.batch;
+                    int most_at_once, Stack<T> z) {
+  const int64_t batch = z.count;
   const int order = reflectors.order, width = std::min(most_at_once, order);
   const int64_t stride = int64_t{order} * width;
   T* factors = arena.take<T>(batch * stride);
@@ -73,44 +73,35 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
   if (arena.only_measures()) return;
 
   const Blocks blocks = {order, width};
+  const Stack<const T> vectors = {reflectors.vectors, batch, order, order};
   const auto for_each_block = [&](auto visit) {
     for (int start = 0; start < order; start = blocks.end_of(start)) {
-      const StridedMatrices<const T> v = {reflectors.vectors + int64_t{start} * order, order,
-                                          int64_t{order} * order};
-      visit(v, start * width, blocks.end_of(start) - start, blocks.end_of(start));
+      const int length = blocks.end_of(start), count = length - start;
+      const auto square_in = [&](T* all) {
+        return Stack<T>{all, batch, order, width}.part(start, 0, count, count);
+      };
+      visit(vectors.part(start, 0, count, length), square_in);
     }
   };
-  for_each_block([&](auto v, int offset, int count, int length) {
-    multiply<ProductForm::kRightTransposed, T>(
-        stream, {v, v, {scratch + offset, width, stride}, batch, count, count, length});
+  for_each_block([&](Stack<const T> v, auto square_in) {
+    multiply_bounded<ProductForm::kRightTransposed, T>(stream, v, v, square_in(scratch));
   });
   launch_threads(triangular_factors_kernel<T>, batch * order, stream, blocks, batch,
                  reflectors.scales, scratch, factors);
-  for_each_block([&](auto v, int offset, int count, int length) {
-    const int64_t size = int64_t{z.n} * z.count;
-    const int rows = std::min(length, z.n);
-    multiply<ProductForm::kPlain, T>(stream, {{factors + offset, width, stride},
-                                              v,
-                                              {weighted, order, stride},
-                                              batch,
-                                              count,
-                                              length,
-                                              count});
-    multiply<ProductForm::kPlain, T>(stream, {{weighted, order, stride},
-                                              {z.data, z.count, size},
-                                              {scratch, order, stride},
-                                              batch,
-                                              count,
-                                              z.count,
-                                              rows});
-    multiply<ProductForm::kSubtractTransposed, T>(
-        stream,
-        {v, {scratch, order, stride}, {z.data, z.count, size}, batch, rows, z.count, count});
+  for_each_block([&](Stack<const T> v, auto square_in) {
+    const int rows = std::min(v.columns, z.rows);
+    const Stack<T> tv = {weighted, batch, v.rows, v.columns, order, stride};
+    const Stack<T> tvz = {scratch, batch, v.rows, z.columns, order, stride};
+    const Stack<T> top = z.part(0, 0, rows, z.columns);
+    multiply_bounded<ProductForm::kPlain, T>(stream, square_in(factors), v, tv);
+    multiply_bounded<ProductForm::kPlain, T>(stream, tv.part(0, 0, v.rows, rows), top, tvz);
+    multiply_bounded<ProductForm::kSubtractTransposed, T>(stream, v.part(0, 0, v.rows, rows), tvz,
+                                                          top);
   });
 }
 
 #define INSTANTIATE(T) \
-  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, Columns<T>);
+  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, Stack<T>);
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -83,7 +83,7 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
                     const Reflectors<T>& reflectors) {
   const int64_t batch = result.batch, tiles = batch * count_tiles(result.n);
   const int blocks = 1 << plan.block_bits;
-  const int64_t mail = blocks > 1 ? batch * Mailbox<T>::size(result.n, plan) : 0;
+  const int64_t mail = blocks > 1 ? batch * PartialSums<T>::size(result.n, plan) : 0;
   const Reduction<T> job = {arena.take<SquareTile<T>>(tiles),
                             arena.take<T>(tiles),
                             arena.take<T>(mail),

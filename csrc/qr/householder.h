@@ -5,6 +5,7 @@
 // top team, which retires it to shared memory, and the steps can be a loop.
 #pragma once
 
+#include "device/householder.h"
 #include "device/lane_group.h"
 #include "device/peers.h"
 #include "device/scaling.h"
@@ -172,15 +173,15 @@ class HouseholderPanel {
       if (j == k) vector().write(0, entries);
       simt::sync_warp();
       const Shares total = across_teams({overlap_with_vector(), head}, Add());
-      const Reflector reflector(team().broadcast(total.of_top, k),
-                                team().broadcast(real(total.sum), k));
-      const T overlap = multiply_add(conj(reflector.scale), total.sum, total.of_top);
-      const T weight = j > k ? conj(reflector.tau) * overlap : T(0);
-      subtract_vector_and_rotate(weight * reflector.scale);
-      if (j == k) scale = reflector.scale;
+      const Householder<T> reflector =
+          reflector_of(team().broadcast(total.of_top, k), team().broadcast(real(total.sum), k));
+      const T overlap = multiply_add(conj(reflector.tail_factor), total.sum, total.of_top);
+      const T weight = j > k ? conj(reflector.scale) * overlap : T(0);
+      subtract_vector_and_rotate(weight * reflector.tail_factor);
+      if (j == k) scale = reflector.tail_factor;
       if (!on_top) continue;
-      top().at(k, j) = j < k ? head * scale : (j == k ? reflector.beta : head - weight) * down;
-      if (j == k) overlaps().at(k, k) = reflector.tau;
+      top().at(k, j) = j < k ? head * scale : (j == k ? reflector.image : head - weight) * down;
+      if (j == k) overlaps().at(k, k) = reflector.scale;
       if (j < k) overlaps().at(j, k) = conj(overlaps().at(k, j) = overlap * scale);
     }
 #pragma unroll
@@ -190,30 +191,12 @@ class HouseholderPanel {
   }
 
  private:
-  // H^H [alpha; x] = [beta; 0], for H = I - tau v v^H and v = [1; scale x].
-  struct Reflector {
-    T beta, tau = T(0), scale = T(0);
-
-    JAXSOLVE_INLINE Reflector(T alpha, R tail_squared) : beta(alpha) {
-      // Columns start at unit size or more, so what is dropped here is far below their rounding
-      // errors.
-      constexpr R kNegligible = Limits<T>::min() / Limits<T>::epsilon();
-      const R squared = norm_squared(alpha) + tail_squared;
-      if (squared < kNegligible) return;
-      const R root = reciprocal_sqrt(squared), rough = squared * root;
-      const R length = std::fma(std::fma(-rough, rough, squared), root * R(0.5), rough);
-      const R signed_length = std::copysign(length, real(alpha));
-      const T lead = alpha + T(signed_length);
-      beta = -signed_length;
-      if constexpr (kIsComplex<T>) {
-        tau = Divisor<T>(signed_length).divide(lead);
-        scale = Divisor<T>(lead).divide(T(1));
-      } else {
-        tau = unbiased_quotient(lead, signed_length);
-        scale = unbiased_quotient(T(1), lead);
-      }
-    }
-  };
+  static JAXSOLVE_INLINE Householder<T> reflector_of(T head, R tail_square) {
+    // Columns start at unit size or more, so what is dropped is far below their rounding errors. A
+    // tail whose square underflows still counts beside a larger head: it may hold light rows.
+    constexpr R kNegligible = Limits<T>::min() / Limits<T>::epsilon();
+    return {head, tail_square, !(norm_squared(head) + tail_square < kNegligible)};
+  }
 
   static constexpr int square_size(TeamGrid grid) {
     return ((1 << grid.lane_bits) + 1) << grid.lane_bits;

@@ -1,5 +1,5 @@
+#include "device/messages.h"
 #include "device/shared_layout.h"
-#include "device/stamped.h"
 #include "triangular/bands.h"
 
 namespace jaxsolve {

@@ -1,23 +1,29 @@
-#include "eigh/product.h"
+#include "device/product.h"
 
-#include "eigh/strip_product.h"
+#include "device/strip_product.h"
 
 namespace jaxsolve {
 namespace {
 
-// The part of a matrix from some entry on.
+template <typename T>
+struct Products {
+  Stack<const T> left, right;
+  Stack<T> result;
+  int depth;
+};
+
+// The part of one member from some entry on.
 template <typename T>
 struct Corner {
   T* data;
-  int row_stride, rows, columns;
+  int pitch, rows, columns;
 
   JAXSOLVE_INLINE Corner from(int row, int column) const {
-    return {data + int64_t{row} * row_stride + column, row_stride, rows - row, columns - column};
+    return {data + int64_t{row} * pitch + column, pitch, rows - row, columns - column};
   }
 
   JAXSOLVE_INLINE bool has_whole_chunks() const {
-    return (reinterpret_cast<uintptr_t>(data) / sizeof(T) | row_stride | columns) % kChunkSize<T> ==
-           0;
+    return (reinterpret_cast<uintptr_t>(data) / sizeof(T) | pitch | columns) % kChunkSize<T> == 0;
   }
 };
 
@@ -51,7 +57,7 @@ struct Slab {
     const auto copy_rows = [&](auto copy) {
       const T* data = source.data;
 #pragma unroll
-      for (int row = 0; row < kRows; row += kRowStep, data += kRowStep * source.row_stride) {
+      for (int row = 0; row < kRows; row += kRowStep, data += kRowStep * source.pitch) {
         copy(at(top + row, chunk), data, row < source.rows);
       }
     };
@@ -156,14 +162,13 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
   const unsigned block = simt::block(), member = block / blocks_across / blocks_down;
   const int top = block / blocks_across % blocks_down * Blocks::kRows;
   const int start = block % blocks_across * Blocks::kColumns;
-  const auto lines_of = [&](const StridedMatrices<const T>& factor, bool by_rows, int count,
-                            int first) {
-    const T* data = factor.data + member * factor.stride;
-    return by_rows ? Corner<const T>{data, factor.row_stride, count, job.depth}.from(first, 0)
-                   : Corner<const T>{data, factor.row_stride, job.depth, count}.from(0, first);
+  const auto lines_of = [&](const Stack<const T>& factor, bool by_rows, int count, int first) {
+    const T* data = factor.row(member, 0);
+    return by_rows ? Corner<const T>{data, factor.pitch, count, job.depth}.from(first, 0)
+                   : Corner<const T>{data, factor.pitch, job.depth, count}.from(0, first);
   };
-  const Corner<const T> left = lines_of(job.left, kLeftByRows, job.rows, top);
-  const Corner<const T> right = lines_of(job.right, kRightByRows, job.columns, start);
+  const Corner<const T> left = lines_of(job.left, kLeftByRows, job.result.rows, top);
+  const Corner<const T> right = lines_of(job.right, kRightByRows, job.result.columns, start);
 
   auto* stages = simt::dynamic_shared<Stage<T, kForm, Blocks>>();
   const auto fetch = [&](unsigned step) {
@@ -173,8 +178,7 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
   const int row_strip = warp_in_block() / Blocks::kAcross * Blocks::kStrips;
   const int column_strip = warp_in_block() % Blocks::kAcross;
   const Corner<T> result =
-      Corner<T>{job.result.data + member * job.result.stride, job.result.row_stride, job.rows,
-                job.columns}
+      Corner<T>{job.result.row(member, 0), job.result.pitch, job.result.rows, job.result.columns}
           .from(top + row_strip * kStripLines, start + column_strip * kStripLines);
 
   StripSums<T> sums[Blocks::kStrips] = {};
@@ -208,9 +212,9 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
 
 template <ProductForm kForm, typename Blocks, typename T>
 void launch_product(simt::Stream stream, const Products<T>& job) {
-  const unsigned down = ceil_div(job.rows, Blocks::kRows),
-                 across = ceil_div(job.columns, Blocks::kColumns);
-  const simt::Shape shape = {job.count * down * across, Blocks::kThreads,
+  const unsigned down = ceil_div(job.result.rows, Blocks::kRows),
+                 across = ceil_div(job.result.columns, Blocks::kColumns);
+  const simt::Shape shape = {job.result.count * down * across, Blocks::kThreads,
                              2 * sizeof(Stage<T, kForm, Blocks>)};
   simt::launch(product_kernel<T, kForm, Blocks>, shape, stream, job, down, across);
 }
@@ -218,26 +222,31 @@ void launch_product(simt::Stream stream, const Products<T>& job) {
 }  // namespace
 
 template <ProductForm kForm, typename T>
-void multiply(simt::Stream stream, const Products<T>& job) {
+void multiply_bounded(simt::Stream stream, Stack<const T> left, Stack<const T> right,
+                      Stack<T> result) {
+  const int depth = kForm == ProductForm::kSubtractTransposed ? left.rows : left.columns;
+  const Products<T> job = {left, right, result, depth};
   using Small = Blocking<1, 2, sizeof(T) == 4 ? 3 : 2>;
   using Large = Blocking<2, 2, 3>;
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t kBlocksThatFillTheGpu = 256;
-    const int64_t down = ceil_div(job.rows, Large::kRows);
+    const int64_t down = ceil_div(result.rows, Large::kRows);
     const bool wastes_little =
-        7 * down * Large::kRows <= 8 * ceil_div(job.rows, Small::kRows) * Small::kRows;
+        7 * down * Large::kRows <= 8 * ceil_div(result.rows, Small::kRows) * Small::kRows;
     if (wastes_little &&
-        job.count * down * ceil_div(job.columns, Large::kColumns) >= kBlocksThatFillTheGpu) {
+        result.count * down * ceil_div(result.columns, Large::kColumns) >= kBlocksThatFillTheGpu) {
       return launch_product<kForm, Large>(stream, job);
     }
   }
   launch_product<kForm, Small>(stream, job);
 }
 
-#define INSTANTIATE(T)                                                                     \
-  template void multiply<ProductForm::kPlain>(simt::Stream, const Products<T>&);           \
-  template void multiply<ProductForm::kRightTransposed>(simt::Stream, const Products<T>&); \
-  template void multiply<ProductForm::kSubtractTransposed>(simt::Stream, const Products<T>&);
+#define INSTANTIATE_FORM(T, form) \
+  template void multiply_bounded<form>(simt::Stream, Stack<const T>, Stack<const T>, Stack<T>);
+#define INSTANTIATE(T)                               \
+  INSTANTIATE_FORM(T, ProductForm::kPlain)           \
+  INSTANTIATE_FORM(T, ProductForm::kRightTransposed) \
+  INSTANTIATE_FORM(T, ProductForm::kSubtractTransposed)
 JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -4,27 +4,10 @@
 // add up, which on a nearly constant matrix takes the eigenvectors past their error bound.
 #pragma once
 
-#include <cstdint>
-
 #include "device/simt.h"
+#include "device/stack.h"
 
 namespace jaxsolve {
-
-template <typename T>
-struct StridedMatrices {
-  T* data;
-  int row_stride;
-  int64_t stride;
-};
-
-// Row-major. The sizes are those after any transposition.
-template <typename T>
-struct Products {
-  StridedMatrices<const T> left, right;
-  StridedMatrices<T> result;
-  int64_t count;
-  int rows, columns, depth;
-};
 
 enum class ProductForm {
   kPlain,               // result = left * right
@@ -33,6 +16,7 @@ enum class ProductForm {
 };
 
 template <ProductForm kForm, typename T>
-void multiply(simt::Stream stream, const Products<T>& products);
+void multiply_bounded(simt::Stream stream, Stack<const T> left, Stack<const T> right,
+                      Stack<T> result);
 
 }  // namespace jaxsolve
