@@ -12,11 +12,13 @@ from jaxsolve._jax._extension import (
     show_config,
 )
 from jaxsolve._version import __version__
-from jaxsolve.dense.cholesky import posv
+from jaxsolve.dense.cholesky import cho_solve, cholesky, posv
 from jaxsolve.dense.eigh import EighResult, eigh, eigvalsh
 from jaxsolve.dense.functions import hermitian_function, hermitian_power, spectral_projector
-from jaxsolve.dense.lu import gesv
-from jaxsolve.dense.solve import Factorization, factorize, gels, solve
+from jaxsolve.dense.lu import det, gesv, lu_factor, lu_solve
+from jaxsolve.dense.qr import QRResult, qr
+from jaxsolve.dense.solve import Factorization, factorize, gels, inv, slogdet, solve
+from jaxsolve.dense.triangular import solve_triangular
 from jaxsolve.exact import (
     RationalArray,
     SingularMatrixError,
@@ -33,10 +35,14 @@ __all__ = [
     "ExtensionWarning",
     "Factorization",
     "Info",
+    "QRResult",
     "RationalArray",
     "SingularMatrixError",
     "Status",
     "__version__",
+    "cho_solve",
+    "cholesky",
+    "det",
     "disabled_export_checks",
     "eigh",
     "eigvalsh",
@@ -51,11 +57,17 @@ __all__ = [
     "gesv",
     "hermitian_function",
     "hermitian_power",
+    "inv",
     "load_extension",
+    "lu_factor",
+    "lu_solve",
     "posv",
+    "qr",
     "set_memory_limit",
     "show_config",
+    "slogdet",
     "solve",
+    "solve_triangular",
     "spectral_projector",
 ]
 

@@ -82,6 +82,14 @@ def as_count(name: str, value: Any, *, least: int) -> int:
     return count
 
 
+def as_pair(names: str, value: Any) -> tuple[Any, Any]:
+    if not (isinstance(value, tuple | list) and len(value) == 2):
+        raise TypeError(
+            f"the first argument must be a pair `{names}`, but is a {type(value).__name__}"
+        )
+    return value[0], value[1]
+
+
 def as_subset(value: Any, order: int) -> range:
     try:
         lo, hi = map(operator.index, value)

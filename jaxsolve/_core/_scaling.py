@@ -77,6 +77,20 @@ def times_power_of_two(x: Array, exponent: Array) -> Array:
     return x
 
 
+def split_product(values: Array) -> tuple[Array, Array]:
+    """Return the product of a vector as a number near 1, or zero, and an exponent of two."""
+
+    def split(x: Array, exponent: Array) -> tuple[Array, Array]:
+        level = jnp.where(x == 0, 0, exponents(x))
+        return times_power_of_two(x, -level), exponent + level
+
+    one, zero = jnp.ones_like(values, shape=()), jnp.zeros_like(values, jnp.int32, shape=())
+    size, exponent = lax.reduce(
+        split(values, zero), (one, zero), lambda x, y: split(x[0] * y[0], x[1] + y[1]), (0,)
+    )
+    return size, exponent
+
+
 def solve_in_range(solve: Callable[[Array], Array], b: Array, after: Array | None = None) -> Array:
     """Return `diag(after) solve(b)`, with each column in range during the solve."""
     down, up = safe_scale(largest_part(b, axis=0))

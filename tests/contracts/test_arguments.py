@@ -136,6 +136,20 @@ def test_empty_eigenproblems(batch, n):
     info.check()
 
 
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 3, 0), (2, 0, 3)])
+def test_empty_factorisations(shape):
+    def factors(library, lu_factor, a):
+        square = [library.cholesky, library.inv, library.det, library.slogdet]
+        results = [library.qr(a), library.qr(a, "complete"), lu_factor(a)]
+        return results + [function(a) for function in square if shape[1] == shape[2]]
+
+    a = np.ones(shape, np.float32)
+    ours = jax.jit(lambda a: factors(jaxsolve, jaxsolve.lu_factor, a))(a)
+    expected = factors(np.linalg, lambda a: (a, np.zeros((len(a), min(shape[1:])), np.int32)), a)
+    for x, wanted in zip(*map(jax.tree.leaves, (ours, expected)), strict=True):
+        np.testing.assert_array_equal(x, wanted, strict=True)
+
+
 EYE, ONES = np.eye(3), np.ones(3)
 
 
@@ -173,6 +187,18 @@ EYE, ONES = np.eye(3), np.ones(3)
             ValueError,
             r"\(3,\) does not broadcast",
         ),
+        (lambda: jaxsolve.cholesky(EYE, upper="U"), TypeError, "`upper` must be True or False"),
+        (lambda: jaxsolve.cho_solve(EYE[:2], ONES), TypeError, r"pair `\(c, lower\)`"),
+        (lambda: jaxsolve.cho_solve((EYE, EYE), ONES), TypeError, "`lower` must be"),
+        (lambda: jaxsolve.lu_factor(EYE[:2], rcond=0.1), ValueError, "`rcond` needs square"),
+        (lambda: jaxsolve.lu_solve((EYE, [1, 2, 3]), ONES), ValueError, "rows from 0 to 2"),
+        (lambda: jaxsolve.lu_solve((EYE, [0, 1]), ONES), ValueError, r"must have shape \(3,\)"),
+        (lambda: jaxsolve.lu_solve((EYE, ONES), ONES), TypeError, "`piv` must hold integers"),
+        (lambda: jaxsolve.solve_triangular(EYE, ONES, trans=3), ValueError, "`trans` must be"),
+        (lambda: jaxsolve.qr(EYE, "economic"), ValueError, "`mode` must be one of 'reduced'"),
+        (lambda: jaxsolve.inv(EYE, uplo="L"), ValueError, 'needs `assume_a="pos"`'),
+        (lambda: jaxsolve.slogdet(EYE, assume_a="qr"), ValueError, "'gen', 'pos'"),
+        (lambda: jaxsolve.det(EYE[:2]), ValueError, r"square.*\(2, 3\)"),
         (lambda: jaxsolve.factorize(EYE, "svd"), ValueError, "`kind` must be one of 'cholesky'"),
         (lambda: jaxsolve.factorize(EYE[:2], "lu"), ValueError, r"square.*\(2, 3\)"),
         (lambda: jaxsolve.factorize(EYE, "lu", uplo="L"), ValueError, 'needs `kind="cholesky"`'),

@@ -78,8 +78,8 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
             used.update(targets(lower(gradient(operation.ours), *operands)))
     used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
-    # The SVD of R is JAX's own.
-    assert {name for name in used if "svd" not in name} == set(_cuda.targets())
+    of_jax = {name for name in used if "svd" in name or "pivots_to_permutation" in name}
+    assert used - of_jax == set(_cuda.targets())
 
 
 @pytest.mark.parametrize("name", ["posv", "gesv"])

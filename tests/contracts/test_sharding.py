@@ -84,6 +84,10 @@ BESIDE_AN_UNMAPPED_OPERAND = {
         lambda a: jaxsolve.factorize(a, "qr").solve(FIXED),
         lambda a: np.linalg.inv(a) @ FIXED,
     ),
+    "lu_solve": (
+        lambda a: jaxsolve.lu_solve(jaxsolve.lu_factor(a), FIXED),
+        lambda a: np.linalg.inv(a) @ FIXED,
+    ),
     "pencil": (
         lambda a: jaxsolve.eigvalsh(a, FIXED),
         lambda a: np.sort(np.linalg.eigvals(np.linalg.inv(FIXED) @ a).real),

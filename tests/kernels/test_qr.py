@@ -45,6 +45,16 @@ def test_factors_are_those_of_the_twin(rng, dtype, batch, m, n, columns):
         assert_close(dense_shim.apply_q(factors, b, adjoint=flag), product, tolerance)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_r_has_lapacks_signs_once_needless_flips_are_undone(rng, dtype):
+    a = matrices.general(rng, (4,), 6, dtype)
+    a[1], a[2], a[3, 2:, :2] = np.triu(a[1]), -np.eye(6), 0
+    packed, overlaps = dense_shim.qr(a)
+    flips, _ = on_cpu(Reflectors.needless_flips, Reflectors(packed, overlaps))
+    r = np.triu(packed) * np.asarray(flips)[..., None]
+    assert_close(r, np.linalg.qr(a, "r"), 100 * np.finfo(dtype).eps)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_q_is_applied_to_many_columns_by_products(rng, dtype):

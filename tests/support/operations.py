@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg
 import numpy as np
 import pytest
 from support import matrices
@@ -154,6 +155,57 @@ def _root_and_projector(a, _):
     return (root, jaxsolve.spectral_projector(a, (0, 1))), info
 
 
+def _through_cholesky(cholesky, cho_solve):
+    def apply(a, b):
+        factor = cholesky(a)
+        return cho_solve((factor, True), b) + factor @ b
+
+    return _for_each_member(apply)
+
+
+def _through_lu(lu_factor, lu_solve):
+    def apply(a, b):
+        lu, piv = lu_factor(a)
+        return lu_solve((lu, piv), b) + lu_solve((lu, piv), lu @ b, 2)
+
+    return _for_each_member(apply)
+
+
+def _with_shuffled_pivots(rng, batch, n, dtype):
+    """Its rows are alike in length, so its pivots are LAPACK's."""
+    a = matrices.general(rng, batch, n, dtype) + (3 * n**0.5 * np.eye(n)).astype(dtype)
+    return a[..., rng.permutation(n), :]
+
+
+def _through_qr(qr, solve_triangular):
+    def apply(a, b):
+        q, r = qr(a)
+        y = adjoint(q) @ b
+        return solve_triangular(r[:, : len(r)], y) + r @ adjoint(a) @ b / a.size
+
+    return _for_each_member(apply)
+
+
+def _inverse_and_slogdet(inv, slogdet):
+    return lambda a, b: _with_determinant(_matmul(inv(a), b), *slogdet(a))
+
+
+def _times_det(det):
+    def apply(a, b):
+        return det(a / (3 * a.shape[-1] ** 0.5)) * b
+
+    return _for_each_member(apply)
+
+
+def _factor_and_solve(factor, solve):
+    def apply(a, b):
+        factors, first = factor(a, return_info=True)
+        x, second = solve(factors, b, return_info=True)
+        return x, jax.tree.map(lambda x, y: jnp.where(first.ok, y, x), first, second)
+
+    return apply
+
+
 OPERATIONS = {
     "posv": Operation(
         "posv",
@@ -217,6 +269,43 @@ OPERATIONS = {
         _solve_and_slogdet,
         _well_conditioned,
         _all_from_factors("qr"),
+    ),
+    "cho_solve": Operation(
+        "cholesky cho_solve",
+        _through_cholesky(jaxsolve.cholesky, jaxsolve.cho_solve),
+        _through_cholesky(jnp.linalg.cholesky, jax.scipy.linalg.cho_solve),
+        matrices.positive_definite,
+        _factor_and_solve(
+            jaxsolve.cholesky, lambda c, b, **options: jaxsolve.cho_solve((c, True), b, **options)
+        ),
+    ),
+    "lu_solve": Operation(
+        "lu_factor lu_solve",
+        _through_lu(jaxsolve.lu_factor, jaxsolve.lu_solve),
+        _through_lu(jax.scipy.linalg.lu_factor, jax.scipy.linalg.lu_solve),
+        _with_shuffled_pivots,
+        _factor_and_solve(jaxsolve.lu_factor, jaxsolve.lu_solve),
+    ),
+    "qr-tall": Operation(
+        "qr solve_triangular",
+        _through_qr(jaxsolve.qr, jaxsolve.solve_triangular),
+        _through_qr(jnp.linalg.qr, jax.scipy.linalg.solve_triangular),
+        lambda rng, batch, n, dtype: matrices.gaussian(rng, (*batch, 2 * n, n), dtype),
+        lambda a, _: jaxsolve.qr((a + _identity_like(a))[..., :-1], "complete", return_info=True),
+    ),
+    "inv": Operation(
+        "inv slogdet",
+        _inverse_and_slogdet(jaxsolve.inv, jaxsolve.slogdet),
+        _inverse_and_slogdet(jnp.linalg.inv, jnp.linalg.slogdet),
+        _well_conditioned,
+        lambda a, _: jaxsolve.inv(a, assume_a="pos", return_info=True),
+    ),
+    "det": Operation(
+        "det",
+        _times_det(jaxsolve.det),
+        _times_det(jnp.linalg.det),
+        _well_conditioned,
+        lambda a, _: jaxsolve.det(a, return_info=True),
     ),
     "eigh": Operation(
         "eigh eigvalsh",

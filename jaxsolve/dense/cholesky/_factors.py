@@ -25,13 +25,13 @@ from jaxsolve.dense.common._hermitian import (
     entries_read,
     hermitian_view,
 )
-from jaxsolve.dense.systems._factor_checks import Checks
-from jaxsolve.dense.systems._method import FreshFactors, SquareFactors
-from jaxsolve.dense.systems._operator import SquareOperator
-from jaxsolve.dense.systems._solutions import (
+from jaxsolve.dense.common._solutions import (
     Solution,
     slogdet_of_diagonal,
 )
+from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.systems._method import FreshFactors, SquareFactors
+from jaxsolve.dense.systems._operator import SquareOperator
 
 
 @jax.tree_util.register_dataclass

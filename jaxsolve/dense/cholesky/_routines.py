@@ -18,11 +18,11 @@ from jaxsolve.dense.common._hermitian import (
     hermitian_view,
     symmetry_status,
 )
-from jaxsolve.dense.systems._factor_checks import Checks, judge_cholesky
-from jaxsolve.dense.systems._solutions import (
+from jaxsolve.dense.common._solutions import (
     after_verdict,
     checked_solution,
 )
+from jaxsolve.dense.systems._factor_checks import Checks, judge_cholesky
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
 
 

@@ -10,12 +10,24 @@ from jax import Array
 
 from jaxsolve._autodiff._rules import nan_if_failed
 from jaxsolve._core import _arguments
-from jaxsolve._core._status import finiteness_status, first_failure, unpack_status
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._status import Status, first_failure, status_if, unpack_status
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import map_members
 
 # One member's outputs and its packed status, which may be None unless the caller wants the info.
 Outcome = tuple[Sequence[Array], Array | None]
+
+
+def checked_matrices(a: Operand, return_info: bool, *, square: bool) -> Array | np.ndarray:
+    _arguments.check_flag("return_info", return_info)
+    matrices = _arguments.as_operand("a", a)
+    _arguments.check_matrices(matrices, square=square)
+    return matrices
+
+
+def unchanged(a: Array) -> Outcome:
+    return [a], jnp.zeros_like(a, jnp.int32, shape=())
 
 
 def run_operation(
@@ -51,7 +63,10 @@ def _narrow(outputs: Sequence[Array], status: Array | None, dtype: np.dtype) -> 
     """Cast back to half precision, which may overflow, and which has no complex type."""
     if dtype.itemsize > 2 or any(map(jnp.iscomplexobj, outputs)):
         return outputs, status
-    outputs = [x.astype(dtype) for x in outputs]
-    overflow = jnp.max(jnp.stack([finiteness_status(x) for x in outputs]))
-    outputs = [nan_if_failed(overflow, x) for x in outputs]
-    return outputs, None if status is None else first_failure(status, overflow)
+    narrow = [x if x.dtype == np.int32 else x.astype(dtype) for x in outputs]
+    overflows = [
+        (jnp.isinf(x) & ~jnp.isinf(wide)).any() for x, wide in zip(narrow, outputs, strict=True)
+    ]
+    overflow = status_if(jnp.stack(overflows).any(), Status.NOT_FINITE)
+    narrow = [nan_if_failed(overflow, x) if x.dtype == dtype else x for x in narrow]
+    return narrow, None if status is None else first_failure(status, overflow)

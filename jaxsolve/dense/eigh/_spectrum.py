@@ -19,11 +19,11 @@ from jaxsolve.dense.common._hermitian import (
     symmetry_status,
 )
 from jaxsolve.dense.common._operation import Outcome
+from jaxsolve.dense.common._solutions import after_verdict
 from jaxsolve.dense.eigh._routes import decompose_fully
 from jaxsolve.dense.eigh._routines import decompose_by_vendor, pick
 from jaxsolve.dense.eigh._shortcuts import decompose_by_shortcut, shortcuts_for
 from jaxsolve.dense.systems._factor_checks import Checks
-from jaxsolve.dense.systems._solutions import after_verdict
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
 
 FullMethod = Literal["auto", "cusolver"]

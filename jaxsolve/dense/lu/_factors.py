@@ -8,6 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsolve._core._scaling import split_product
+from jaxsolve.dense.common._solutions import (
+    Solution,
+    slogdet_of_diagonal,
+)
 from jaxsolve.dense.lu._equilibration import equilibration
 from jaxsolve.dense.lu._routes import is_small
 from jaxsolve.dense.lu._routines import (
@@ -23,10 +28,6 @@ from jaxsolve.dense.lu._routines import (
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._method import FreshFactors, SquareFactors
 from jaxsolve.dense.systems._operator import SquareOperator
-from jaxsolve.dense.systems._solutions import (
-    Solution,
-    slogdet_of_diagonal,
-)
 
 
 @jax.tree_util.register_dataclass
@@ -62,12 +63,24 @@ class LuFactors(SquareFactors):
     def with_matrix(self, a: Array | None) -> Self:
         return dataclasses.replace(self, a=a)
 
+    def _signed(self, x: Array) -> Array:
+        inversions = jnp.triu(self.order[:, None] > self.order[None, :]).sum(dtype=jnp.uint32)
+        return jnp.where(inversions % 2 == 0, x, -x)
+
+    def _total_shift(self) -> Array:
+        rows, columns = unpack_shifts(self.shifts)
+        return (rows + columns).sum(dtype=jnp.int32)
+
     def slogdet(self) -> tuple[Array, Array]:
         sign, logarithm = slogdet_of_diagonal(jnp.diagonal(self.triangles))
-        rows, columns = unpack_shifts(self.shifts)
-        logarithm -= (rows + columns).sum().astype(logarithm.dtype) * math.log(2)
-        inversions = jnp.triu(self.order[:, None] > self.order[None, :]).sum(dtype=jnp.uint32)
-        return jnp.where(inversions % 2 == 0, sign, -sign), logarithm
+        return self._signed(sign), logarithm - self._total_shift().astype(
+            logarithm.dtype
+        ) * math.log(2)
+
+    def determinant(self) -> tuple[Array, Array]:
+        """Return it as `split_product` does."""
+        size, exponent = split_product(jnp.diagonal(self.triangles))
+        return self._signed(size), exponent - self._total_shift()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ from jaxsolve._core._scaling import exponents, part_size, times_power_of_two
 from jaxsolve._core._status import Status, first_failure, status_if
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import any_member
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 
 # Each makes up for a factor of up to 1 / eps between the sizes of the equations.
 _CORRECTIONS = 8

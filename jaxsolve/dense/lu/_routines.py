@@ -12,15 +12,16 @@ from jaxsolve._core._scaling import solve_shifted, times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
 from jaxsolve._jax._primitive import Result, solution_results, status_result
 from jaxsolve._jax._routine import Routine
-from jaxsolve.dense.lu._equilibration import equilibration, is_even
-from jaxsolve.dense.lu._refinement import refine_if_needed
-from jaxsolve.dense.lu._routes import ROUTES
-from jaxsolve.dense.systems._factor_checks import Checks, judge_lu
-from jaxsolve.dense.systems._solutions import (
+from jaxsolve.dense.common._solutions import (
     after_verdict,
     checked_solution,
     identity_if_failed,
 )
+from jaxsolve.dense.lu._equilibration import equilibration, is_even
+from jaxsolve.dense.lu._pivots import in_order
+from jaxsolve.dense.lu._refinement import refine_if_needed
+from jaxsolve.dense.lu._routes import ROUTES
+from jaxsolve.dense.systems._factor_checks import Checks, judge_lu
 from jaxsolve.dense.triangular._routines import Reading, solve_unit_lower, solve_upper
 
 _SHIFT_BITS = 16
@@ -60,6 +61,13 @@ def _lu_twin(a: Array) -> list[Array]:
     ]
 
 
+def substitute_factors(packed: Array, order: Array, b: Array, transpose: bool = False) -> Array:
+    if not transpose:
+        return solve_upper(packed, solve_unit_lower(packed, in_order(b, order)))
+    y = solve_unit_lower(packed, solve_upper(packed, b, Reading.TRANSPOSED), Reading.TRANSPOSED)
+    return y[jnp.argsort(order)]
+
+
 def _lu_solve_twin(
     a: Array,
     packed: Array,
@@ -70,12 +78,7 @@ def _lu_solve_twin(
     *,
     transpose: bool,
 ) -> list[Array]:
-    def solve(r: Array) -> Array:
-        if not transpose:
-            return solve_upper(packed, solve_unit_lower(packed, r[order]))
-        y = solve_unit_lower(packed, solve_upper(packed, r, Reading.TRANSPOSED), Reading.TRANSPOSED)
-        return y[jnp.argsort(order)]
-
+    solve = functools.partial(substitute_factors, packed, order, transpose=transpose)
     b = after_verdict(status, b)
     rows, columns = unpack_shifts(shifts)
     a, before, after = (a.T, columns, rows) if transpose else (a, rows, columns)

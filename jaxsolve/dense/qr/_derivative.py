@@ -12,9 +12,9 @@ from jaxsolve._autodiff._rules import OwnDerivative
 from jaxsolve._core._matrices import matmul, zero_if_failed
 from jaxsolve._core._scaling import scale_columns, scale_rows
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.qr._factors import QrFactors
 from jaxsolve.dense.qr._stored import Fit
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
 
 
 def is_tall(a: Array) -> bool:

@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxsolve._core._scaling import exponents, scale_rows, times_power_of_two
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.qr._fused import FusedQr, fastest_qr
 from jaxsolve.dense.qr._refinement import RefinedQr
 from jaxsolve.dense.qr._row_scales import equilibrating_rows
 from jaxsolve.dense.qr._stored import Fit
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
 
 
 @jax.tree_util.register_dataclass

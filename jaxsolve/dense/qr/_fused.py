@@ -12,10 +12,10 @@ from jaxsolve._core._arguments import Shape
 from jaxsolve._core._scaling import largest_part, unit_scale
 from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
+from jaxsolve.dense.common._solutions import Solution
 from jaxsolve.dense.qr._refinement import RefinedQr
 from jaxsolve.dense.qr._routes import ROUTES, is_small
 from jaxsolve.dense.qr._stored import Fit
-from jaxsolve.dense.systems._solutions import Solution
 
 
 @jax.tree_util.register_dataclass

@@ -83,6 +83,15 @@ class Reflectors:
     def apply(self, b: Array, adjoint: bool) -> Array:
         return _apply_q(self.packed, self.overlaps, b, adjoint=adjoint)[0]
 
+    def needless_flips(self) -> tuple[Array, Array]:
+        """LAPACK skips a real pivot with only zeros below it, and our kernels negate its row.
+
+        Return the signs that undo that, and the steps that LAPACK skips.
+        """
+        taus = _taus(self.overlaps)
+        is_skipped = ~jnp.tril(self.packed, -1).any(axis=0) & (taus.imag == 0)
+        return jnp.where(is_skipped & (taus != 0), -1, 1), is_skipped
+
     def determinant_of_q(self) -> Array:
         taus = _taus(self.overlaps)
         return jnp.where(taus == 0, 1, -(jnp.sign(taus) ** 2)).prod()

@@ -24,8 +24,8 @@ from jaxsolve._core._status import Status, first_failure, status_if
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import any_member
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.qr._stored import Fit, StoredQr
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
 
 # Each makes up for a factor of about 1 / eps between the sizes of the rows.
 _CORRECTIONS = 3

@@ -18,14 +18,14 @@ from jaxsolve._core._scaling import (
     unit_scale,
 )
 from jaxsolve._core._status import finiteness_status, first_failure
-from jaxsolve.dense.qr._householder import ReflectorTree
-from jaxsolve.dense.qr._rank import rank_status
-from jaxsolve.dense.systems._solutions import (
+from jaxsolve.dense.common._solutions import (
     Solution,
     checked_solution,
     identity_if_failed,
     slogdet_of_diagonal,
 )
+from jaxsolve.dense.qr._householder import ReflectorTree
+from jaxsolve.dense.qr._rank import rank_status
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
 
 

@@ -2,6 +2,7 @@
 
 from jaxsolve.dense.solve._factorization import Factorization, factorize
 from jaxsolve.dense.solve._gels import gels
+from jaxsolve.dense.solve._inverse import inv, slogdet
 from jaxsolve.dense.solve._solve import solve
 
-__all__ = ["Factorization", "factorize", "gels", "solve"]
+__all__ = ["Factorization", "factorize", "gels", "inv", "slogdet", "solve"]

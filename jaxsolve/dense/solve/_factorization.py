@@ -13,22 +13,21 @@ from jaxsolve._autodiff._linear_solve import differentiable_solve, hermitian_sol
 from jaxsolve._autodiff._rules import OwnDerivative, nan_if_failed, undifferentiable_where
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
-from jaxsolve._core._status import Info, Status, first_failure, unpack_status
+from jaxsolve._core._status import Info, Status, unpack_status
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import map_members
 from jaxsolve.dense.cholesky._factors import Cholesky
 from jaxsolve.dense.cholesky._semidefinite import is_singular
 from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo
+from jaxsolve.dense.common._sides import checked_operands, solve_batch
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.lu._factors import Lu
 from jaxsolve.dense.qr._derivative import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense.qr._factors import QrFactors
 from jaxsolve.dense.qr._rank import default_tolerance
 from jaxsolve.dense.qr._stored import Fit
-from jaxsolve.dense.systems._condition import condition_status, reciprocal_condition
-from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.systems._condition import checked_factors, reciprocal_condition
 from jaxsolve.dense.systems._method import SquareMethod
-from jaxsolve.dense.systems._operation import checked_operands, solve_batch
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
 
 Kind = Literal["cholesky", "lu", "qr"]
 _KINDS: dict[str, Kind] = {
@@ -156,11 +155,7 @@ def _factor(a: Array, kind: Kind, uplo: Uplo, rcond: float | None) -> Any:
             return _NoFactors(jnp.zeros_like(a, jnp.int32, shape=()))
         if method is None:
             return QrFactors.of(as_tall(a), default_tolerance(a.dtype) if rcond is None else rcond)
-        factors = method.factor(a, Checks.beside(rcond)).checked()
-        if rcond:
-            verdict = condition_status(a, method.operator, factors, rcond)
-            factors = dataclasses.replace(factors, status=first_failure(factors.status, verdict))
-        return factors.with_matrix(None)
+        return checked_factors(method, a, rcond).with_matrix(None)
 
     return map_members(member, lax.stop_gradient(a).astype(_arguments.floating_dtypes(a)[1]))
 
@@ -198,6 +193,11 @@ def _is_singular(f: Factorization) -> Array:
         return unpack_status(status).code == Status.SINGULAR
     a = lax.stop_gradient(member.a)
     return is_singular(member.factors.upper, status, a, triangle=TRIANGLES[f.uplo])[0]
+
+
+def determinant_status(f: Factorization) -> Array:
+    """Return the status of one member's `slogdet`, for which to be singular is no failure."""
+    return jnp.where(f.a.size == 0 or _is_singular(f), 0, f._factors.status)
 
 
 @OwnDerivative

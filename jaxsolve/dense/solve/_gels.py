@@ -16,13 +16,13 @@ from jaxsolve._core._reporting import reporting
 from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._sides import checked_operands, solve_batch
+from jaxsolve.dense.common._solutions import Solution
 from jaxsolve.dense.qr._derivative import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense.qr._factors import QrFactors
 from jaxsolve.dense.qr._rank import default_tolerance
 from jaxsolve.dense.svd._any_rank import solve_at_any_rank
 from jaxsolve.dense.svd._truncation import kept_projector
-from jaxsolve.dense.systems._operation import checked_operands, solve_batch
-from jaxsolve.dense.systems._solutions import Solution
 
 Method = Literal["qr", "svd"]
 

@@ -7,11 +7,23 @@ from jax import Array
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
-from jaxsolve.dense.cholesky import posv
-from jaxsolve.dense.common._hermitian import Uplo
-from jaxsolve.dense.lu import gesv
+from jaxsolve.dense.cholesky._factors import Cholesky
+from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo
+from jaxsolve.dense.lu._factors import Lu
+from jaxsolve.dense.systems._method import SquareMethod
+from jaxsolve.dense.systems._square import solve_square
 
 Structure = Literal["gen", "pos"]
+
+
+def square_method(assume_a: Structure, uplo: Uplo) -> SquareMethod:
+    _arguments.check_option("assume_a", assume_a, ("gen", "pos"))
+    _arguments.check_option("uplo", uplo, TRIANGLES)
+    if assume_a == "pos":
+        return Cholesky(TRIANGLES[uplo])
+    if uplo is not None:
+        raise ValueError(f'`uplo={uplo!r}` needs `assume_a="pos"`: "gen" reads all of `a`')
+    return Lu()
 
 
 @reporting(Array)
@@ -27,11 +39,4 @@ def solve(
     return_info: bool = False,
 ) -> Any:
     """Solve `a @ x = b` with `gesv` (`assume_a="gen"`) or `posv` (`assume_a="pos"`)."""
-    _arguments.check_option("assume_a", assume_a, ("gen", "pos"))
-    if assume_a == "pos":
-        return posv(
-            a, b, uplo=uplo, vector=vector, rcond=rcond, refine=refine, return_info=return_info
-        )
-    if uplo is not None:
-        raise ValueError(f'`uplo={uplo!r}` needs `assume_a="pos"`: "gen" reads all of `a`')
-    return gesv(a, b, vector=vector, rcond=rcond, refine=refine, return_info=return_info)
+    return solve_square(square_method(assume_a, uplo), a, b, vector, rcond, refine, return_info)

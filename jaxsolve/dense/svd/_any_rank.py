@@ -9,12 +9,12 @@ from jaxsolve._core._scaling import scale_rows
 from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._solutions import Solution, identity_if_failed
 from jaxsolve.dense.qr._derivative import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense.qr._factors import QrFactors
 from jaxsolve.dense.qr._row_scales import equilibrating_rows
 from jaxsolve.dense.svd._elimination import pivot_orders
 from jaxsolve.dense.svd._null_space import NullSpace
-from jaxsolve.dense.systems._solutions import Solution, identity_if_failed
 
 
 def solve_at_any_rank(a: Array, b: Array, damp: Array | None) -> Solution:

@@ -7,9 +7,9 @@ from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import largest_part, scale_columns, unit_scale
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.eigh._projector import projector_of
 from jaxsolve.dense.qr._stored import StoredQr
-from jaxsolve.dense.systems._solutions import identity_if_failed
 
 
 def _singular_pairs(tall: Array) -> tuple[Array, Array]:

@@ -1,6 +1,8 @@
 """The reciprocal condition number in the 1-norm, by Hager's and Higham's estimator."""
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,7 +11,9 @@ from jaxsolve._autodiff._linear_solve import Solver
 from jaxsolve._core._arguments import is_known
 from jaxsolve._core._matrices import one_norm, scattered_values
 from jaxsolve._core._scaling import largest_part, unit_scale
-from jaxsolve._core._status import Status, status_if
+from jaxsolve._core._status import Status, first_failure, status_if
+from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.systems._method import SquareMethod
 from jaxsolve.dense.systems._operator import SquareOperator
 
 # Up to this many rows, one solve for the whole inverse is cheaper than the estimator's five.
@@ -57,3 +61,12 @@ def reciprocal_condition(
 def condition_status(a: Array, operator: SquareOperator, solver: Solver, rcond: float) -> Array:
     estimate = reciprocal_condition(a, operator.matrix, solver.solve, solver.solve)
     return status_if(estimate < rcond, Status.SINGULAR)
+
+
+def checked_factors(method: SquareMethod, a: Array, rcond: float | None) -> Any:
+    """Return the method's factors, with a status that includes the test that `rcond` asks for."""
+    factors = method.factor(a, Checks.beside(rcond)).checked()
+    if not rcond:
+        return factors
+    verdict = condition_status(a, method.operator, factors, rcond)
+    return dataclasses.replace(factors, status=first_failure(factors.status, verdict))

@@ -8,9 +8,9 @@ import jax
 from jax import Array
 
 from jaxsolve._autodiff._linear_solve import Solver
+from jaxsolve.dense.common._solutions import Solution
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._operator import SquareOperator
-from jaxsolve.dense.systems._solutions import Solution
 
 
 class SquareFactors(Solver):

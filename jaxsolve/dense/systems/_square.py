@@ -12,13 +12,13 @@ from jaxsolve._autodiff._rules import nan_if_failed
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._status import first_failure
+from jaxsolve.dense.common._sides import checked_operands, solve_batch
+from jaxsolve.dense.common._solutions import Solution
 from jaxsolve.dense.systems._condition import condition_status
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._method import SquareMethod
-from jaxsolve.dense.systems._operation import checked_operands, solve_batch
 from jaxsolve.dense.systems._refinement import Equilibrated
 from jaxsolve.dense.systems._routes import may_fuse
-from jaxsolve.dense.systems._solutions import Solution
 
 
 @jax.tree_util.register_dataclass
@@ -61,7 +61,7 @@ def _fastest_solver(
     return method.factor(a, checks)
 
 
-def _solve_member(
+def solve_member(
     a: Array,
     b: Array,
     *,
@@ -102,7 +102,7 @@ def _solve(
     return_info: bool,
 ) -> Any:
     member = functools.partial(
-        _solve_member, method=method, rcond=rcond, refine=refine, with_status=return_info
+        solve_member, method=method, rcond=rcond, refine=refine, with_status=return_info
     )
     return solve_batch(member, a, b, square=True, vector=vector, return_info=return_info)
 

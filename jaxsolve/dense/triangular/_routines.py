@@ -41,10 +41,14 @@ _substitute = Routine(
 )
 
 
+def substitute(a: Array, b: Array, lower: bool, reading: Reading, unit_diagonal: bool) -> Array:
+    return _substitute(a, b, upper=not lower, reading=reading.value, unit_diagonal=unit_diagonal)[0]
+
+
 def solve_upper(a: Array, b: Array, reading: Reading = Reading.PLAIN) -> Array:
     """Solve with the upper triangle of a square or tall `a`."""
-    return _substitute(a, b, upper=True, reading=reading.value, unit_diagonal=False)[0]
+    return substitute(a, b, False, reading, unit_diagonal=False)
 
 
 def solve_unit_lower(a: Array, b: Array, reading: Reading = Reading.PLAIN) -> Array:
-    return _substitute(a, b, upper=False, reading=reading.value, unit_diagonal=True)[0]
+    return substitute(a, b, True, reading, unit_diagonal=True)

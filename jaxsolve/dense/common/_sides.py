@@ -11,7 +11,7 @@ from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._status import finiteness_status
 from jaxsolve.dense.common._operation import Outcome, run_operation
-from jaxsolve.dense.systems._solutions import Solution, checked_solution
+from jaxsolve.dense.common._solutions import Solution, checked_solution
 
 
 def checked_operands(

@@ -1,0 +1,90 @@
+"""Cholesky's factor as an array, and solves with one."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve._autodiff._rules import nan_if_failed
+from jaxsolve._core import _arguments
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._reporting import reporting
+from jaxsolve.dense.cholesky._derivative import upper_factor
+from jaxsolve.dense.cholesky._factors import Cholesky
+from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo, adjoint, hermitian_view
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
+from jaxsolve.dense.common._sides import checked_operands
+from jaxsolve.dense.common._solutions import identity_if_failed
+from jaxsolve.dense.systems._condition import checked_factors
+from jaxsolve.dense.triangular._derivative import Triangular
+from jaxsolve.dense.triangular._routines import Reading
+from jaxsolve.dense.triangular._solve import solve_triangles
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _cholesky(a: Array, upper: bool, triangle: int, rcond: float | None, return_info: bool) -> Any:
+    def member(a: Array) -> Outcome:
+        factors = checked_factors(Cholesky(triangle), lax.stop_gradient(a), rcond)
+        constant = identity_if_failed(factors.status, jnp.triu(factors.upper))
+        u = upper_factor(hermitian_view(a, triangle), constant)
+        return [nan_if_failed(factors.status, u if upper else adjoint(u))], factors.status
+
+    return run_operation(member, [a], if_empty=unchanged, return_info=return_info)
+
+
+@reporting(Array)
+def cholesky(
+    a: Operand,
+    *,
+    upper: bool = False,
+    uplo: Uplo = None,
+    rcond: float | None = None,
+    return_info: bool = False,
+) -> Any:
+    """Return the lower triangular `l` with `l @ l.mT.conj() == a`, and a positive diagonal.
+
+    Args:
+        a: Hermitian positive definite matrices of shape `(..., n, n)`.
+        upper: Whether to return the adjoint of `l`.
+        uplo: None needs `a` to be Hermitian but for rounding; "L" or "U" reads one triangle.
+        rcond: None fails a member that is singular to working precision, and 0 skips that test.
+            Above 0, it fails one whose estimated reciprocal condition number is below this.
+        return_info: Whether to return `(l, info)`.
+
+    Returns:
+        The factor, with zeros in its other triangle. It is NaN for a member that fails.
+    """
+    _arguments.check_flag("upper", upper)
+    _arguments.check_option("uplo", uplo, TRIANGLES)
+    threshold = _arguments.as_tolerance("rcond", rcond)
+    matrices = checked_matrices(a, return_info, square=True)
+    return _cholesky(matrices, bool(upper), TRIANGLES[uplo], threshold, bool(return_info))
+
+
+@reporting(Array)
+def cho_solve(
+    c_and_lower: tuple[Operand, bool],
+    b: Operand,
+    *,
+    vector: bool | None = None,
+    return_info: bool = False,
+) -> Any:
+    """Solve `a @ x = b`, given the Cholesky factor of `a`.
+
+    Args:
+        c_and_lower: The factors `(..., n, n)`, and whether they are lower triangular, as those of
+            `cholesky` are by default. Only that triangle is read.
+        b: Vectors `(..., n)` or matrices `(..., n, k)`. The leading axes broadcast.
+        vector: Whether `b` holds vectors. Needed only where its shape does not tell.
+        return_info: Whether to return `(x, info)`.
+
+    Returns:
+        `x`. It is NaN for a member that fails, as one with a zero on its diagonal does.
+    """
+    c, lower = _arguments.as_pair("(c, lower)", c_and_lower)
+    _arguments.check_flag("lower", lower)
+    forms = Triangular(bool(lower)), Triangular(bool(lower), Reading.ADJOINT)
+    operands = checked_operands(c, b, vector, return_info)
+    return solve_triangles(forms if lower else forms[::-1], *operands, vector, bool(return_info))

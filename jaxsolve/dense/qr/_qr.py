@@ -1,0 +1,91 @@
+"""Q and R as arrays."""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsolve._autodiff._rules import nan_if_failed
+from jaxsolve._core import _arguments
+from jaxsolve._core._arguments import Operand
+from jaxsolve._core._scaling import largest_part, scale_columns, scale_rows, unit_scale
+from jaxsolve._core._status import finiteness_status, first_failure
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
+from jaxsolve.dense.common._solutions import identity_if_failed
+from jaxsolve.dense.qr._factor_derivative import complement, reduced_factors
+from jaxsolve.dense.qr._householder import Reflectors
+
+Mode = Literal["reduced", "complete", "r"]
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+jax.export.register_namedtuple_serialization(QRResult, serialized_name="jaxsolve.QRResult")
+
+
+def _member(a: Array, mode: Mode) -> Outcome:
+    (m, n), k = a.shape, min(a.shape)
+    constant = lax.stop_gradient(a)
+    sizes = largest_part(constant, axis=0)
+    status = finiteness_status(sizes)
+    down, up = unit_scale(sizes)
+    scaled = identity_if_failed(status, scale_columns(constant, down))
+    # Not the tree of reflectors, whose signs are not LAPACK's.
+    reflectors = Reflectors.of(scaled[:, :k])
+    r = reflectors.r()
+    if n > k:
+        r = jnp.concatenate([r, reflectors.apply(scaled[:, k:], adjoint=True)], axis=1)
+    flips, is_skipped = reflectors.needless_flips()
+    r = scale_columns(jnp.triu(scale_rows(r, flips)), up)
+    status = first_failure(status, finiteness_status(r))
+    # This waits for R: two batches of LAPACK calls side by side can deadlock.
+    start = jnp.where(status == 0, jnp.eye(m, m if mode == "complete" else k, dtype=a.dtype), 0)
+    whole = identity_if_failed(status, reflectors.apply(start, adjoint=False))
+    q, r = reduced_factors(a, scale_columns(whole[:, :k], flips), identity_if_failed(status, r))
+    if mode == "complete" and m > n:
+        reflected = scale_columns(q, jnp.where(is_skipped, -1, 1))
+        reflected = jnp.where(status == 0, reflected, -jnp.eye(m, n, dtype=a.dtype))
+        q = jnp.concatenate([q, complement(reflected, whole[:, n:])], axis=1)
+        r = jnp.pad(r, ((0, m - n), (0, 0)))
+    return [nan_if_failed(status, x) for x in ([r] if mode == "r" else [q, r])], status
+
+
+def _of_empty(a: Array, mode: Mode) -> Outcome:
+    m, n = a.shape
+    k = m if mode == "complete" else 0
+    q, r = (
+        jnp.eye(m, k, dtype=a.dtype) + jnp.zeros_like(a, shape=()),
+        jnp.zeros_like(a, shape=(k, n)),
+    )
+    return [r] if mode == "r" else [q, r], unchanged(a)[1]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _qr(a: Array, mode: Mode, return_info: bool) -> Any:
+    return run_operation(
+        functools.partial(_member, mode=mode),
+        [a],
+        if_empty=functools.partial(_of_empty, mode=mode),
+        result=lambda outputs: outputs[0] if mode == "r" else QRResult(*outputs),
+        return_info=return_info,
+    )
+
+
+def qr(a: Operand, mode: Mode = "reduced", *, return_info: bool = False) -> Any:
+    """Factorise `a = q @ r`, where `q` has orthonormal columns and `r` is upper triangular.
+
+    Args:
+        a: Matrices of shape `(..., m, n)`, of any rank.
+        mode: "reduced" gives `q` min(m, n) columns, and "complete" m. "r" returns `r` alone.
+        return_info: Whether to return `(result, info)`.
+
+    Returns:
+        `QRResult(Q, R)`, with LAPACK's signs. Both are NaN for a member that is not finite.
+    """
+    _arguments.check_option("mode", mode, ("reduced", "complete", "r"))
+    return _qr(checked_matrices(a, return_info, square=False), mode, bool(return_info))
