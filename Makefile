@@ -17,13 +17,17 @@ CXX_SOURCES = $(shell find csrc jaxsolve tests -name '*.h' -o -name '*.cc' -o -n
 
 IN_PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test exhaustive stress sanitize lint benchmark check-cuda-build
+.PHONY: demo test emulated exhaustive stress sanitize lint benchmark check-cuda-build
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/quickstart.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(IN_PARALLEL)
+
+emulated: $(INSTALLED)
+	JAX_PLATFORMS=cpu $(BIN)/pytest $(IN_PARALLEL) --emulate tests/dense tests/contracts \
+		--ignore tests/contracts/test_export.py --ignore tests/contracts/test_cuda_lowering.py
 
 exhaustive: $(INSTALLED)
 	$(BIN)/pytest $(IN_PARALLEL) --exhaustive

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from support.compiled_programs import release_programs
+from support.emulation import emulate_gpu
 from support.sampling import quick_selection
 
 import jaxsolve
@@ -32,6 +33,7 @@ QUICK_COMPILATION = [
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case of every test")
+    parser.addoption("--emulate", action="store_true", help="run the dense kernels on the CPU")
     parser.addoption("--stress", action="store_true", help="run the whole sweep and the huge sizes")
     parser.addoption(
         "--require-extension",
@@ -46,6 +48,8 @@ def pytest_configure(config):
 
 
 def pytest_sessionstart(session):
+    if session.config.getoption("--emulate"):
+        emulate_gpu()
     required = session.config.getoption("--require-extension") or jax.default_backend() == "gpu"
     if required and not jaxsolve.load_extension():
         pytest.exit("the CUDA extension did not load; see jaxsolve.show_config()", returncode=1)

@@ -27,6 +27,11 @@ namespace simt {
 
 using Stream = cudaStream_t;
 
+inline void copy_bytes(Stream stream, void* destination, const void* source, size_t bytes) {
+  check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDeviceToDevice, stream),
+        "cudaMemcpy");
+}
+
 inline void fill_bytes(Stream stream, void* memory, uint8_t value, size_t bytes) {
   check(cudaMemsetAsync(memory, value, bytes, stream), "cudaMemset");
 }

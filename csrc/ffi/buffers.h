@@ -89,9 +89,7 @@ T* data(const ffi::AnyBuffer& buffer, int64_t count) {
 inline void start_as(simt::Stream stream, Input operand, Output result) {
   char* destination = data<char>(*result, operand.size_bytes());
   if (destination == operand.untyped_data()) return;
-  check(cudaMemcpyAsync(destination, operand.untyped_data(), operand.size_bytes(),
-                        cudaMemcpyDeviceToDevice, stream),
-        "cudaMemcpy");
+  simt::copy_bytes(stream, destination, operand.untyped_data(), operand.size_bytes());
 }
 
 // A result that the caller may have left out, or null.

@@ -12,10 +12,10 @@ SHIM = Path(__file__).parents[1] / "kernels/shim"
 
 
 @functools.cache
-def build():
+def build(*goals):
     with (SHIM / "Makefile").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test workers share the build
-        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "-C", SHIM], check=True)
+        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "-C", SHIM, *goals], check=True)
     return SHIM / "../../../build/shim"
 
 

@@ -74,7 +74,7 @@ def _function_of(a, fn):
 
 
 def _identity_like(a):
-    return jnp.eye(a.shape[-1]).reshape(*[1] * (a.ndim - 2), *a.shape[-1:] * 2)
+    return jnp.eye(a.shape[-1], dtype=a.dtype).reshape(*[1] * (a.ndim - 2), *a.shape[-1:] * 2)
 
 
 def _for_each_member(function):

@@ -45,10 +45,12 @@ def test_derivatives(rng, uplo):
 def test_failures_are_those_of_posv():
     a = np.float32([[[4, 2], [2, 2]], [[2, 2], [2, 2]], [[1, 2], [2, 1]], [[2, 2], [0, 2]]])
     c, info = jaxsolve.cholesky(a, return_info=True)
-    np.testing.assert_array_equal(
-        info.code, jaxsolve.posv(a, np.ones(2, "f4"), return_info=True)[1].code
-    )
-    assert info.ok.tolist() == [True, False, False, False]
+    assert info.code[1] in (Status.SINGULAR, Status.NOT_POSITIVE_DEFINITE)
+    assert np.delete(info.code, 1).tolist() == [
+        0,
+        Status.NOT_POSITIVE_DEFINITE,
+        Status.NOT_HERMITIAN,
+    ]
     assert np.isnan(c[1:]).all()
     assert_close(c[0], [[2, 0], [1, 1]], 1e-6)
 

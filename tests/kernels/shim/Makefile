@@ -26,4 +26,18 @@ $(OUT)/%.o: % Makefile
 	mkdir -p $(@D)
 	$(CXX) $(FLAGS) -x c++ -c $< -o $@
 
--include $(wildcard $(OUT)/*.d $(OUT)/*/*.d)
+# The dense handlers and kernels as a library for XLA's CPU back end, without the sanitizers.
+DENSE := $(filter-out $(CSRC)/exact/% $(CSRC)/sparse/%,$(KERNELS) $(wildcard $(CSRC)/*/handlers.cc))
+LINKED := $(patsubst $(CSRC)/%,%,$(DENSE)) fibers.cc products.cc targets.cc
+
+.PHONY: library
+library: $(OUT)/library/targets.so
+$(OUT)/library/targets.so: $(LINKED:%=$(OUT)/library/%.o)
+	$(CXX) -shared $^ -o $@
+
+$(OUT)/library/%.o: % Makefile
+	mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -fno-strict-aliasing -fPIC -DWITHOUT_SANITIZERS -MMD -MP -I. -I$(CSRC) \
+		-isystem $(XLA_INCLUDE) -x c++ -c $< -o $@
+
+-include $(wildcard $(OUT)/*.d $(OUT)/*/*.d $(OUT)/*/*/*.d)

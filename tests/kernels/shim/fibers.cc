@@ -3,14 +3,21 @@
 #include <ucontext.h>
 
 #include <array>
+#include <cfenv>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "device/simt.h"
+
+#ifdef WITHOUT_SANITIZERS
+#define __sanitizer_start_switch_fiber(...)
+#define __sanitizer_finish_switch_fiber(...)
+#endif
 
 namespace jaxsolve::simt {
 namespace {
@@ -218,12 +225,19 @@ void reverse_thread_order(bool reverse) { reversed = reverse; }
 
 void run_grid(Shape shape, const std::function<void()>& body) {
   if (shape.threads % 32 != 0 || shape.threads > kMaxThreads) fail("unsupported block size");
+  // XLA calls from several threads, and has them flush subnormal numbers.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  std::fenv_t of_caller;
+  std::fegetenv(&of_caller);
+  std::fesetenv(FE_DFL_ENV);
   kernel = &body;
   if (int(resident.size()) < shape.together) resident.resize(shape.together);
   for (int64_t first = 0; first < shape.blocks; first += shape.together) {
     for (int i = 0; i < shape.together; ++i) start(resident[i], first + i, shape);
     run_resident_blocks(shape.together);
   }
+  std::fesetenv(&of_caller);
 }
 
 const uint64_t* exchange(uint64_t offer) {

@@ -64,6 +64,10 @@ Storage& shared() {
   return *static_cast<Storage*>(host::shared_bytes(sizeof(Storage)));
 }
 
+inline void copy_bytes(Stream, void* destination, const void* source, size_t bytes) {
+  std::memcpy(destination, source, bytes);
+}
+
 inline void fill_bytes(Stream, void* memory, uint8_t value, size_t bytes) {
   std::memset(memory, value, bytes);
 }

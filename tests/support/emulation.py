@@ -1,0 +1,36 @@
+"""Sends the dense routines to their targets on the CPU, with the shim in place of a GPU."""
+
+import ctypes
+import functools
+import gc
+import types
+
+import jax
+from jax.interpreters import mlir
+from support import host_shim
+
+from jaxsolve._jax import _extension
+from jaxsolve._jax._routine import Routine
+
+MULTIPROCESSORS = 3  # as in tests/kernels/shim/device/simt.h
+
+
+def emulate_gpu():
+    folder = host_shim.build("library", f"XLA_INCLUDE={jax.ffi.include_dir()}")
+    handlers = {}
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
+    def collect(name, address):
+        handlers[name.decode()] = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address))
+
+    ctypes.CDLL(str(folder / "library/targets.so")).for_each_target(collect)
+    del handlers["jaxsolve_syevd"]
+    for name, handler in handlers.items():
+        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+        jax.ffi.register_ffi_target_as_batch_partitionable(name)
+    _extension.loaded_module = lambda: types.SimpleNamespace(targets=lambda: handlers)
+    _extension.multiprocessors = lambda: MULTIPROCESSORS
+    for routine in gc.get_objects():
+        if type(routine) is Routine and routine._primitive.name in handlers:
+            rule = functools.partial(routine._lower, cuda=True)
+            mlir.register_lowering(routine._primitive, rule, "cpu")
