@@ -16,6 +16,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt jaxsolve/_core/kernel_limits.h \
 CXX_SOURCES = $(shell find csrc jaxsolve tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
 IN_PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
+EMULATED_TESTS := tests/dense tests/contracts tests/dropin
 
 .PHONY: demo test emulated exhaustive stress sanitize lint benchmark check-cuda-build
 
@@ -26,7 +27,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest $(IN_PARALLEL)
 
 emulated: $(INSTALLED)
-	JAX_PLATFORMS=cpu $(BIN)/pytest $(IN_PARALLEL) --emulate tests/dense tests/contracts \
+	JAX_PLATFORMS=cpu $(BIN)/pytest $(IN_PARALLEL) --emulate $(EMULATED_TESTS) \
 		--ignore tests/contracts/test_export.py --ignore tests/contracts/test_cuda_lowering.py
 
 exhaustive: $(INSTALLED)
@@ -45,6 +46,9 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/dense.py
 	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
+	$(BIN)/python benchmarks/factors.py
+	$(BIN)/python benchmarks/dropin.py programs
+	$(BIN)/python benchmarks/dropin.py sweep
 	$(BIN)/python benchmarks/exact.py
 	$(BIN)/python benchmarks/sparse.py
 	$(BIN)/python benchmarks/scaling.py

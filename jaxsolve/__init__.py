@@ -19,6 +19,7 @@ from jaxsolve.dense.lu import det, gesv, lu_factor, lu_solve
 from jaxsolve.dense.qr import QRResult, qr
 from jaxsolve.dense.solve import Factorization, factorize, gels, inv, slogdet, solve
 from jaxsolve.dense.triangular import solve_triangular
+from jaxsolve.dropin import Explanation, explain, install, installed, uninstall
 from jaxsolve.exact import (
     RationalArray,
     SingularMatrixError,
@@ -32,6 +33,7 @@ from jaxsolve.exact import (
 
 __all__ = [
     "EighResult",
+    "Explanation",
     "ExtensionWarning",
     "Factorization",
     "Info",
@@ -52,11 +54,14 @@ __all__ = [
     "exact_nullspace",
     "exact_rank",
     "exact_solve",
+    "explain",
     "factorize",
     "gels",
     "gesv",
     "hermitian_function",
     "hermitian_power",
+    "install",
+    "installed",
     "inv",
     "load_extension",
     "lu_factor",
@@ -69,6 +74,7 @@ __all__ = [
     "solve",
     "solve_triangular",
     "spectral_projector",
+    "uninstall",
 ]
 
 # Type checkers do not see `__getattr__`, since with it they would accept any misspelt name.

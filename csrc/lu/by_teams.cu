@@ -6,7 +6,8 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-__global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengths, int lane_bits) {
+__global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengths, bool may_scale,
+                          int lane_bits) {
   using R = Real<T>;
   const TeamMatrix<T> matrix(a, lane_bits);
   const Tile<T> tile = matrix.tile;
@@ -22,8 +23,8 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengt
   };
   measure();
   const R longest = team.reduce(row_square, Larger());
-  const bool is_uneven =
-      matrix.exists && !(is_like_longest(row_square, longest) && is_in_range(column_square));
+  const bool is_uneven = may_scale && matrix.exists &&
+                         !(is_like_longest(row_square, longest) && is_in_range(column_square));
   int row_shift[1] = {}, column_shift[1] = {};
   if (simt::ballot(is_uneven) != 0) {
     equilibrate<T>(matrix.lines(), matrix, team.ballot(is_uneven), row_shift, column_shift);
@@ -47,7 +48,7 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengt
     tile.at(row, lane) = tile.at(k, lane);
     tile.at(k, lane) = rising;
     simt::sync_warp();
-    if (lane <= k || lane >= n) continue;
+    if (lane <= k || lane >= n || best == 0) continue;
     const T multiplier = tile.at(lane, k) = Divisor<T>(tile.at(k, k)).divide(tile.at(lane, k));
     for (int j = k + 1; j < n; ++j) {
       tile.at(lane, j) = multiply_add(-multiplier, tile.at(k, j), tile.at(lane, j));
@@ -63,13 +64,13 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengt
 }  // namespace
 
 template <typename T>
-void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors,
-                     Real<T>* lengths) {
-  launch_factorization(stream, lu_kernel<T>, a, factors, lengths);
+void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
+                     bool may_scale) {
+  launch_factorization(stream, lu_kernel<T>, a, factors, lengths, may_scale);
 }
 
 #define INSTANTIATE(T) \
-  template void factor_by_teams(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*);
+  template void factor_by_teams(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -60,9 +60,9 @@ class ChipLu {
   JAXSOLVE_INLINE explicit ChipLu(const Chip<T>& chip) : chip_(chip), tile_(chip.tile) {}
 
   // The status is right in thread 0.
-  JAXSOLVE_INLINE Status factor() const {
+  JAXSOLVE_INLINE Status factor(bool may_scale) const {
     const int end = padded(chip_.n);
-    Status status = prepare() ? kOk : kNotFinite;
+    Status status = prepare(may_scale) ? kOk : kNotFinite;
 #pragma unroll 1
     for (const int first : Steps<>{0, end}) {
       const int warps = unsigned(chip_.n - first + kWarpSize - 1) / kWarpSize;
@@ -106,7 +106,7 @@ class ChipLu {
   }
 
   // Scales the matrix if need be, and tells whether it is finite.
-  JAXSOLVE_INLINE bool prepare() const {
+  JAXSOLVE_INLINE bool prepare(bool may_scale) const {
     const int j = simt::thread();
     R row, column;
     measure(row, column);
@@ -119,7 +119,7 @@ class ChipLu {
       longest = std::fmax(longest, real(chip_.vectors[warp]));
     }
     bool is_finite = true;
-    if (simt::sync_block_any(j < chip_.n &&
+    if (simt::sync_block_any(may_scale && j < chip_.n &&
                              !(is_like_longest(row, longest) && is_in_range(column)))) {
       // The divisors are not there yet.
       equilibrate_on_chip(tile_, chip_.n, chip_.shifts,

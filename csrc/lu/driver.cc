@@ -6,12 +6,12 @@ namespace jaxsolve {
 // Crout's order within a band of columns, and one product for all that lies beyond it.
 template <typename T>
 void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-               LuFactors<T> factors, Real<T>* lengths) {
+               LuFactors<T> factors, Real<T>* lengths, bool may_scale) {
   constexpr int kWidth = kPanelWidth<T>;
   const int n = a.rows;
-  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths);
-  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths);
-  prepare(stream, workspace, a, factors, lengths);
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths, may_scale);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths, may_scale);
+  prepare(stream, workspace, a, factors, lengths, may_scale);
   const Stack<T> lu = factors.triangles;
   // A wide band saves passes over the matrices, but takes longer steps.
   const int64_t kilobytes_each =
@@ -31,8 +31,9 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   }
 }
 
-#define INSTANTIATE(T) \
-  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*);
+#define INSTANTIATE(T)                                                                            \
+  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*, \
+                          bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -28,13 +28,13 @@ ffi::Error handle_chip_gesv(simt::Stream stream, Input a, Input b, Output x, Out
 }
 
 ffi::Error handle_lu(simt::Stream stream, Input a, Output lu, Output order, Output shifts,
-                     Output status, Output lengths, ffi::ScratchAllocator scratch) {
+                     Output status, Output lengths, ffi::ScratchAllocator scratch, bool may_scale) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     require(a.dimensions() == lu->dimensions());
     const auto factors = lu_factors<T>(*lu, *order, *shifts, *status);
     factor_lu(stream, workspace_of(scratch), stack<const T>(a), factors,
-              lengths_for(factors, *lengths));
+              lengths_for(factors, *lengths), may_scale);
   });
 }
 
@@ -72,7 +72,7 @@ XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv,
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kChipGesv, handle_chip_gesv, (bind<2, 2>().Attr<int32_t>("checks")),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kLu, handle_lu, (bind_with_scratch<1, 5>()));
+XLA_FFI_DEFINE_HANDLER(kLu, handle_lu, (bind_with_scratch<1, 5>().Attr<bool>("may_scale")));
 XLA_FFI_DEFINE_HANDLER(kLuCheck, handle_lu_check,
                        (bind_with_scratch<5, 1>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kLuCheckedSolve, handle_lu_checked_solve,

@@ -6,8 +6,8 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-JAXSOLVE_APART Status factor_lu_on_chip(int n) {
-  return ChipLu<T>(SharedLayout::place<Chip<T>>(n)).factor();
+JAXSOLVE_APART Status factor_lu_on_chip(int n, bool may_scale) {
+  return ChipLu<T>(SharedLayout::place<Chip<T>>(n)).factor(may_scale);
 }
 
 template <typename T>
@@ -16,13 +16,14 @@ struct FreshLu {
   Stack<const T> a;
   LuFactors<T> kept = {};
   Real<T>* lengths = nullptr;
+  bool may_scale = true;
 
   JAXSOLVE_INLINE const T* matrices() const { return a.data; }
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage(chip.tile, a, member);
     await_tiles();
-    const Status status = factor_lu_on_chip<T>(chip.n);
+    const Status status = factor_lu_on_chip<T>(chip.n, may_scale);
     if (kept.status != nullptr) {
       store_triangles(chip, kept.triangles, member, false);
       if (const int i = simt::thread(); i < chip.n) {
@@ -44,13 +45,14 @@ void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T>
 }
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths) {
-  launch_on_chip(stream, FreshLu<T>{a, factors, lengths}, a);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
+                    bool may_scale) {
+  launch_on_chip(stream, FreshLu<T>{a, factors, lengths, may_scale}, a);
 }
 
 #define INSTANTIATE(T)                                                        \
   template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>); \
-  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*);
+  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

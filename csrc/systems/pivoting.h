@@ -61,7 +61,8 @@ class PivotedPanel {
       if (warp_lane() == c) pivot_of_lane = best->claim;
       const int vacated = best->claim.position;
       position = position == vacated ? c : position == c ? vacated : position;
-      if (position > c) subtract_pivot_row(row, best->entries(), c);
+      // Below a zero pivot there is nothing to eliminate.
+      if (position > c && best->claim.key > 1) subtract_pivot_row(row, best->entries(), c);
     }
     if (simt::thread() < kWidth) {
       const bool moved = simt::thread() < width;

@@ -87,8 +87,6 @@ constexpr int shift_out(Form form, LineShifts of_line) {
 
 // by_teams.cu: up to a warp's lanes take a matrix.
 
-inline constexpr int kMaxTeamOrder = 16;
-
 template <typename T>
 void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
 

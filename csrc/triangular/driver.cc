@@ -31,6 +31,8 @@ void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T
 template <typename T>
 void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                 Stack<T> x) {
+  if (std::max(x.rows, x.columns) <= kMaxTeamOrder)
+    return substitute_by_teams(stream, triangular, x);
   // In microseconds: the chain reads the triangle again for each few columns, and the halves
   // take two launches a leaf.
   const double bytes = 0.5 * x.count * x.rows * x.rows * sizeof(T);

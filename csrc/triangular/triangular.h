@@ -19,7 +19,14 @@ struct Triangular {
   constexpr bool runs_backward() const { return upper == (reading == Reading::kPlain); }
 };
 
-// kernels.cu: x <- T^-1 x.
+// by_teams.cu: x <- T^-1 x.
+
+inline constexpr int kMaxTeamOrder = 16;
+
+template <typename T>
+void substitute_by_teams(simt::Stream stream, Triangular<T> triangular, Stack<T> x);
+
+// kernels.cu: the same for larger triangles.
 
 inline constexpr int kMaxLeafOrder = 64;
 

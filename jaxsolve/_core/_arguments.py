@@ -130,16 +130,16 @@ def floating_dtypes(*operands: Array) -> tuple[np.dtype, np.dtype]:
     return dtype, np.dtype(np.float32) if dtype.itemsize < 4 else dtype
 
 
-def check_matrices(a: Array | np.ndarray, *, square: bool) -> None:
+def check_matrices(a: Array | np.ndarray, *, square: bool, name: str = "a") -> None:
     if a.ndim < 2:
         raise ValueError(
-            f"`a` must be a matrix or a stack of them, with at least two axes, but its shape is "
-            f"{a.shape}"
+            f"`{name}` must be a matrix or a stack of them, with at least two axes, but its shape "
+            f"is {a.shape}"
         )
     if square and a.shape[-1] != a.shape[-2]:
+        hint = "; `gels` solves rectangular systems" if name == "a" else ""
         raise ValueError(
-            f"`a` must be square, of shape (..., n, n), but its shape is {a.shape}; "
-            "`gels` solves rectangular systems"
+            f"`{name}` must be square, of shape (..., n, n), but its shape is {a.shape}{hint}"
         )
 
 

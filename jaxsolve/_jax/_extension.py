@@ -45,6 +45,10 @@ def _cuda_devices() -> list[jax.Device]:
         return []
 
 
+def has_gpu() -> bool:
+    return bool(_cuda_devices())
+
+
 def shared_memory_kb() -> int:
     """Return what a thread block can have on each of this process's GPUs."""
     by_capability = {"8.0": 163, "8.7": 163, "9.0": 227, "10.0": 227, "10.3": 227}

@@ -209,7 +209,9 @@ def _offset_status(a: CSR | LinearMap, b: Array) -> Array:
     if isinstance(a, CSR):
         return jnp.zeros((), np.int32)
     offset = lax.stop_gradient(a) @ jnp.zeros_like(b, shape=len(b))
-    return first_failure(finiteness_status(offset), status_if(offset.any(), Status.NOT_CONVERGED))
+    return first_failure(
+        finiteness_status(offset), status_if((offset != 0).any(), Status.NOT_CONVERGED)
+    )
 
 
 @bounded_jit(LARGE_PROGRAMS, static_argnums=(2,))

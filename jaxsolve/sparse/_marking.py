@@ -33,7 +33,7 @@ class _MarkedSolver(ReportingSolver):
         return _MarkedSolver(self.iteration.for_derivative())
 
     def solve_columns(self, b: Array, transpose: bool) -> tuple[Array, Report]:
-        own, other, is_marked = self.iteration, self.iteration.for_derivative(), b[-1].any()
+        own, other, is_marked = self.iteration, self.iteration.for_derivative(), (b[-1] != 0).any()
         solver = dataclasses.replace(
             own,
             rtol=jnp.where(is_marked, own.rtol, other.rtol),

@@ -257,3 +257,18 @@ def test_the_pinned_cudss_loads_and_other_libraries_do_not():
     if not list(importlib.metadata.distributions(name="nvidia-cudss-cu13")):
         pytest.skip("cuDSS's wheel is not installed")
     assert sparse.load_cudss()
+
+
+def test_the_dropin_replaces_the_cuda_lowerings_alone():
+    def calls(a):
+        linalg = jax.lax.linalg
+        lower = linalg.cholesky(a)
+        return linalg.triangular_solve(lower, a), linalg.lu(a), linalg.qr(a), linalg.eigh(a)
+
+    a = jax.ShapeDtypeStruct((100, 8, 8), np.float32)
+    with jaxsolve.installed():
+        text, on_cpu = lower(calls, a), jax.jit(calls).trace(a).lower(lowering_platforms=("cpu",))
+    ours = "cholesky", "substitute", "lu", "qr", "apply_q", "small_eigh"
+    assert set(targets(text)) == {f"jaxsolve_{name}" for name in ours}
+    assert_calls_split_along_the_batch(text, 100)
+    assert "jaxsolve" not in "".join(targets(on_cpu.as_text()) + targets(lower(calls, a)))

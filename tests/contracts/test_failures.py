@@ -7,12 +7,12 @@ import pytest
 from jax.experimental import checkify
 from support import matrices
 from support.accuracy import assert_diagonalizes, assert_solves
-from support.operations import BLOCKED, LARGE, ON_GPU, SMALL
+from support.operations import BLOCKED, LARGE, ON_KERNELS, SMALL
 
 import jaxsolve
 from jaxsolve import Status
 
-ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, 70, BLOCKED] if ON_GPU else [SMALL, LARGE])
+ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, 70, BLOCKED] if ON_KERNELS else [SMALL, LARGE])
 TWO_DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 
 

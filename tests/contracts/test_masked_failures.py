@@ -7,13 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import matrices
-from support.operations import BLOCKED, LARGE, ON_GPU, OPERATIONS, OWN_GRADIENT, SMALL, assert_close
+from support.operations import (
+    BLOCKED,
+    LARGE,
+    ON_KERNELS,
+    OPERATIONS,
+    OWN_GRADIENT,
+    SMALL,
+    assert_close,
+)
 
 import jaxsolve
 
 FUNCTIONS = {name: operation.reporting for name, operation in OPERATIONS.items()}
 CASES = [(name, SMALL) for name in FUNCTIONS] + [("posv", OWN_GRADIENT)]
-if ON_GPU:
+if ON_KERNELS:
     CASES += itertools.product(["posv", "gesv", "gels-tall", "pencil"], [LARGE, BLOCKED])
 
 

@@ -58,3 +58,24 @@ def test_a_member_that_is_not_finite_fails_alone(rng, operation):
     for x, expected in zip(*map(jax.tree.leaves, (outputs, healthy)), strict=True):
         assert np.isnan(x[1]).all()
         np.testing.assert_array_equal(x[::2], expected[::2])
+
+
+@pytest.mark.sample(4)
+@every_operation
+def test_complex_gradients_under_strict_promotion_drop_no_imaginary_part(operation, monkeypatch):
+    """JAX's `any` and `all` look only at the real part."""
+
+    def refusing_complex(method):
+        def call(x, *args, **kwargs):
+            assert not jnp.iscomplexobj(x)
+            return method(x, *args, **kwargs)
+
+        return call
+
+    for name in "any", "all":
+        method = getattr(jax.core.ShapedArray, name)
+        monkeypatch.setattr(jax.core.ShapedArray, name, type(method)(refusing_complex(method.fun)))
+    a, b = (jax.ShapeDtypeStruct((11, SMALL, k), np.complex64) for k in (SMALL, 2))
+    gradient = jax.grad(lambda a, b: jax.tree.leaves(operation.reporting(a, b))[0].real.sum())
+    with jax.numpy_dtype_promotion("strict"):
+        assert jax.jit(gradient).lower(a, b).out_info.dtype == np.complex64

@@ -28,7 +28,14 @@ OPERATORS = {
     )
 }
 # Users get these from a function, so their constructors may change.
-MADE_BY_US = {"Factorization", "IncompleteLU", "Multigrid", "Preconditioner", "RationalArray"}
+MADE_BY_US = {
+    "Explanation",
+    "Factorization",
+    "IncompleteLU",
+    "Multigrid",
+    "Preconditioner",
+    "RationalArray",
+}
 
 
 def parameters_of(function):
@@ -113,12 +120,17 @@ def test_python_imports_point_one_way():
         return place
 
     for name, used in imports.items():
-        assert not any(other == "jaxsolve" or other.startswith("jax._src") for other in used), name
+        assert "jaxsolve" not in used, name
         if any(other.startswith("jax.extend") for other in used):
-            assert name.startswith("jaxsolve._jax."), name
+            assert name.startswith(("jaxsolve._jax.", "jaxsolve.dropin._jax_internals")), name
         for other in used & imports.keys():
             assert depth(other) <= depth(name), (name, other)
     graphlib.TopologicalSorter(imports).prepare()  # raises for a cycle
+
+
+def test_one_file_reaches_into_jax():
+    files = [path.name for path in ROOT.glob("jaxsolve/**/*.py") if "jax._src" in path.read_text()]
+    assert files == ["_jax_internals.py"]
 
 
 def test_includes_point_one_way():

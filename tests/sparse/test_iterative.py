@@ -140,8 +140,9 @@ def test_a_direct_solver_as_preconditioner(rng, solver):
     assert solver(f.a, b, preconditioner=f.solve, return_info=True)[1].iterations == 1
 
 
-def test_a_function_with_an_offset_fails():
-    _, info = sparse.gmres(lambda x: 2 * x + 1e-3, np.ones(3), return_info=True)
+@pytest.mark.parametrize("offset", [1e-3, 1e-3j])
+def test_a_function_with_an_offset_fails(offset):
+    _, info = sparse.gmres(lambda x: 2 * x + offset, np.ones(3, type(offset)), return_info=True)
     assert (info.code, info.iterations) == (Status.NOT_CONVERGED, 0)
 
 

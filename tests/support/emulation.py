@@ -11,6 +11,7 @@ from support import host_shim
 
 from jaxsolve._jax import _extension
 from jaxsolve._jax._routine import Routine
+from jaxsolve.dropin import _install
 
 MULTIPROCESSORS = 3  # as in tests/kernels/shim/device/simt.h
 
@@ -30,7 +31,10 @@ def emulate_gpu():
         jax.ffi.register_ffi_target_as_batch_partitionable(name)
     _extension.loaded_module = lambda: types.SimpleNamespace(targets=lambda: handlers)
     _extension.multiprocessors = lambda: MULTIPROCESSORS
-    for routine in gc.get_objects():
-        if type(routine) is Routine and routine._primitive.name in handlers:
-            rule = functools.partial(routine._lower, cuda=True)
-            mlir.register_lowering(routine._primitive, rule, "cpu")
+    _extension.has_gpu = lambda: True
+    _install._PLATFORM = "cpu"
+    routines = {x._primitive.name: x for x in gc.get_objects() if type(x) is Routine}
+    for routine in map(routines.__getitem__, handlers):
+        mlir.register_lowering(
+            routine._primitive, functools.partial(routine._lower, cuda=True), "cpu"
+        )

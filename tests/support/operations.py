@@ -12,11 +12,13 @@ from support import matrices
 from support.matrices import adjoint, hermitian_part
 
 import jaxsolve
+from jaxsolve._jax import _extension
 
 # In float64, orders for a team of lanes, for a block, and for the blocked solvers.
 SMALL, LARGE, BLOCKED = 5, 35, 230
 OWN_GRADIENT = 32  # with several right-hand sides, the gradient in the matrix has a kernel
 ON_GPU = jax.default_backend() == "gpu"
+ON_KERNELS = _extension.has_gpu()  # which may be emulated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -334,7 +336,7 @@ OPERATIONS = {
 
 _ROUTES = [(name, SMALL) for name in OPERATIONS] + [(n, LARGE) for n in ("posv", "gesv", "eigh")]
 _ROUTES.append(("posv", OWN_GRADIENT))
-if ON_GPU:  # elsewhere these are the same LAPACK calls
+if ON_KERNELS:  # elsewhere these are the same LAPACK calls
     _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE), ("pencil", LARGE)]
 every_route = pytest.mark.parametrize(
     ("operation", "n"), [pytest.param(OPERATIONS[name], n, id=f"{name}-{n}") for name, n in _ROUTES]

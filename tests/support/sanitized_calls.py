@@ -13,6 +13,7 @@ from support.random_cases import Case
 import jaxsolve
 from jaxsolve import sparse
 from jaxsolve.dense.eigh._routines import _syevd
+from jaxsolve.dense.lu._routines import lu
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._methods import Method
 
@@ -60,6 +61,15 @@ def refined_solves(rng):
         a, b = (rows * a * columns.T).astype(F32), (rows * np.ones((2, n, 2))).astype(F32)
         assert jaxsolve.gesv(a, b, return_info=True)[1].ok.all()
         assert jaxsolve.factorize(a, "lu").solve(b, return_info=True)[1].ok.all()
+
+
+def factors(rng):
+    for n in 5, 40:
+        a, b = Case("gesv", F32, 41, n, columns=3).operands(rng)
+        q, r = jaxsolve.qr(a)
+        assert jaxsolve.solve_triangular(r, q.mT @ b, return_info=True)[1].ok.all()
+        a[1, :, 2] = 0
+        assert np.isfinite(jax.vmap(partial(lu, may_scale=False))(a)[0]).all()
 
 
 def least_squares(rng):
@@ -137,6 +147,7 @@ GROUPS = {
     # Apart, so that blocks that wait for each other, or a vendor's kernels, hold up no others.
     "panels": shared_panels,
     "reductions": shared_reductions,
+    "factors": factors,
     "cusolver": around_cusolver,
     "cudss": direct_solve,
 }

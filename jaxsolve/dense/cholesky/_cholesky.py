@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._rules import nan_if_failed
@@ -18,9 +19,9 @@ from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_oper
 from jaxsolve.dense.common._sides import checked_operands
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.systems._condition import checked_factors
-from jaxsolve.dense.triangular._derivative import Triangular
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._solve import solve_triangles
+from jaxsolve.dense.triangular._triangular import Triangular
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
@@ -63,6 +64,14 @@ def cholesky(
     return _cholesky(matrices, bool(upper), TRIANGLES[uplo], threshold, bool(return_info))
 
 
+def _one_flag(flags: Any) -> Any:
+    """`cho_factor` returns an array of equal flags, from a batch or through `jit`."""
+    if isinstance(flags, Array | np.ndarray) and not isinstance(flags, jax.core.Tracer):
+        values = np.unique(np.asarray(flags))
+        return values[0] if values.size == 1 else flags
+    return flags
+
+
 @reporting(Array)
 def cho_solve(
     c_and_lower: tuple[Operand, bool],
@@ -84,6 +93,7 @@ def cho_solve(
         `x`. It is NaN for a member that fails, as one with a zero on its diagonal does.
     """
     c, lower = _arguments.as_pair("(c, lower)", c_and_lower)
+    c, lower = checked_matrices(c, return_info, square=True, name="c"), _one_flag(lower)
     _arguments.check_flag("lower", lower)
     forms = Triangular(bool(lower)), Triangular(bool(lower), Reading.ADJOINT)
     operands = checked_operands(c, b, vector, return_info)

@@ -8,8 +8,8 @@ from jax import Array
 from jaxsolve._autodiff._rules import OwnDerivative
 from jaxsolve._core._matrices import matmul
 from jaxsolve.dense.common._hermitian import adjoint
-from jaxsolve.dense.triangular._derivative import Triangular
 from jaxsolve.dense.triangular._routines import Reading
+from jaxsolve.dense.triangular._triangular import Triangular
 
 
 @OwnDerivative

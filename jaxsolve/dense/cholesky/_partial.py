@@ -53,7 +53,7 @@ def _by_bisection(a: Array) -> tuple[Array, Array]:
     def bisect(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         passes, fails, best = state
         order = (passes + fails) // 2
-        inside = jnp.arange(n) < order
+        inside = jnp.arange(n, dtype=order.dtype) < order
         block = jnp.where(inside[:, None] & inside[None, :], a, identity)
         lower = lax.linalg.cholesky(block, symmetrize_input=False)
         failed = _bad_pivots(lower).any()

@@ -19,15 +19,21 @@ from jaxsolve._jax._batches import map_members
 Outcome = tuple[Sequence[Array], Array | None]
 
 
-def checked_matrices(a: Operand, return_info: bool, *, square: bool) -> Array | np.ndarray:
+def checked_matrices(
+    a: Operand, return_info: bool, *, square: bool, name: str = "a"
+) -> Array | np.ndarray:
     _arguments.check_flag("return_info", return_info)
-    matrices = _arguments.as_operand("a", a)
-    _arguments.check_matrices(matrices, square=square)
+    matrices = _arguments.as_operand(name, a)
+    _arguments.check_matrices(matrices, square=square, name=name)
     return matrices
 
 
+def succeeded(a: Array, *outputs: Array) -> Outcome:
+    return outputs, jnp.zeros_like(a, jnp.int32, shape=())
+
+
 def unchanged(a: Array) -> Outcome:
-    return [a], jnp.zeros_like(a, jnp.int32, shape=())
+    return succeeded(a, a)
 
 
 def run_operation(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxsolve._core._limits import limit
@@ -40,11 +41,11 @@ _ROUTES = [
 ]
 
 
-def _fits(route: _Route, a: Array) -> bool:
+def _fits(route: _Route, n: int, dtype: np.dtype) -> bool:
     return (
-        a.dtype.name in route.dtypes.split()
-        and not jax.export.is_symbolic_dim(a.shape[-1])
-        and a.shape[-1] <= route.most_order
+        dtype.name in route.dtypes.split()
+        and not jax.export.is_symbolic_dim(n)
+        and n <= route.most_order
         and (
             route.least_shared_memory_kb == 0
             or _extension.shared_memory_kb() >= route.least_shared_memory_kb
@@ -52,10 +53,14 @@ def _fits(route: _Route, a: Array) -> bool:
     )
 
 
+def has_kernel(n: int, dtype: np.dtype) -> bool:
+    return any(_fits(route, n, dtype) for route in _ROUTES)
+
+
 def decompose_fully(
     a: Array, triangle: int, vectors: bool, with_status: bool, subset: range | None = None
 ) -> Outcome:
-    route = next((route for route in _ROUTES if _fits(route, a)), None)
+    route = next((route for route in _ROUTES if _fits(route, a.shape[-1], a.dtype)), None)
     if route is None:
         return pick(subset, decompose_by_vendor(a, triangle, vectors))
     wanted = subset or range(len(a))

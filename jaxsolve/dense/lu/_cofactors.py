@@ -1,37 +1,36 @@
 """The cofactors of a matrix of any rank, which are the gradient of its determinant.
 
 det(A) A^-T is accurate however near A is to singular, if both come from the same factors. But its
-derivatives cancel there, and a singular matrix has no inverse. Those cases take constant singular
-vectors, which leave a matrix B that is diagonal at the point. Then det B = det B11 det S for the
-Schur complement S of the few least singular values, whose determinant is a small polynomial.
+derivatives cancel there, and a singular matrix has no inverse. Those cases eliminate with complete
+pivoting until a few rows are left. Their Schur complement holds whatever is singular, and its
+determinant is a small polynomial.
 """
 
 import functools
 import itertools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import OwnDerivative
+from jaxsolve._autodiff._rules import OwnDerivative, mapped_with
 from jaxsolve._core._matrices import matmul
-from jaxsolve._core._scaling import scale_rows, split_product, times_power_of_two
+from jaxsolve._core._scaling import part_size, split_product, times_power_of_two
 from jaxsolve._core._status import Status, unpack_status
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import any_member
-from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.lu._derivative import packed_factors
 from jaxsolve.dense.lu._equilibration import equilibration
-from jaxsolve.dense.lu._factors import Lu, LuFactors
+from jaxsolve.dense.lu._factors import LuFactors
 from jaxsolve.dense.lu._routines import substitute_factors, unpack_shifts
-from jaxsolve.dense.systems._factor_checks import Checks
-from jaxsolve.dense.triangular._derivative import UNIT_LOWER, divide_by_upper
+from jaxsolve.dense.triangular._triangular import UNIT_LOWER, divide_by_upper
 
 # Derivatives up to one order more than this lose no digits, whatever the rank.
 _COMPLEMENT = 4
-# Up to this order a cofactor is a difference of two products, which rounding cannot spoil.
+# Up to this order a cofactor is a difference of two products, which costs less than an inverse.
 _MAX_PLAIN_ORDER = 3
 
 
@@ -42,34 +41,60 @@ def _leibniz(a: Array) -> Array:
     return jnp.sum(terms * np.linalg.det(choices).astype(a.dtype))
 
 
-def _by_complement(b: Array, k: int) -> Array:
-    """Return the determinant of a matrix whose leading block of order k is the identity."""
-    if k == 0:
-        return _leibniz(b)
-    packed = packed_factors(*_sharding.vary_together(b[:k, :k], jnp.eye(k, dtype=b.dtype)))
-    coupling = matmul(divide_by_upper(b[k:, :k], packed), UNIT_LOWER.solve(packed, b[:k, k:]))
-    return jnp.exp(jnp.log(jnp.diagonal(packed)).sum()) * _leibniz(b[k:, k:] - coupling)
+class _Elimination(NamedTuple):
+    packed: Array  # with the complement in its last rows and columns
+    rows: Array
+    columns: Array
+    sign: Array
 
 
-def _gradient(k: int, b: Array) -> Array:
-    value, pullback = jax.vjp(lambda b: _by_complement(b, k), b)
+def _eliminate(k: Array, state: _Elimination) -> _Elimination:
+    places = jnp.arange(len(state.packed))
+    is_left, is_later = places >= k, places > k
+    sizes = jnp.where(is_left[:, None] & is_left[None, :], part_size(state.packed), -1)
+    i = sizes.max(axis=1).argmax()
+    j = jnp.where(places[:, None] == i, sizes, -1).max(axis=0).argmax()
+    rows, columns = (jnp.where(places == k, x, jnp.where(places == x, k, places)) for x in (i, j))
+    a = state.packed[rows].T[columns].T
+    # To raise a pivot this far is to change the matrix no more than its rounding did.
+    eps = float(np.finfo(a.dtype).eps)
+    pivot = jnp.where(sizes.max() < eps, eps, a[k, k])
+    column = jnp.where(is_later, a[:, k] / pivot, jnp.where(is_left, pivot, a[:, k]))
+    a -= jnp.where(is_later[:, None] & is_later[None, :], column[:, None] * a[k][None, :], 0)
+    return _Elimination(
+        jnp.where(places[None, :] == k, column[:, None], a),
+        state.rows[rows],
+        state.columns[columns],
+        jnp.where((i == k) == (j == k), state.sign, -state.sign),
+    )
+
+
+def _gradient(function: Callable[[Array], Array], a: Array) -> Array:
+    value, pullback = jax.vjp(function, a)
     return jnp.asarray(pullback(jnp.ones_like(value))[0])
 
 
-def _by_singular_vectors(a: Array) -> tuple[Array, Array]:
+def _by_complement(a: Array) -> tuple[Array, Array]:
     """Return the cofactors, as a matrix and the exponent of two that it lacks."""
-    constant, k = lax.stop_gradient(a), len(a) - _COMPLEMENT
-    u, values, vh = jnp.linalg.svd(constant)
-    # To raise a singular value this far is to change the matrix by less than its rounding did.
-    leading = jnp.maximum(values[:k], np.finfo(a.dtype).eps ** 2 * jnp.maximum(values[0], 1))
-    left = scale_rows(adjoint(u), jnp.pad(1 / leading, (0, _COMPLEMENT), constant_values=1))
-    diagonal = jnp.pad(values[k:], (k, 0), constant_values=1).astype(a.dtype)
-    b = jnp.eye(len(a), dtype=a.dtype) * diagonal[None, :]
-    b += matmul(left, matmul(a - constant, adjoint(vh)))
-    phase = jnp.sign(Lu().factor(matmul(u, vh), Checks.NONE).factors.determinant()[0])
-    size, exponent = split_product(leading)
-    cofactors = matmul(left.T, matmul(_gradient(k, b), vh.conj()))
-    return cofactors * (phase * size.astype(a.dtype)), exponent
+    constant, k, places = lax.stop_gradient(a), len(a) - _COMPLEMENT, jnp.arange(len(a))
+    order, sign = mapped_with(constant[0], places), jnp.ones_like(constant, shape=())
+    start = _Elimination(*_sharding.vary_together(constant, order, order, sign))
+    found = lax.fori_loop(0, k, _eliminate, start)
+    p, q = ((x[:, None] == places[None, :]).astype(a.dtype) for x in (found.rows, found.columns))
+    pivots = jnp.diagonal(found.packed)[:k]
+
+    def over_pivots(b: Array) -> Array:
+        """Return det B over the product of the pivots that it has at this point."""
+        packed = packed_factors(b[:k, :k], found.packed[:k, :k])
+        coupling = matmul(divide_by_upper(b[k:, :k], packed), UNIT_LOWER.solve(packed, b[:k, k:]))
+        complement = b[k:, k:] - coupling
+        # The value is the elimination's, in which equal rows cancel exactly.
+        complement = found.packed[k:, k:] + (complement - lax.stop_gradient(complement))
+        return jnp.exp(jnp.log(jnp.diagonal(packed) / pivots).sum()) * _leibniz(complement)
+
+    cofactors = matmul(p.T, matmul(_gradient(over_pivots, matmul(p, matmul(a, q.T))), q))
+    size, exponent = split_product(pivots)
+    return cofactors * (found.sign * size), exponent
 
 
 def _of_any_rank(a: Array) -> Array:
@@ -77,7 +102,7 @@ def _of_any_rank(a: Array) -> Array:
     shifts = rows[:, None] + columns[None, :]
     scaled = times_power_of_two(a, shifts)
     cofactors, exponent = (
-        (_gradient(0, scaled), 0) if len(a) <= _MAX_PLAIN_ORDER else _by_singular_vectors(scaled)
+        (_gradient(_leibniz, scaled), 0) if len(a) <= _COMPLEMENT else _by_complement(scaled)
     )
     return times_power_of_two(cofactors, exponent + shifts - (rows + columns).sum(dtype=rows.dtype))
 
@@ -92,7 +117,6 @@ def _from_factors(a: Array, factors: LuFactors) -> Array:
     is_singular = unpack_status(factors.status).code == Status.SINGULAR
 
     def with_singular_members() -> Array:
-        # This waits for the inverse: two batches of LAPACK calls side by side can deadlock.
         return jnp.where(is_singular, _of_any_rank(jnp.where(is_singular, a, identity)), regular)
 
     return jnp.asarray(lax.cond(any_member(is_singular), with_singular_members, lambda: regular))

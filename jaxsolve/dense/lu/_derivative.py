@@ -7,8 +7,7 @@ from jax import Array
 
 from jaxsolve._autodiff._rules import OwnDerivative, mapped_with, nan_tangent_where
 from jaxsolve._core._matrices import matmul
-from jaxsolve.dense.common._solutions import identity_if_failed
-from jaxsolve.dense.triangular._derivative import UNIT_LOWER, divide_by_upper
+from jaxsolve.dense.triangular._triangular import UNIT_LOWER, divide_by_upper
 
 
 @OwnDerivative
@@ -26,7 +25,9 @@ def _packed_factors_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Arr
     result, da = packed_factors(*primals), tangents[0]
     k = min(result.shape)
     has_zero_pivot = (jnp.diagonal(result) == 0).any()
-    packed = identity_if_failed(has_zero_pivot, result)
+    packed = jnp.where(
+        has_zero_pivot, jnp.eye(len(result), result.shape[1], dtype=result.dtype), result
+    )
     square = packed[:k, :k]
     top = UNIT_LOWER.solve(square, da[:k])
     x = jnp.tril(divide_by_upper(top[:, :k], square), -1)

@@ -13,7 +13,7 @@ from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
 from jaxsolve._core._scaling import times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, unpack_status
-from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.lu._cofactors import cofactors
 from jaxsolve.dense.lu._factors import Lu, LuFactors
@@ -33,8 +33,20 @@ def _determinant_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any
     return _determinant(*primals), (gradient * tangents[0]).sum()
 
 
-def _member(a: Array) -> Outcome:
+def factors_for_determinant(a: Array) -> tuple[Array, LuFactors]:
+    """Return `a` or its transpose, and the factors of that.
+
+    The determinant of a triangle is exact however ill conditioned that is, unless pivoting mixes
+    its rows, as it would those of a lower one.
+    """
+    a = jnp.where((jnp.triu(a, 1) == 0).all(), a.T, a)
     factors = checked_factors(Lu(), lax.stop_gradient(a), None).with_matrix(None)
+    is_exact = (jnp.tril(a, -1) == 0).all() & (factors.status == Status.SINGULAR)
+    return a, dataclasses.replace(factors, status=jnp.where(is_exact, 0, factors.status))
+
+
+def _member(a: Array) -> Outcome:
+    a, factors = factors_for_determinant(a)
     is_singular = unpack_status(factors.status).code == Status.SINGULAR
     value = jnp.where(is_singular, 0, times_power_of_two(*factors.determinant()))
     status = first_failure(jnp.where(is_singular, 0, factors.status), finiteness_status(value))
@@ -44,7 +56,7 @@ def _member(a: Array) -> Outcome:
 @functools.partial(jax.jit, static_argnums=1)
 def _det(a: Array, return_info: bool) -> Any:
     def of_empty(a: Array) -> Outcome:
-        return [a.prod()], unchanged(a)[1]
+        return succeeded(a, a.prod())
 
     return run_operation(_member, [a], if_empty=of_empty, return_info=return_info)
 

@@ -96,7 +96,7 @@ class Lu:
         return equilibration(a)
 
     def factor(self, a: Array, checks: Checks) -> FreshFactors[LuFactors]:
-        *factors, lengths = lu(a)
+        *factors, lengths = lu(a, may_scale=True)
         return FreshFactors(LuFactors(a, *factors), lengths, checks)
 
     def is_small(self, b: Array) -> bool:

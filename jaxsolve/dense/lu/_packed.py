@@ -12,47 +12,66 @@ from jaxsolve._autodiff._rules import nan_if_failed
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
-from jaxsolve._core._scaling import part_size, times_power_of_two
+from jaxsolve._core._scaling import (
+    exponents,
+    largest_part,
+    part_size,
+    safe_scale,
+    scale_columns,
+    times_power_of_two,
+)
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
-from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._sides import checked_operands, solve_batch
 from jaxsolve.dense.common._solutions import Solution, identity_if_failed
 from jaxsolve.dense.lu._derivative import packed_factors
-from jaxsolve.dense.lu._factors import Lu, LuFactors
+from jaxsolve.dense.lu._factors import Lu
 from jaxsolve.dense.lu._pivots import exchanges_of, in_order
 from jaxsolve.dense.lu._routines import unpack_shifts
 from jaxsolve.dense.systems._condition import checked_factors
-from jaxsolve.dense.triangular._derivative import Triangular
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._solve import Trans, as_reading, solve_in_turn
+from jaxsolve.dense.triangular._triangular import Triangular
 
 
-def without_scales(factors: LuFactors) -> tuple[Array, Array]:
-    """Return the factors of the matrix itself, and their status: the units may not fit in them."""
+def _square_factors(a: Array, rcond: float | None, stored: np.dtype) -> tuple[Array, Array, Array]:
+    """Undo the scales of `gesv`'s factors, which fails if the units do not fit in that dtype."""
+    factors = checked_factors(Lu(), a, rcond)
     rows, columns = unpack_shifts(factors.shifts)
     rows, scaled = rows[factors.order], factors.triangles
     in_lower = jnp.tri(len(scaled), k=-1, dtype=bool)
     shifts = jnp.where(in_lower, rows[None, :], -columns[None, :]) - rows[:, None]
     packed = times_power_of_two(scaled, shifts)
     # A multiplier counts beside 1, and an entry of U beside the pivot of its row.
-    sizes = jnp.where(in_lower, 1, part_size(jnp.diagonal(scaled))[:, None])
-    limits = np.finfo(scaled.dtype)
-    is_lost = (part_size(packed) < limits.tiny) & (part_size(scaled) > limits.eps * sizes)
-    out_of_range = (is_lost | ~jnp.isfinite(packed)).any()
-    return packed, first_failure(factors.status, status_if(out_of_range, Status.UNSTABLE))
+    beside = jnp.where(in_lower, 1, part_size(jnp.diagonal(scaled))[:, None])
+    limits, sizes = jnp.finfo(stored), part_size(packed)
+    is_lost = (sizes < float(limits.tiny)) & (part_size(scaled) > float(limits.eps) * beside)
+    misfit = status_if((is_lost | (sizes > float(limits.max))).any(), Status.UNSTABLE)
+    return packed, factors.order, first_failure(factors.status, misfit)
 
 
-def _factor_member(a: Array, rcond: float | None) -> Outcome:
+def _rectangular_factors(a: Array, stored: np.dtype) -> tuple[Array, Array, Array, Array]:
+    """Scaling the columns changes no pivot, and keeps their reciprocals in range."""
+    limits, sizes, levels = jnp.finfo(stored), largest_part(a, axis=0), exponents(a)
+    status = finiteness_status(sizes)
+    down, up = safe_scale(sizes)
+    scaled, pivots, order = lax.linalg.lu(identity_if_failed(status, scale_columns(a, down)))
+    packed = jnp.tril(scaled, -1) + scale_columns(jnp.triu(scaled), up)
+    # The multiplier of such an entry would underflow, and take its row's digits with it.
+    underflows = (a != 0) & (levels - exponents(sizes)[None, :] < limits.minexp)
+    counts = levels >= levels.max(axis=1, keepdims=True) - limits.nmant
+    status = first_failure(status, status_if((underflows & counts).any(), Status.UNSTABLE))
+    return packed, pivots, order, first_failure(status, finiteness_status(packed))
+
+
+def _factor_member(a: Array, rcond: float | None, stored: np.dtype) -> Outcome:
     constant = lax.stop_gradient(a)
     if a.shape[0] == a.shape[1]:
-        factors = checked_factors(Lu(), constant, rcond)
-        packed, status = without_scales(factors)
-        order = jnp.where(status == 0, factors.order, jnp.arange(len(a), dtype=jnp.int32))
+        packed, order, status = _square_factors(constant, rcond, stored)
+        order = jnp.where(status == 0, order, jnp.arange(len(a), dtype=jnp.int32))
         pivots = exchanges_of(order)
     else:
-        status = finiteness_status(constant)
-        packed, pivots, order = lax.linalg.lu(identity_if_failed(status, constant))
-        status = first_failure(status, finiteness_status(packed))
+        packed, pivots, order, status = _rectangular_factors(constant, stored)
     packed = packed_factors(a[order], identity_if_failed(status, packed))
     return [nan_if_failed(status, packed), pivots], status
 
@@ -60,9 +79,9 @@ def _factor_member(a: Array, rcond: float | None) -> Outcome:
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _lu_factor(a: Array, rcond: float | None, return_info: bool) -> Any:
     def of_empty(a: Array) -> Outcome:
-        return [a, jnp.zeros_like(a, jnp.int32, shape=(0,))], unchanged(a)[1]
+        return succeeded(a, a, jnp.zeros_like(a, jnp.int32, shape=(0,)))
 
-    member = functools.partial(_factor_member, rcond=rcond)
+    member = functools.partial(_factor_member, rcond=rcond, stored=_arguments.floating_dtypes(a)[0])
     return run_operation(member, [a], if_empty=of_empty, result=tuple, return_info=return_info)
 
 
@@ -111,7 +130,6 @@ def _lu_solve(
 
 def _checked_pivots(piv: Operand, lu: Array | np.ndarray) -> Array | np.ndarray:
     pivots = _arguments.as_operand("piv", piv)
-    _arguments.check_matrices(lu, square=True)
     if pivots.size and not jnp.issubdtype(pivots.dtype, jnp.integer):
         raise TypeError(f"`piv` must hold integers, but its dtype is {pivots.dtype}")
     if pivots.shape != lu.shape[:-1]:
@@ -146,6 +164,7 @@ def lu_solve(
         `x`. It is NaN for a member that fails, as one with a zero on its diagonal does.
     """
     lu, piv = _arguments.as_pair("(lu, piv)", lu_and_piv)
+    lu = checked_matrices(lu, return_info, square=True, name="lu")
     lu, sides = checked_operands(lu, b, vector, return_info)
     pivots = _checked_pivots(piv, lu)
     return _lu_solve(lu, pivots, sides, as_reading(trans), vector, bool(return_info))

@@ -64,14 +64,16 @@ def _corrected(solve: Callable[[Array], Array], a: Array, b: Array, y: Array) ->
         return missed, jnp.where(size > eps**0.5 * terms, size, 0).max(axis=0)
 
     def correct(progress: _Progress) -> _Progress:
-        is_missed = progress.missed.any(axis=0, keepdims=True)
+        is_missed = (progress.missed != 0).any(axis=0, keepdims=True)
         y = jnp.where(is_missed, progress.y + solve(progress.missed), progress.y)
         recent = jnp.where(progress.steps >= _CORRECTIONS - _RECENT, progress.worst, 0)
         earlier_worst = jnp.maximum(progress.earlier_worst, recent)
         return _Progress(y, progress.steps + 1, *measure(y), earlier_worst)
 
     def goes_on(progress: _Progress) -> Array:
-        return jnp.asarray(any_member(progress.missed.any() & (progress.steps < _CORRECTIONS)))
+        return jnp.asarray(
+            any_member((progress.missed != 0).any() & (progress.steps < _CORRECTIONS))
+        )
 
     start = _Progress(y, jnp.int32(0), *measure(y), jnp.zeros(y.shape[1], limits.dtype))
     start, _ = _sharding.vary_together(start, a)

@@ -46,9 +46,11 @@ def _pivot_status(packed: Array) -> Array:
     )
 
 
-def _lu_twin(a: Array) -> list[Array]:
+def _lu_twin(a: Array, *, may_scale: bool) -> list[Array]:
     status = finiteness_status(a)
-    rows, columns = (jnp.where(is_even(a), 0, shifts) for shifts in equilibration(a))
+    rows, columns = (
+        jnp.where(not may_scale or is_even(a), 0, shifts) for shifts in equilibration(a)
+    )
     scaled = times_power_of_two(a, rows[:, None] + columns[None, :])
     packed, _, order = lax.linalg.lu(identity_if_failed(status, scaled))
     lengths = jnp.sqrt(squares(scaled).sum(axis=0))
@@ -101,7 +103,7 @@ def _checked_solve_twin(a: Array, *operands: Array, checks: int) -> list[Array]:
 def gesv_by_factors(
     a: Array, b: Array, *, checks: int, with_status: bool, transpose: bool = False
 ) -> list[Array]:
-    *factors, status, lengths = lu(a)
+    *factors, status, lengths = lu(a, may_scale=True)
     if checks != Checks.NONE and not transpose:
         return lu_checked_solve(a, *factors, status, lengths, b, checks=checks)[: 1 + with_status]
     if checks != Checks.NONE:
@@ -109,7 +111,7 @@ def gesv_by_factors(
     return lu_solve(a, *factors, status, b, transpose=transpose)[: 1 + with_status]
 
 
-def _lu_results(shape: Shape, dtype: np.dtype) -> list[Result]:
+def _lu_results(shape: Shape, dtype: np.dtype, **_: bool) -> list[Result]:
     lines, real = shape[:1], np.finfo(dtype).dtype
     return [(shape, dtype), (lines, np.int32), (lines, np.int32), ((), np.int32), (lines, real)]
 

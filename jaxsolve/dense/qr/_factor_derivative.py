@@ -13,7 +13,7 @@ from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.lu import gesv
 from jaxsolve.dense.qr._rank import default_tolerance, rank_status
-from jaxsolve.dense.triangular._derivative import divide_by_upper
+from jaxsolve.dense.triangular._triangular import divide_by_upper
 
 
 def _divisor(r: Array, is_tall: bool) -> tuple[Array, Array]:

@@ -89,7 +89,7 @@ class Reflectors:
         Return the signs that undo that, and the steps that LAPACK skips.
         """
         taus = _taus(self.overlaps)
-        is_skipped = ~jnp.tril(self.packed, -1).any(axis=0) & (taus.imag == 0)
+        is_skipped = (jnp.tril(self.packed, -1) == 0).all(axis=0) & (taus.imag == 0)
         return jnp.where(is_skipped & (taus != 0), -1, 1), is_skipped
 
     def determinant_of_q(self) -> Array:

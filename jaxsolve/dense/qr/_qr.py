@@ -12,7 +12,7 @@ from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._scaling import largest_part, scale_columns, scale_rows, unit_scale
 from jaxsolve._core._status import finiteness_status, first_failure
-from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.qr._factor_derivative import complement, reduced_factors
 from jaxsolve.dense.qr._householder import Reflectors
@@ -28,7 +28,7 @@ class QRResult(NamedTuple):
 jax.export.register_namedtuple_serialization(QRResult, serialized_name="jaxsolve.QRResult")
 
 
-def _member(a: Array, mode: Mode) -> Outcome:
+def factors_of(a: Array, mode: Mode) -> Outcome:
     (m, n), k = a.shape, min(a.shape)
     constant = lax.stop_gradient(a)
     sizes = largest_part(constant, axis=0)
@@ -62,13 +62,13 @@ def _of_empty(a: Array, mode: Mode) -> Outcome:
         jnp.eye(m, k, dtype=a.dtype) + jnp.zeros_like(a, shape=()),
         jnp.zeros_like(a, shape=(k, n)),
     )
-    return [r] if mode == "r" else [q, r], unchanged(a)[1]
+    return succeeded(a, r) if mode == "r" else succeeded(a, q, r)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _qr(a: Array, mode: Mode, return_info: bool) -> Any:
     return run_operation(
-        functools.partial(_member, mode=mode),
+        functools.partial(factors_of, mode=mode),
         [a],
         if_empty=functools.partial(_of_empty, mode=mode),
         result=lambda outputs: outputs[0] if mode == "r" else QRResult(*outputs),

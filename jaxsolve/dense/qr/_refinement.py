@@ -91,12 +91,12 @@ class RefinedQr:
             lost = error + shifts.max() - highest(x + (shifts.min() if m == n else shifts))
             # In some units a heavy row shows only as an unknown that dwarfs the others.
             grading = (highest(x)[None, :] - x).astype(jnp.float32).mean(axis=0)
-            is_drowned = (lost > _BITS_TO_SPARE) & sides.any(axis=0)
+            is_drowned = (lost > _BITS_TO_SPARE) & (sides != 0).any(axis=0)
             suspects.append(is_drowned | (grading > _BITS_TO_SPARE))
         if fit != Fit.LEAST_SQUARES:
             g = exponents(sides[-n:]) - applied
             lost = highest(g + shifts) + spread - shifts.min() - highest(g)
-            suspects.append((lost > _BITS_TO_SPARE) & sides[-n:].any(axis=0))
+            suspects.append((lost > _BITS_TO_SPARE) & (sides[-n:] != 0).any(axis=0))
         return suspects[0] | suspects[-1]
 
     def _refined_fit(self, sides: Array, fit: Fit) -> tuple[Array, Array]:

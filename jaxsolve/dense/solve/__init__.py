@@ -2,7 +2,8 @@
 
 from jaxsolve.dense.solve._factorization import Factorization, factorize
 from jaxsolve.dense.solve._gels import gels
-from jaxsolve.dense.solve._inverse import inv, slogdet
+from jaxsolve.dense.solve._inverse import inv
+from jaxsolve.dense.solve._slogdet import slogdet
 from jaxsolve.dense.solve._solve import solve
 
 __all__ = ["Factorization", "factorize", "gels", "inv", "slogdet", "solve"]

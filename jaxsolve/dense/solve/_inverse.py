@@ -1,4 +1,4 @@
-"""Inverses and logarithms of determinants, by LU's factors or Cholesky's."""
+"""Inverses, by LU's factors or Cholesky's."""
 
 import functools
 from typing import Any
@@ -12,7 +12,6 @@ from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
 from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo, hermitian_matrix
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
-from jaxsolve.dense.solve._factorization import SlogdetResult, determinant_status, factorize
 from jaxsolve.dense.solve._solve import Structure, square_method
 from jaxsolve.dense.systems._method import SquareMethod
 from jaxsolve.dense.systems._square import solve_member
@@ -54,40 +53,3 @@ def inv(
     """
     method, threshold = square_method(assume_a, uplo), _arguments.as_tolerance("rcond", rcond)
     return _inv(checked_matrices(a, return_info, square=True), method, threshold, bool(return_info))
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _slogdet(a: Array, assume_a: Structure, uplo: Uplo, return_info: bool) -> Any:
-    def member(a: Array) -> Outcome:
-        f = factorize(a, assume_a, uplo=uplo)
-        return f.slogdet(), determinant_status(f)
-
-    return run_operation(
-        member,
-        [a],
-        if_empty=member,
-        result=lambda outputs: SlogdetResult(*outputs),
-        return_info=return_info,
-    )
-
-
-@reporting(SlogdetResult)
-def slogdet(
-    a: Operand, *, assume_a: Structure = "gen", uplo: Uplo = None, return_info: bool = False
-) -> Any:
-    """Return the sign, or phase, of the determinant and the logarithm of its size.
-
-    Args:
-        a: Matrices of shape `(..., n, n)`.
-        assume_a: "gen" factorises as `gesv` does, and "pos" as `posv` does.
-        uplo: For "pos": None needs `a` to be Hermitian; "L" or "U" reads that triangle alone.
-        return_info: Whether to return `((sign, logabsdet), info)`.
-
-    Returns:
-        The named tuple `(sign, logabsdet)`. It is `(0, -inf)` for a member that is singular to
-        working precision, and NaN for one that fails.
-    """
-    square_method(assume_a, uplo)
-    return _slogdet(
-        checked_matrices(a, return_info, square=True), assume_a, uplo, bool(return_info)
-    )

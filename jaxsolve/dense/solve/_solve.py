@@ -16,14 +16,16 @@ from jaxsolve.dense.systems._square import solve_square
 Structure = Literal["gen", "pos"]
 
 
-def square_method(assume_a: Structure, uplo: Uplo) -> SquareMethod:
+def check_structure(assume_a: Structure, uplo: Uplo) -> None:
     _arguments.check_option("assume_a", assume_a, ("gen", "pos"))
     _arguments.check_option("uplo", uplo, TRIANGLES)
-    if assume_a == "pos":
-        return Cholesky(TRIANGLES[uplo])
-    if uplo is not None:
+    if uplo is not None and assume_a == "gen":
         raise ValueError(f'`uplo={uplo!r}` needs `assume_a="pos"`: "gen" reads all of `a`')
-    return Lu()
+
+
+def square_method(assume_a: Structure, uplo: Uplo) -> SquareMethod:
+    check_structure(assume_a, uplo)
+    return Cholesky(TRIANGLES[uplo]) if assume_a == "pos" else Lu()
 
 
 @reporting(Array)

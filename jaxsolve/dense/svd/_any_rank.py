@@ -35,7 +35,7 @@ def _solve_constrained(a: Array, b: Array, damp: Array | None) -> Solution:
     space = NullSpace.of(constant, row_scales)
     if a.shape[0] == a.shape[1] and damp is None:
         # At full rank every equation is met, so the sizes of the rows are units and not weights.
-        units = jnp.where(space.constraints.any(), 1, row_scales)
+        units = jnp.where((space.constraints != 0).any(), 1, row_scales)
         tall, constant, b = (scale_rows(x, units) for x in (tall, constant, b))
     onto_null, onto_rest = space.following(tall)
     n = tall.shape[1]
@@ -58,7 +58,7 @@ def _rows_for_rank(tall: Array, are_equations: bool) -> Array:
     if tall.shape[0] == tall.shape[1] or not are_equations:
         return scales
     # Tame the heavy observations, but leave the lightest, which may be zero but for rounding.
-    present = tall.any(axis=1)
+    present = (tall != 0).any(axis=1)
     ranked = jnp.sort(jnp.where(present, scales, jnp.inf))
     is_middle = jnp.arange(ranked.size) == present.sum() // 2
     return jnp.minimum(scales, jnp.where(is_middle, ranked, 0).sum())

@@ -57,7 +57,7 @@ class NullSpace(NamedTuple):
 
     def following(self, tall: Array) -> tuple[Array, Array]:
         """Return both projectors as functions of the matrix, whose rank stays what it is."""
-        is_trivial = ~self.constraints.any()
+        is_trivial = (self.constraints == 0).all()
         stacked = jnp.concatenate([self.constraints, lax.stop_gradient(tall)])
         # The Gram matrix squares the sizes of the columns, so centre those in the range.
         levels = exponents(stacked).max(axis=0)

@@ -24,8 +24,8 @@ from jaxsolve._core._scaling import (
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
 from jaxsolve.dense.common._sides import checked_operands, solve_batch
 from jaxsolve.dense.common._solutions import Solution, checked_solution
-from jaxsolve.dense.triangular._derivative import Triangular
 from jaxsolve.dense.triangular._routines import Reading
+from jaxsolve.dense.triangular._triangular import Triangular
 
 Trans = Literal[0, 1, 2, "N", "T", "C"]
 

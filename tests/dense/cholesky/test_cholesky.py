@@ -1,6 +1,7 @@
 """`cholesky` and `cho_solve`."""
 
 import jax
+import jax.scipy.linalg
 import numpy as np
 import pytest
 from support import matrices
@@ -42,7 +43,7 @@ def test_derivatives(rng, uplo):
     assert_differentiable(rng, lambda a: jaxsolve.cholesky(a, uplo=uplo), a)
 
 
-def test_failures_are_those_of_posv():
+def test_each_kind_of_failure():
     a = np.float32([[[4, 2], [2, 2]], [[2, 2], [2, 2]], [[1, 2], [2, 1]], [[2, 2], [0, 2]]])
     c, info = jaxsolve.cholesky(a, return_info=True)
     assert info.code[1] in (Status.SINGULAR, Status.NOT_POSITIVE_DEFINITE)
@@ -66,3 +67,9 @@ def test_a_zero_on_the_diagonal_fails_the_solve():
     x, info = jaxsolve.cho_solve((np.diag([1.0, 0]), False), np.ones(2), return_info=True)
     assert (info.code, info.index) == (Status.SINGULAR, 2)
     assert np.isnan(x).all()
+
+
+def test_takes_what_cho_factor_returns():
+    a = np.tile([[4.0, 2], [2, 2]], (3, 1, 1))
+    factor = jax.vmap(jax.scipy.linalg.cho_factor)(a)
+    assert_close(jaxsolve.cho_solve(factor, [6, 4]), np.ones((3, 2)))

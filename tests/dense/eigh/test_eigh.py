@@ -7,18 +7,17 @@ import pytest
 from support import matrices
 from support.accuracy import assert_diagonalizes, assert_same_spectrum, eigh_errors
 from support.matrices import DTYPES
+from support.operations import ON_GPU, ON_KERNELS
 
 import jaxsolve
 from jaxsolve.dense.eigh._cusolver_guard import restore_orthogonality
-
-ON_GPU = jax.default_backend() == "gpu"
 
 
 @pytest.mark.sample(1)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_small_orders(rng, dtype):
     # On the CPU every order is the same LAPACK call.
-    for n in range(1, 33) if ON_GPU else (1, 2, 32):
+    for n in range(1, 33) if ON_KERNELS else (1, 2, 32):
         a = np.concatenate(
             [matrices.hermitian(rng, (600,), n, dtype), matrices.hard_hermitian(rng, n, dtype)]
         )
@@ -40,7 +39,7 @@ def test_hard_matrices(rng, dtype, n, method):
     assert_same_spectrum(a, jaxsolve.eigvalsh(a, method=method), w)
 
 
-@pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
+@pytest.mark.skipif(not ON_KERNELS, reason="on the CPU every order is the same LAPACK call")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545])
 def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):

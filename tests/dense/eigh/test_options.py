@@ -13,7 +13,7 @@ from support.accuracy import (
     unit,
 )
 from support.matrices import DTYPES
-from support.operations import BLOCKED, LARGE, ON_GPU, SMALL, assert_close
+from support.operations import BLOCKED, LARGE, ON_KERNELS, SMALL, assert_close
 
 import jaxsolve
 from jaxsolve import Status
@@ -21,7 +21,7 @@ from jaxsolve import Status
 
 @pytest.mark.sample(1)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [1, SMALL, LARGE, BLOCKED] if ON_GPU else [1, LARGE])
+@pytest.mark.parametrize("n", [1, SMALL, LARGE, BLOCKED] if ON_KERNELS else [1, LARGE])
 def test_pencils(rng, n, dtype):
     a = matrices.hermitian(rng, (3, 1), n, dtype)
     b = matrices.positive_definite(rng, (2,), n, dtype)
@@ -72,7 +72,7 @@ def test_a_pencil_fails_alone(rng, n):
 
 
 SUBSETS = [(SMALL, 1, 3, np.complex64), (LARGE, 0, 0, np.float64), (LARGE, 9, 34, np.float32)]
-if ON_GPU:
+if ON_KERNELS:
     SUBSETS += [
         (n, *ends, dtype)
         for dtype in (np.float32, np.float64)

@@ -83,3 +83,34 @@ def test_cofactors_outlive_a_determinant_that_underflows(n):
     gradient = jax.grad(jaxsolve.det)(np.diag(diagonal))
     expected = np.prod(diagonal, dtype=float) / diagonal
     np.testing.assert_allclose(gradient, np.diag(expected), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("n", [12, 200])
+def test_a_triangle_is_the_product_of_its_diagonal(rng, n):
+    lower = np.tril(5 * rng.normal(size=(n, n)), -1) + np.diag(np.resize([0.25, -4], n))
+    a = np.float32([lower, lower.T, lower * (np.arange(n) != 3)])
+    np.testing.assert_allclose(jaxsolve.det(a), [1, 1, 0], rtol=1e-6)
+    np.testing.assert_allclose(jaxsolve.slogdet(a), [[1, 1, 0], [0, 0, -np.inf]], atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [4, 6])
+def test_equal_rows_leave_the_others_no_gradient(rng, n):
+    a = matrices.general(rng, (), n, np.float32) * np.float32(10) ** rng.integers(-3, 4, (n, 1))
+    a = a[[0, *range(n - 1)]].astype(np.float32)
+    gradient = np.asarray(jax.jit(jax.grad(jaxsolve.det))(a), float)
+    assert_close(gradient[0], -gradient[1], 1e-4)
+    terms = np.abs(gradient * a).sum(axis=1)
+    assert terms[2:].max() <= 1e-5 * terms[0]
+
+
+@pytest.mark.exhaustive
+def test_fourth_derivative_in_single_precision():
+    def function(t, d):
+        return jaxsolve.det(d + t * np.eye(7, dtype="f4"))
+
+    for _ in range(4):
+        function = jax.jacfwd(function)
+    d = np.float32([np.diag(np.arange(7) < rank) for rank in range(5)])
+    found = jax.jit(jax.vmap(function, (None, 0)))(np.float32(0), d)
+    np.testing.assert_allclose(found, [0, 0, 0, 24, 96], atol=1e-4)

@@ -106,3 +106,15 @@ def test_half_precision_keeps_whole_pivots():
 def test_derivatives(rng, shape):
     a = matrices.gaussian(rng, shape, np.complex128)
     assert_differentiable(rng, lambda a: jaxsolve.lu_factor(a)[0], a)
+
+
+def test_rectangular_factors_at_the_ends_of_the_range():
+    a = np.float32([[[2e38, 1], [1e38, 2], [1e38, 3]], [[1e24, 1e24], [1e-24, 2e-24], [0, 0]]])
+    (lu, _), info = jaxsolve.lu_factor(a, return_info=True)
+    assert info.code.tolist() == [0, Status.UNSTABLE]
+    np.testing.assert_allclose(lu[0], [[2e38, 1], [0.5, 2.5], [0.5, 0.6]], rtol=1e-6)
+
+
+def test_units_that_half_precision_cannot_store():
+    a = np.float16([[[1e4, 1e4], [1e-4, 2e-4]], [[1e-4, 2e-4], [1e4, 3e4]]])
+    assert jaxsolve.lu_factor(a, return_info=True)[1].code.tolist() == [Status.UNSTABLE] * 2

@@ -85,3 +85,15 @@ def test_dependent_columns_have_no_derivative(rng):
 def test_the_last_column_of_a_real_square_matrix_may_be_dependent(rng):
     a = rng.normal(size=(3, 2)) @ rng.normal(size=(2, 3))
     assert_differentiable(rng, joined("reduced"), a)
+
+
+def test_an_imaginary_column_is_reflected():
+    a = np.array([[1, 1], [1j, 2]])
+    assert_close(jaxsolve.qr(a, "r"), np.linalg.qr(a, "r"))
+
+
+@pytest.mark.exhaustive
+def test_more_rows_than_a_panel_holds(rng):
+    a = matrices.gaussian(rng, (70_000, 2), np.float32)
+    for x, expected in zip(jaxsolve.qr(a), np.linalg.qr(a.astype(float)), strict=True):
+        assert_close(x, expected, 1e-4)

@@ -138,6 +138,13 @@ def test_heavy_weights_that_the_units_hide(rng, name):
     assert np.isfinite(error[:, [1, 2, 4]]).all()
 
 
+def test_heavy_weights_with_an_imaginary_b(rng):
+    a, b = weighted_problems(rng, [1e4, 1e5], np.float32)
+    expected = np.stack([exact_fit(m, np.eye(4), sides) for m, sides in zip(a, b, strict=True)])
+    x = SOLVERS["factors"](a.astype(np.complex64), 1j * b)
+    assert np.nanmax(errors(x.imag, expected)) <= 1e-4
+
+
 def test_gradients_beside_heavy_weights(rng):
     a, b = weighted_problems(rng, [1e3, 1e6], np.float32)
     a, b, cotangent = a[[1, 2, 7, 8]], b[[1, 2, 7, 8]], np.float32([1, -2, 3, 1])

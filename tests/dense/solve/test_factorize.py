@@ -9,14 +9,14 @@ import pytest
 from support import matrices
 from support.accuracy import assert_least_squares, assert_solves
 from support.matrices import DTYPES
-from support.operations import BLOCKED, LARGE, ON_GPU, SMALL, assert_close
+from support.operations import BLOCKED, LARGE, ON_GPU, ON_KERNELS, SMALL, assert_close
 
 import jaxsolve
 from jaxsolve import Status
 
 MATRICES = {"cholesky": matrices.positive_definite, "lu": matrices.general, "qr": matrices.general}
 KINDS = pytest.mark.parametrize("kind", MATRICES)
-ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, BLOCKED] if ON_GPU else [SMALL, LARGE])
+ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, BLOCKED] if ON_KERNELS else [SMALL, LARGE])
 
 
 def assert_estimates(estimate, a):

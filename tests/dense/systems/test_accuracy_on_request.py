@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from support import matrices
 from support.matrices import DTYPES
-from support.operations import BLOCKED, LARGE, ON_GPU, SMALL
+from support.operations import BLOCKED, LARGE, ON_KERNELS, SMALL
 
 import jaxsolve
 from jaxsolve import Status
 
 SOLVERS = pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv])
-ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, BLOCKED] if ON_GPU else [SMALL, LARGE])
+ORDERS = pytest.mark.parametrize("n", [SMALL, LARGE, BLOCKED] if ON_KERNELS else [SMALL, LARGE])
 REALS = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import matrices
 from support.accuracy import assert_solves
 from support.matrices import DTYPES
-from support.operations import BLOCKED, ON_GPU
+from support.operations import BLOCKED, ON_GPU, ON_KERNELS
 
 import jaxsolve
 
@@ -17,7 +17,7 @@ SOLVERS = pytest.mark.parametrize(
     ids=["posv", "gesv"],
 )
 # One order for each route, in float32 and in the wider dtypes.
-ORDERS = pytest.mark.parametrize("n", [6, 40, 72, BLOCKED] if ON_GPU else [6, 72])
+ORDERS = pytest.mark.parametrize("n", [6, 40, 72, BLOCKED] if ON_KERNELS else [6, 72])
 
 
 @pytest.mark.sample(1)
@@ -25,7 +25,7 @@ ORDERS = pytest.mark.parametrize("n", [6, 40, 72, BLOCKED] if ON_GPU else [6, 72
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_small_orders(rng, solver, matrix, dtype):
     # On the CPU every order is the same LAPACK call.
-    for n in range(1, 33) if ON_GPU else (1, 2, 32):
+    for n in range(1, 33) if ON_KERNELS else (1, 2, 32):
         a = matrix(rng, (301,), n, dtype)
         b = matrices.gaussian(rng, (301, n, 1 + n % 3), dtype)
         x, info = solver(a, b, return_info=True)
@@ -45,7 +45,7 @@ def test_large_orders(rng, solver, matrix, dtype, batch, n, columns):
     assert_solves(a, b, solver(a, b))
 
 
-@pytest.mark.skipif(not ON_GPU, reason="only the GPU has these routes")
+@pytest.mark.skipif(not ON_KERNELS, reason="only the GPU has these routes")
 @SOLVERS
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_both_sides_of_each_change_of_route(rng, solver, matrix, dtype):
@@ -191,7 +191,7 @@ def test_solve_chooses_by_assume_a():
     assert info.ok
 
 
-@pytest.mark.skipif(not ON_GPU, reason="only the fused kernels promise this")
+@pytest.mark.skipif(not ON_KERNELS, reason="only the fused kernels promise this")
 @pytest.mark.parametrize("solver", [jaxsolve.posv, jaxsolve.gesv])
 @pytest.mark.parametrize("n", [4, 70])
 def test_asking_for_info_launches_no_second_kernel(solver, n):

@@ -36,7 +36,7 @@ class Call {
                          {matrices(kOut, n_, n_), array<Status>(kOut, 1)});
     } else if (routine == "lu") {
       const LuFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
-      factor_lu<T>(nullptr, workspace_, a, factors, array<Real<T>>(kOut, n_));
+      factor_lu<T>(nullptr, workspace_, a, factors, array<Real<T>>(kOut, n_), /*may_scale=*/true);
     } else if (routine.find("_check") != std::string::npos) {
       const bool solves = routine.find("_solve") != std::string::npos;
       const LuFactors<T> factors = routine[0] != 'l' ? cholesky_as_lu(a)

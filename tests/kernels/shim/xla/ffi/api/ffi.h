@@ -20,10 +20,10 @@ struct CtxDecoding<HostStream<T>> {
 
 class HostScratch {
  public:
-  // Filled with NaNs, so that reading it before writing shows.
+  // Filled with huge numbers, so that reading it before writing shows.
   std::optional<void*> Allocate(size_t bytes) {
     pieces_.push_back(std::vector<Line>(bytes / sizeof(Line) + 1));
-    return std::memset(pieces_.back().data(), 0xff, bytes);
+    return std::memset(pieces_.back().data(), 0x7e, bytes);
   }
 
  private:

@@ -1,0 +1,68 @@
+"""JAX's primitives for one member, on our routines. They keep JAX's meaning, and test nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsolve._autodiff._rules import nan_where
+from jaxsolve.dense.cholesky._routines import cholesky
+from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
+from jaxsolve.dense.eigh._routes import decompose_fully
+from jaxsolve.dense.lu._pivots import exchanges_of
+from jaxsolve.dense.lu._routines import lu
+from jaxsolve.dense.qr._qr import factors_of
+from jaxsolve.dense.triangular._routines import Reading, substitute
+
+
+def _cholesky(a: Array) -> list[Array]:
+    upper, status = cholesky(a, triangle=TRIANGLES["L"])
+    return [nan_where(status != 0, adjoint(upper))]
+
+
+def _lu(a: Array) -> list[Array]:
+    packed, order, *_ = lu(a, may_scale=False)
+    return [packed, exchanges_of(order), order]
+
+
+def _qr(a: Array, *, pivoting: bool, full_matrices: bool, use_magma: Any) -> list[Array]:
+    return list(factors_of(a, "complete" if full_matrices else "reduced")[0])
+
+
+def _eigh(
+    a: Array, *, lower: bool, sort_eigenvalues: bool, subset_by_index: Any, algorithm: Any
+) -> list[Array]:
+    (w, v), _ = decompose_fully(
+        a, TRIANGLES["L" if lower else "U"], vectors=True, with_status=False
+    )
+    return [v, w]
+
+
+def _triangular_solve(
+    a: Array,
+    b: Array,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
+) -> list[Array]:
+    # X M = B is M^T X^T = B^T, and conj(M) X = B is M conj(X) = conj(B).
+    def turned(x: Array) -> Array:
+        x = x if left_side else x.T
+        return jnp.conj(x) if conjugate_a else x
+
+    reading = Reading.TRANSPOSED if bool(transpose_a) == bool(left_side) else Reading.PLAIN
+    return [turned(substitute(a, turned(b), lower, reading, bool(unit_diagonal)))]
+
+
+# Each has the parameters of the primitive of that name.
+OPERATIONS: dict[str, Callable[..., list[Array]]] = {
+    "cholesky": _cholesky,
+    "lu": _lu,
+    "qr": _qr,
+    "eigh": _eigh,
+    "triangular_solve": _triangular_solve,
+}

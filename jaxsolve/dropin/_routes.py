@@ -1,0 +1,64 @@
+"""Which of JAX's calls our kernels take.
+
+None may be taken that a target would decline, since its twin would make the same call again.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxsolve._core._arguments import is_known
+from jaxsolve._jax import _extension, _sharding
+from jaxsolve._jax._routine import Call
+from jaxsolve.dense.common._sizes import takes_panels
+from jaxsolve.dense.eigh._routes import has_kernel
+
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+_BATCH = 16
+
+# A call is taken if it reaches one of these pairs of a batch and an order.
+_LEAST_SIZES = {
+    "cholesky": [(_BATCH, 2), (2, 512)],
+    "lu": [(_BATCH, 2), (1, 2048)],
+    "qr": [(_BATCH, 8), (1, 2048)],
+    "eigh": [(_BATCH, 2), (1, 33)],
+    "triangular_solve": [(_BATCH, 2), (2, 512)],
+}
+
+
+def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
+    m, n = call.shape
+    if name == "lu" and m != n:
+        return "our LU takes only square matrices"
+    if name == "qr" and parameters["pivoting"]:
+        return "our QR does not pivot"
+    if name in ("lu", "qr") and not takes_panels(call):
+        return "the matrix is too tall for our panels"
+    if name == "eigh" and parameters["algorithm"] is not None:
+        return "the call names an algorithm"
+    if name == "eigh" and parameters["subset_by_index"] not in (None, (0, n)):
+        return "JAX has no subsets on a GPU"
+    if name == "eigh" and not has_kernel(n, call.dtype):
+        return "our eigensolvers do not take this order and dtype"
+    return ""
+
+
+def reason_to_leave(name: str, operands: Sequence[Any], parameters: Mapping[str, Any]) -> str:
+    """Return why a call of a primitive stays JAX's, or nothing."""
+    if name not in _LEAST_SIZES:
+        return "we have no kernel for it"
+    if not _extension.load_extension():
+        return "the CUDA extension is not loaded"
+    a = operands[0]
+    if a.dtype.name not in _DTYPES:
+        return f"our kernels do not take {a.dtype.name}"
+    if not all(is_known(x.shape) and x.size for x in operands):
+        return "an operand is empty, or has a symbolic shape"
+    if any(any(_sharding.mesh_axes(x)[-2:]) for x in operands):
+        return "the axes of a matrix are sharded"
+    call = Call(a.shape[-2:], a.dtype, math.prod(a.shape[:-2]), 1, operands[-1].shape[-1])
+    if reason := _lacks_kernel(name, call, parameters):
+        return reason
+    if not any(call.batch >= batch and min(call.shape) >= n for batch, n in _LEAST_SIZES[name]):
+        return "the matrices are too few or too small"
+    return ""

@@ -1,0 +1,237 @@
+"""JAX's own calls give the same after `install`. These need a GPU, or `--emulate`."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as jsl
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import AxisType
+from support import matrices
+from support.accuracy import assert_diagonalizes
+from support.matrices import DTYPES
+from support.operations import BLOCKED, ON_KERNELS, assert_close
+
+import jaxsolve
+
+pytestmark = pytest.mark.skipif(not ON_KERNELS, reason="needs our kernels")
+BATCH = (16,)
+
+
+def before_and_after(function, *operands):
+    """Return the leaves of both results, having checked that our kernels gave the second."""
+    compiled = jax.jit(function)
+    stock = function(*operands)  # one by one, since LAPACK calls side by side can deadlock
+    with jaxsolve.installed():
+        assert "@jaxsolve_" in compiled.lower(*operands).as_text()
+        ours = compiled(*operands)
+    for x, y in zip(*map(jax.tree.leaves, (stock, ours)), strict=True):
+        assert jax.typeof(x) == jax.typeof(y)
+    return [jax.tree.leaves(jax.device_get(x)) for x in (stock, ours)]
+
+
+def assert_unchanged(function, *operands, roundings=1000):
+    for expected, actual in zip(*before_and_after(function, *operands), strict=True):
+        if np.issubdtype(expected.dtype, np.integer):
+            np.testing.assert_array_equal(actual, expected)
+        else:
+            np.testing.assert_array_equal(np.isfinite(actual), np.isfinite(expected))
+            finite = (np.where(np.isfinite(x), x, 0) for x in (actual, expected))
+            assert_close(*finite, roundings * np.finfo(expected.dtype).eps)
+
+
+ORDERS = pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(2, np.complex64), (13, np.float32), (40, np.complex128), (BLOCKED, np.float64)],
+)
+
+
+@ORDERS
+def test_cholesky(rng, n, dtype):
+    a = matrices.positive_definite(rng, BATCH, n, dtype)
+    a[1, -1, -1], a[2] = -1, np.tril(a[2])
+
+    def factors(a):
+        lower = lax.linalg.cholesky(
+            jnp.where(jnp.tri(n, dtype=bool), a, np.nan), symmetrize_input=False
+        )
+        return lower, jnp.linalg.cholesky(a[jnp.arange(16) % 2], upper=True)
+
+    assert_unchanged(factors, a)
+
+
+@ORDERS
+def test_lu_keeps_its_pivots_and_takes_any_rank(rng, n, dtype):
+    a = matrices.general(rng, BATCH, n, dtype)
+    a[1], a[2, :, 0], a[3, -1], a[4] = 0, 0, 0, np.eye(n)[::-1]
+    a[5] *= np.geomspace(1e-3, 1, n)[:, None]
+    assert_unchanged(lax.linalg.lu, a, roundings=100 * n)
+
+
+@ORDERS
+def test_lu_goes_on_past_a_zero_pivot(rng, n, dtype):
+    a = matrices.general(rng, BATCH, n, dtype)
+    a[..., n // 2] = 0
+    _, (lu, _, order) = before_and_after(lax.linalg.lu, a)
+    product = (np.tril(lu, -1) + np.eye(n)) @ np.triu(lu)
+    assert_close(product, np.take_along_axis(a, order[..., None], 1), 10 * n * np.finfo(dtype).eps)
+
+
+@pytest.mark.sample(4)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(8, 8), (24, 12), (9, 14), (50, 36)], ids=str)
+def test_qr(rng, shape, dtype):
+    a = matrices.gaussian(rng, (*BATCH, *shape), dtype)
+    a[1], a[2], a[3] = 0, np.triu(a[2]), np.eye(*shape)
+    assert_unchanged(lambda a: [jnp.linalg.qr(a, mode) for mode in ("reduced", "complete", "r")], a)
+
+
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize(("batch", "n", "dtype"), [(BATCH, 5, np.complex64), ((), 40, np.float64)])
+def test_eigh(rng, batch, n, dtype, lower):
+    a = matrices.hermitian(rng, batch, n, dtype)
+    half = matrices.spoil_other_triangle(a, "L" if lower else "U")
+    (_, expected), (v, w) = before_and_after(
+        lambda a: lax.linalg.eigh(a, lower=lower, symmetrize_input=False), np.nan_to_num(half)
+    )
+    assert_diagonalizes(a, w, v)
+    assert_close(w, expected, 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize(("n", "columns"), [(3, 1), (16, 16), (7, 40), (20, 2), (70, 1), (70, 70)])
+def test_every_form_of_triangular_solve(rng, n, columns, dtype):
+    a = (matrices.general(rng, BATCH, n, dtype) / n + np.eye(n)).astype(dtype)
+    b = matrices.gaussian(rng, (*BATCH, n, columns), dtype)
+    names = "left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"
+
+    def solve(a, b, flags):
+        form = dict(zip(names, flags, strict=True))
+        is_read = np.tri(n, k=-form["unit_diagonal"], dtype=bool)
+        a = jnp.where((is_read if form["lower"] else is_read.T)[None], a, np.nan)
+        return lax.linalg.triangular_solve(a, b if form["left_side"] else b.mT, **form)
+
+    forms = list(itertools.product([False, True], repeat=len(names)))
+    assert_unchanged(lambda a, b: [solve(a, b, flags) for flags in forms], a, b)
+
+
+def test_a_zero_on_the_diagonal_spoils_only_what_follows(rng):
+    a = np.tile(np.tri(6), (*BATCH, 1, 1))
+    a[1, 3, 3] = 0
+    assert_unchanged(
+        lambda a, b: jsl.solve_triangular(a, b, lower=True), a, rng.normal(size=(16, 6, 1))
+    )
+
+
+def program(a, b):
+    covariance = a @ a.T + jnp.eye(len(a))
+    q, r = jnp.linalg.qr(a)
+    return (
+        jsl.cho_solve(jsl.cho_factor(covariance), b) @ jnp.linalg.solve(covariance, b)
+        + jnp.linalg.slogdet(covariance)[1]
+        + jnp.linalg.inv(covariance).trace()
+        + jnp.sin(q @ r).sum()
+        + jnp.linalg.eigvalsh(covariance)[-1]
+    )
+
+
+def test_derivatives(rng):
+    a, b = rng.normal(size=(16, 8, 8)), rng.normal(size=(16, 8))
+    gradient = jax.vmap(jax.value_and_grad(program, (0, 1)))
+    assert_unchanged(jax.jit(lambda a, b: jax.jvp(gradient, (a, b), (a.mT, b))), a, b)
+
+
+def test_the_gradient_of_a_singular_determinant(rng):
+    a = rng.normal(size=(16, 5, 5))
+    a[::2, -1] = 0
+    assert_unchanged(jax.vmap(jax.value_and_grad(jnp.linalg.det)), a)
+
+
+def test_strict_promotion(rng):
+    def calls(a):
+        return lax.linalg.cholesky(a), lax.linalg.lu(a), lax.linalg.qr(a), lax.linalg.eigh(a)[1]
+
+    with jax.numpy_dtype_promotion("strict"):
+        assert_unchanged(calls, matrices.positive_definite(rng, BATCH, 8, np.complex64))
+
+
+def test_64_bit_types_enabled_around_the_call_alone(rng):
+    def factors(a):
+        with jax.enable_x64(True):
+            wide = a.astype(np.float64)
+            results = jnp.linalg.cholesky(wide), lax.linalg.lu(wide)[0], jnp.linalg.qr(wide)[0]
+            return [x.astype(np.float32) for x in results]
+
+    with jax.enable_x64(False):
+        assert_unchanged(factors, matrices.positive_definite(rng, BATCH, 8, np.float32))
+
+
+@pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
+@pytest.mark.parametrize("mode", ["Auto", "Explicit", "Manual"])
+def test_a_sharded_batch_stays_where_it_is(rng, mode):
+    def factors(a):
+        lower = lax.linalg.cholesky(a)
+        solved = lax.linalg.triangular_solve(lower, a, lower=True)
+        return solved, lax.linalg.lu(a), lax.linalg.qr(a), lax.linalg.eigh(a)[1]
+
+    kind = AxisType.Explicit if mode == "Explicit" else AxisType.Auto
+    mesh, members = jax.make_mesh((4,), ("members",), (kind,)), jax.P("members")
+    if mode == "Manual":
+        factors = jax.shard_map(factors, mesh=mesh, in_specs=members, out_specs=members)
+    a = matrices.positive_definite(rng, (64,), 8, np.float64)
+    a = jax.device_put(a, jax.NamedSharding(mesh, members))
+    assert_unchanged(factors, a)
+    with jaxsolve.installed():
+        assert "all-gather" not in jax.jit(factors).lower(a).compile().as_text()
+
+
+A = np.tile(np.eye(8), (16, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("function", "a", "why"),
+    [
+        (lax.linalg.cholesky, A[0], "too few"),
+        (lax.linalg.lu, A[..., :5], "square"),
+        (lax.linalg.lu, A[:0], "empty"),
+        (
+            lambda a: lax.linalg.eigh(a, implementation=lax.linalg.EighImplementation.QR),
+            A,
+            "algorithm",
+        ),
+        (lax.linalg.eigh, np.ones((16, 40, 40), complex), "dtype"),
+        (lambda a: lax.linalg.triangular_solve(a, a), A.astype(jnp.bfloat16), "bfloat16"),
+        (lambda a: lax.linalg.qr(a, pivoting=True), A, "pivot"),
+        (jnp.linalg.svdvals, A, "no kernel"),
+    ],
+)
+def test_what_is_left_gets_jaxs_own_program(function, a, why):
+    [row] = jaxsolve.explain(function, a)
+    assert row.kernel == "JAX"
+    assert why in row.why
+    stock = jax.jit(function).lower(a).as_text()
+    with jaxsolve.installed():
+        assert jax.jit(function).lower(a).as_text() == stock
+
+
+def test_it_reaches_a_function_that_was_compiled_before():
+    function = jax.jit(jnp.linalg.cholesky)
+    found = []
+    for change in jaxsolve.uninstall, jaxsolve.install, jaxsolve.install, jaxsolve.uninstall:
+        change()
+        found.append("jaxsolve_cholesky" in function.lower(A).compile().as_text())
+    assert found == [False, True, True, False]
+    assert [row.kernel for row in jaxsolve.explain(function, A)] == ["jaxsolve"]
+
+
+def test_an_exported_program_is_jaxs_own():
+    with jaxsolve.installed():
+        assert "jaxsolve" not in " ".join(
+            line
+            for line in jax.export.export(jax.jit(jnp.linalg.inv))(A).mlir_module().splitlines()
+            if "custom_call" in line
+        )
