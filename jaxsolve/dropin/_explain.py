@@ -15,8 +15,8 @@ from jaxsolve.dropin._routes import reason_to_leave
 
 _LINEAR_ALGEBRA = {
     *OPERATIONS,
-    *("cholesky_update", "eig", "geqp3", "geqrf", "hessenberg", "householder_product", "ormqr"),
-    *("schur", "svd", "tridiagonal", "tridiagonal_solve"),
+    *("cholesky_update", "eig", "geqp3", "hessenberg", "schur", "svd", "tridiagonal"),
+    "tridiagonal_solve",
 }
 # What these make of a factor is still that factor.
 _REARRANGEMENTS = {
@@ -24,7 +24,7 @@ _REARRANGEMENTS = {
     *("squeeze", "stop_gradient", "transpose"),
 }
 # For a factorisation: how many triangular solves make a whole solve, and our call for it all.
-_FUSED = {"cholesky": (2, "posv"), "lu": (2, "gesv"), "qr": (1, "gels")}
+_FUSED = {"cholesky": (2, "posv"), "lu": (2, "gesv"), "qr": (1, "gels"), "geqrf": (1, "gels")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ class _Survey:
         self._solves[place] = self._solves.get(place, 0) + 1
         needed, ours = _FUSED[self.rows[place].operation]
         if self._solves[place] == needed:
-            advice = f"jaxsolve.{ours} factorises, checks and solves in one call"
+            advice = f"jaxsolve.{ours} does this and its solve in one checked call"
             self.rows[place] = dataclasses.replace(self.rows[place], advice=advice)
 
 

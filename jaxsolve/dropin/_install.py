@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.interpreters import mlir
 
-from jaxsolve._jax._batches import map_members
+from jaxsolve._jax import _sharding
 from jaxsolve.dropin import _jax_internals
 from jaxsolve.dropin._operations import OPERATIONS
 from jaxsolve.dropin._routes import reason_to_leave
@@ -25,7 +25,11 @@ def _lower(name: str, stock: Any, ctx: Any, *values: Any, **parameters: Any) -> 
         return stock(ctx, *values, **parameters)
 
     def call(*operands: Array) -> Any:
-        return map_members(functools.partial(OPERATIONS[name], **parameters), *operands)
+        function = functools.partial(OPERATIONS[name], **parameters)
+        for _ in operands[0].shape[:-2]:
+            function = jax.vmap(function)
+        with _sharding.mesh_context(*operands):
+            return function(*operands)
 
     # The program may have enabled 64-bit types around the call alone.
     is_wide = np.finfo(ctx.avals_in[0].dtype).bits == 64

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Jaxpr, Var, primitives
+from jax.extend.core import Jaxpr, Var
 from jax.interpreters import mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -20,13 +21,16 @@ _SAMPLE_CALLS: dict[str, Callable[[Any], Any]] = {
     "cholesky": lax.linalg.cholesky,
     "lu": lax.linalg.lu,
     "qr": lax.linalg.qr,
+    "geqrf": lambda a: jnp.linalg.qr(a, mode="raw"),
+    "householder_product": lambda a: lax.linalg.householder_product(a, a[0]),
+    "ormqr": lambda a: lax.linalg.ormqr(a, a[0], a),
     "eigh": lax.linalg.eigh,
     "triangular_solve": lambda a: lax.linalg.triangular_solve(a, a),
 }
 
 
 def _primitive(name: str) -> Any:
-    return getattr(primitives, f"{name}_p")
+    return getattr(importlib.import_module("jax._src.lax.linalg"), f"{name}_p")
 
 
 def _tables(platform: str) -> tuple[dict[Any, Any], dict[Any, Any]]:

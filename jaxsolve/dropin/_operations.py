@@ -12,7 +12,8 @@ from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense.eigh._routes import decompose_fully
 from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
-from jaxsolve.dense.qr._qr import factors_of
+from jaxsolve.dense.qr._householder import Reflectors
+from jaxsolve.dense.qr._qr import factors_of, reduce_to_r
 from jaxsolve.dense.triangular._routines import Reading, substitute
 
 
@@ -28,6 +29,25 @@ def _lu(a: Array) -> list[Array]:
 
 def _qr(a: Array, *, pivoting: bool, full_matrices: bool, use_magma: Any) -> list[Array]:
     return list(factors_of(a, "complete" if full_matrices else "reduced")[0])
+
+
+def _geqrf(a: Array) -> list[Array]:
+    reflectors, r, status = reduce_to_r(a)
+    (m, n), k = a.shape, len(r)
+    vectors = jnp.pad(jnp.tril(reflectors.packed, -1), ((0, 0), (0, n - k)))
+    taus = jnp.where(reflectors.needless_flips()[1], 0, reflectors.taus())
+    return [nan_where(status != 0, x) for x in (vectors + jnp.pad(r, ((0, m - k), (0, 0))), taus)]
+
+
+def _ormqr(a: Array, taus: Array, c: Array, *, left: bool, transpose: bool) -> list[Array]:
+    reflectors = Reflectors.from_lapack(a, taus)
+    if left:
+        return [reflectors.apply(c, bool(transpose))]
+    return [adjoint(reflectors.apply(adjoint(c), not transpose))]
+
+
+def _householder_product(a: Array, taus: Array) -> list[Array]:
+    return _ormqr(a, taus, jnp.eye(len(a), a.shape[1], dtype=a.dtype), left=True, transpose=False)
 
 
 def _eigh(
@@ -63,6 +83,9 @@ OPERATIONS: dict[str, Callable[..., list[Array]]] = {
     "cholesky": _cholesky,
     "lu": _lu,
     "qr": _qr,
+    "geqrf": _geqrf,
+    "ormqr": _ormqr,
+    "householder_product": _householder_product,
     "eigh": _eigh,
     "triangular_solve": _triangular_solve,
 }

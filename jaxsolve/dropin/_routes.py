@@ -21,6 +21,9 @@ _LEAST_SIZES = {
     "cholesky": [(_BATCH, 2), (2, 512)],
     "lu": [(_BATCH, 2), (1, 2048)],
     "qr": [(_BATCH, 8), (1, 2048)],
+    "geqrf": [(_BATCH, 8), (1, 2048)],
+    "householder_product": [(_BATCH, 8)],
+    "ormqr": [(_BATCH, 2)],
     "eigh": [(_BATCH, 2), (1, 33)],
     "triangular_solve": [(_BATCH, 2), (2, 512)],
 }
@@ -32,7 +35,7 @@ def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
         return "our LU takes only square matrices"
     if name == "qr" and parameters["pivoting"]:
         return "our QR does not pivot"
-    if name in ("lu", "qr") and not takes_panels(call):
+    if name in ("lu", "qr", "geqrf") and not takes_panels(call):
         return "the matrix is too tall for our panels"
     if name == "eigh" and parameters["algorithm"] is not None:
         return "the call names an algorithm"
@@ -54,7 +57,7 @@ def reason_to_leave(name: str, operands: Sequence[Any], parameters: Mapping[str,
         return f"our kernels do not take {a.dtype.name}"
     if not all(is_known(x.shape) and x.size for x in operands):
         return "an operand is empty, or has a symbolic shape"
-    if any(any(_sharding.mesh_axes(x)[-2:]) for x in operands):
+    if any(any(_sharding.mesh_axes(x)[a.ndim - 2 :]) for x in operands):
         return "the axes of a matrix are sharded"
     call = Call(a.shape[-2:], a.dtype, math.prod(a.shape[:-2]), 1, operands[-1].shape[-1])
     if reason := _lacks_kernel(name, call, parameters):

@@ -89,6 +89,25 @@ def test_qr(rng, shape, dtype):
 
 
 @pytest.mark.sample(3)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize(("m", "n"), [(8, 8), (9, 14), (50, 36)])
+def test_raw_qr_and_products_with_its_reflectors(rng, m, n, dtype):
+    a, c = (matrices.gaussian(rng, (2, 8, m, k), dtype) for k in (n, 3))
+    a[0, 1], a[0, 2] = 0, np.triu(a[0, 2])
+
+    def results(a, c):
+        transposed, taus = jnp.linalg.qr(a, mode="raw")
+        packed = transposed.mT[..., : min(m, n)]
+        products = [
+            lax.linalg.ormqr(packed, taus, c if left else c.mT, left=left, transpose=transpose)
+            for left, transpose in itertools.product([False, True], repeat=2)
+        ]
+        return transposed, taus, products, lax.linalg.householder_product(packed, taus[..., :-2])
+
+    assert_unchanged(results, a, c)
+
+
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("lower", [True, False])
 @pytest.mark.parametrize(("batch", "n", "dtype"), [(BATCH, 5, np.complex64), ((), 40, np.float64)])
 def test_eigh(rng, batch, n, dtype, lower):
@@ -184,7 +203,7 @@ def test_a_sharded_batch_stays_where_it_is(rng, mode):
         factors = jax.shard_map(factors, mesh=mesh, in_specs=members, out_specs=members)
     a = matrices.positive_definite(rng, (64,), 8, np.float64)
     a = jax.device_put(a, jax.NamedSharding(mesh, members))
-    assert_unchanged(factors, a)
+    assert_unchanged(jax.jit(factors), a)
     with jaxsolve.installed():
         assert "all-gather" not in jax.jit(factors).lower(a).compile().as_text()
 
@@ -205,7 +224,7 @@ A = np.tile(np.eye(8), (16, 1, 1))
         ),
         (lax.linalg.eigh, np.ones((16, 40, 40), complex), "dtype"),
         (lambda a: lax.linalg.triangular_solve(a, a), A.astype(jnp.bfloat16), "bfloat16"),
-        (lambda a: lax.linalg.qr(a, pivoting=True), A, "pivot"),
+        (lambda a: lax.linalg.qr(a, pivoting=True), A[0], "pivot"),
         (jnp.linalg.svdvals, A, "no kernel"),
     ],
 )

@@ -18,16 +18,20 @@ def _overlap_width(columns: int, dtype: np.dtype) -> int:
     return int(min(columns, panel_width(dtype))) if is_known((columns,)) else 1
 
 
-def _qr_twin(a: Array) -> list[Array]:
-    transposed, taus = jnp.linalg.qr(a, mode="raw")
-    packed, (m, n) = transposed.mT, a.shape
-    width = _overlap_width(n, a.dtype)
-    reflectors = jnp.tril(packed, -1) + jnp.eye(m, n, dtype=a.dtype)
+def _overlaps(packed: Array, taus: Array) -> Array:
+    m, n = packed.shape
+    width = _overlap_width(n, packed.dtype)
+    reflectors = jnp.tril(packed, -1) + jnp.eye(m, n, dtype=packed.dtype)
     places = jnp.arange((n + width - 1) // width)[:, None] * width + jnp.arange(width)[None, :]
     panels = jnp.take(reflectors, places, axis=1, fill_value=0)
     products = jnp.einsum("ipk,ipj->pkj", panels.conj(), panels, precision=lax.Precision.HIGHEST)
     overlaps = jnp.take(products.reshape(-1, width), jnp.arange(n), axis=0)
-    return [packed, jnp.where(_is_tau(overlaps), taus[:, None], overlaps)]
+    return jnp.where(_is_tau(overlaps), taus[:, None], overlaps)
+
+
+def _qr_twin(a: Array) -> list[Array]:
+    transposed, taus = jnp.linalg.qr(a, mode="raw")
+    return [transposed.mT, _overlaps(transposed.mT, taus)]
 
 
 def _is_tau(overlaps: Array) -> Array:
@@ -77,6 +81,13 @@ class Reflectors:
     def of(cls, a: Array) -> "Reflectors":
         return cls(*_qr(a))
 
+    @classmethod
+    def from_lapack(cls, packed: Array, taus: Array) -> "Reflectors":
+        return cls(packed[:, : len(taus)], _overlaps(packed[:, : len(taus)], taus))
+
+    def taus(self) -> Array:
+        return _taus(self.overlaps)
+
     def r(self) -> Array:
         return jnp.triu(self.packed[: self.packed.shape[1]])
 
@@ -88,12 +99,12 @@ class Reflectors:
 
         Return the signs that undo that, and the steps that LAPACK skips.
         """
-        taus = _taus(self.overlaps)
+        taus = self.taus()
         is_skipped = (jnp.tril(self.packed, -1) == 0).all(axis=0) & (taus.imag == 0)
         return jnp.where(is_skipped & (taus != 0), -1, 1), is_skipped
 
     def determinant_of_q(self) -> Array:
-        taus = _taus(self.overlaps)
+        taus = self.taus()
         return jnp.where(taus == 0, 1, -(jnp.sign(taus) ** 2)).prod()
 
 

@@ -28,21 +28,26 @@ class QRResult(NamedTuple):
 jax.export.register_namedtuple_serialization(QRResult, serialized_name="jaxsolve.QRResult")
 
 
-def factors_of(a: Array, mode: Mode) -> Outcome:
-    (m, n), k = a.shape, min(a.shape)
-    constant = lax.stop_gradient(a)
-    sizes = largest_part(constant, axis=0)
+def reduce_to_r(a: Array) -> tuple[Reflectors, Array, Array]:
+    """Return the reflectors, the R that LAPACK would give, and the status."""
+    n, k = a.shape[1], min(a.shape)
+    sizes = largest_part(a, axis=0)
     status = finiteness_status(sizes)
     down, up = unit_scale(sizes)
-    scaled = identity_if_failed(status, scale_columns(constant, down))
+    scaled = identity_if_failed(status, scale_columns(a, down))
     # Not the tree of reflectors, whose signs are not LAPACK's.
     reflectors = Reflectors.of(scaled[:, :k])
     r = reflectors.r()
     if n > k:
         r = jnp.concatenate([r, reflectors.apply(scaled[:, k:], adjoint=True)], axis=1)
+    r = scale_columns(jnp.triu(scale_rows(r, reflectors.needless_flips()[0])), up)
+    return reflectors, r, first_failure(status, finiteness_status(r))
+
+
+def factors_of(a: Array, mode: Mode) -> Outcome:
+    (m, n), k = a.shape, min(a.shape)
+    reflectors, r, status = reduce_to_r(lax.stop_gradient(a))
     flips, is_skipped = reflectors.needless_flips()
-    r = scale_columns(jnp.triu(scale_rows(r, flips)), up)
-    status = first_failure(status, finiteness_status(r))
     # This waits for R: two batches of LAPACK calls side by side can deadlock.
     start = jnp.where(status == 0, jnp.eye(m, m if mode == "complete" else k, dtype=a.dtype), 0)
     whole = identity_if_failed(status, reflectors.apply(start, adjoint=False))
