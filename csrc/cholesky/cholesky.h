@@ -24,10 +24,13 @@ template <typename T>
 void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
                   Sides<T> sides);
 
-// With `earlier_pivots`, `a` is a later diagonal block of a matrix whose status is already set.
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                    CholeskyFactors<T> factors, int earlier_pivots = -1);
+                    CholeskyFactors<T> factors);
+
+// In place, for a diagonal block of a matrix whose status is already set.
+template <typename T>
+void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots);
 
 // preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
 

@@ -20,7 +20,7 @@ void factor_by_bands(simt::Stream stream, CholeskyFactors<T> factors, int band) 
                   u.part(first, first, height, n - first), /*subtract=*/true);
     }
     const Stack<T> diagonal = u.part(first, first, order, order);
-    factor_on_chip<T>(stream, diagonal, Triangle::kUpper, {diagonal, factors.status}, first);
+    factor_leaf<T>(stream, {diagonal, factors.status}, first);
     if (first + order == n) break;
     substitute_leaf<T>(stream, {diagonal, /*upper=*/true, Reading::kAdjoint, false},
                        u.part(first, first + order, order, n - first - order));

@@ -17,7 +17,8 @@ struct FreshCholesky {
   Stack<const T> a;
   Triangle triangle;
   CholeskyFactors<T> kept = {};
-  int earlier_pivots = -1;
+  bool is_leaf = false;
+  int earlier_pivots = 0;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     const Part part = triangle == Triangle::kBoth    ? Part::kAll
@@ -27,9 +28,8 @@ struct FreshCholesky {
     await_tiles();
     int pivot;
     const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
-    Status status =
-        pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, std::max(earlier_pivots, 0) + pivot);
-    if (earlier_pivots < 0 && !is_plain && warp_in_block() == 0) {
+    Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, earlier_pivots + pivot);
+    if (!is_leaf && !is_plain && warp_in_block() == 0) {
       const Status of_input = triangle == Triangle::kBoth
                                   ? judge_symmetry_by_warp(a.row(member, 0), chip.n)
                                   : kNotFinite;
@@ -37,7 +37,7 @@ struct FreshCholesky {
     }
     if (kept.status != nullptr) {
       store_triangles(chip, kept.triangles, member, true);
-      if (simt::thread() == 0 && (earlier_pivots < 0 || kept.status[member] == kOk)) {
+      if (simt::thread() == 0 && (!is_leaf || kept.status[member] == kOk)) {
         kept.status[member] = status;
       }
     }
@@ -55,13 +55,20 @@ void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Chec
 
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                    CholeskyFactors<T> factors, int earlier_pivots) {
-  launch_on_chip(stream, FreshCholesky<T>{a, triangle, factors, earlier_pivots}, a);
+                    CholeskyFactors<T> factors) {
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle, factors}, a);
 }
 
-#define INSTANTIATE(T)                                                                  \
-  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>); \
-  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>, int);
+template <typename T>
+void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots) {
+  const Stack<const T> a = leaf.triangles;
+  launch_on_chip(stream, FreshCholesky<T>{a, Triangle::kUpper, leaf, true, earlier_pivots}, a);
+}
+
+#define INSTANTIATE(T)                                                                      \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);     \
+  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>); \
+  template void factor_leaf(simt::Stream, CholeskyFactors<T>, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -91,6 +91,15 @@ def split_product(values: Array) -> tuple[Array, Array]:
     return size, exponent
 
 
+def column_excess(b: Array, shifts: Array | int, lowest: float, highest: float) -> Array:
+    """Return the exponent of two by which each column of `b 2^shifts` lies outside a range.
+
+    The range is in fractions of the largest exponent, and a column counts by its largest entry.
+    """
+    level, most = (exponents(b) + shifts).max(axis=0, keepdims=True), np.finfo(b.dtype).maxexp
+    return level - jnp.clip(level, int(lowest * most), int(highest * most))
+
+
 def solve_in_range(solve: Callable[[Array], Array], b: Array, after: Array | None = None) -> Array:
     """Return `diag(after) solve(b)`, with each column in range during the solve."""
     down, up = safe_scale(largest_part(b, axis=0))
@@ -101,7 +110,7 @@ def solve_in_range(solve: Callable[[Array], Array], b: Array, after: Array | Non
 def solve_scaled_rows(solve: Callable[[Array], Array], b: Array, scales: Array) -> Array:
     """Likewise return `solve(diag(scales) b)`. An entry's size counts only once it is scaled."""
     shifts = exponents(scales)[:, None]
-    excess = _excess((exponents(b) + shifts).max(axis=0, keepdims=True), b.dtype)
+    excess = column_excess(b, shifts, -1 / 4, 1 / 4)
     return times_power_of_two(solve(times_power_of_two(b, shifts - excess)), excess)
 
 
@@ -110,9 +119,7 @@ def solve_shifted(solve: Callable[[Array], Array], b: Array, before: Array, afte
 
     A large column shrinks no more than it must, which spares its smallest entries.
     """
-    slack = np.finfo(b.dtype).maxexp // 4
-    highest = (exponents(b) + before[:, None]).max(axis=0, keepdims=True)
-    excess = highest - jnp.clip(highest, -slack, 3 * slack)
+    excess = column_excess(b, before[:, None], -1 / 4, 3 / 4)
     x = solve(times_power_of_two(b, before[:, None] - excess))
     return times_power_of_two(x, after[:, None] + excess)
 

@@ -21,7 +21,7 @@ from jaxsolve._core._status import (
 )
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
-from jaxsolve.dense.common._operation import Outcome, run_operation
+from jaxsolve.dense.common._operation import Outcome, run_operation, succeeded
 from jaxsolve.dense.eigh._derivative import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense.eigh._projector import spectral_projector_of
 from jaxsolve.dense.eigh._spectrum import Request, decompose_whole
@@ -69,11 +69,15 @@ def _map_matrices(
         result, status = function(*operands)
         return [result], status
 
+    def of_empty(a: Array) -> Outcome:
+        samples = (jax.ShapeDtypeStruct((1, 1), x.dtype) for x in (a, *others))
+        return succeeded(a, a.astype(jax.eval_shape(function, *samples)[0].dtype))
+
     return run_operation(
         member,
         [a],
         *others,
-        if_empty=lambda a: ([a], finiteness_status(a)),
+        if_empty=of_empty,
         return_info=return_info,
     )
 

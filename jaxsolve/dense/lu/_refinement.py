@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._matrices import matmul
-from jaxsolve._core._scaling import exponents, part_size, times_power_of_two
+from jaxsolve._core._scaling import column_excess, exponents, part_size, times_power_of_two
 from jaxsolve._core._status import Status, first_failure, status_if
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import any_member
@@ -91,7 +91,7 @@ def refine_if_needed(
 
     def refine() -> Solution:
         # As much room as possible below, for the small equations.
-        excess = levels.max(axis=0, keepdims=True) - np.finfo(x.dtype).maxexp * 3 // 4
+        excess = column_excess(x, -columns, 3 / 4, 3 / 4)
         start = times_power_of_two(jnp.where(is_wanted[None, :], x, jnp.nan), -columns - excess)
         scaled = times_power_of_two(a, rows + columns.T)
         found = _corrected(solve, scaled, times_power_of_two(b, rows - excess), start)

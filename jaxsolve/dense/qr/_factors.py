@@ -9,11 +9,9 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxsolve._core._scaling import exponents, scale_rows, times_power_of_two
+from jaxsolve._core._scaling import column_excess, exponents, scale_rows, times_power_of_two
 from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.qr._fused import FusedQr, fastest_qr
 from jaxsolve.dense.qr._refinement import RefinedQr
@@ -66,8 +64,6 @@ class QrFactors:
         before, after = (rows, 0) if fit == Fit.LEAST_SQUARES else (0, rows)
         # What the solve itself will see has to stay in range.
         seen = rows if fit == Fit.LEAST_SQUARES else exponents(self.scaled.scales)[:, None]
-        level = (exponents(sides) + seen).max(axis=0, keepdims=True)
-        slack = np.finfo(sides.dtype).maxexp // 4
-        excess = level - jnp.clip(level, -slack, 2 * slack)
+        excess = column_excess(sides, seen, -1 / 4, 1 / 2)
         x, status = self.scaled.fit(times_power_of_two(sides, before - excess), fit)
         return checked_solution(times_power_of_two(x, after + excess), status)

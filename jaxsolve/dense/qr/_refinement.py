@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import (
+    column_excess,
     exponents,
     largest_part,
     scale_columns,
@@ -105,8 +106,7 @@ class RefinedQr:
         shifts = 0 if fit == Fit.AUGMENTED else exponents(self.scales)[:, None]
         before, after = (0, shifts) if fit == Fit.LEAST_SQUARES else (shifts, 0)
         # Room above for the square of a condition number, and as much as possible below.
-        level = (exponents(sides) + before).max(axis=0, keepdims=True)
-        excess = level - jnp.clip(level, 0, np.finfo(sides.dtype).maxexp * 5 // 8)
+        excess = column_excess(sides, before, 0, 5 / 8)
         padding, wanted = {
             Fit.LEAST_SQUARES: ((0, n), slice(m, None)),
             Fit.LEAST_NORM: ((m, 0), slice(m)),

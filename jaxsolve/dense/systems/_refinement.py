@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._linear_solve import Solver
 from jaxsolve._core._matrices import scattered_values
-from jaxsolve._core._scaling import exponents, part_size, times_power_of_two
+from jaxsolve._core._scaling import column_excess, part_size, times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._method import SquareFactors, SquareMethod
@@ -85,8 +84,8 @@ class Equilibrated(Solver):
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
         before, after = (self.columns, self.rows) if transpose else (self.rows, self.columns)
-        sizes = (exponents(b) + before[:, None]).max(axis=0, keepdims=True)
-        sizes -= np.finfo(b.dtype).maxexp // 2  # room for much smaller entries beside the largest
+        # Room for much smaller entries beside the largest.
+        sizes = column_excess(b, before[:, None], 1 / 2, 1 / 2)
         b = times_power_of_two(b, before[:, None] - sizes)
         if self.refines:
             terms = [term.T if transpose else term for term in self.terms]

@@ -331,3 +331,9 @@ def test_a_second_derivative_along_two_directions(rng):
         return jax.jvp(lambda a: jaxsolve.hermitian_function(a, jnp.square), (a,), (p,))[1]
 
     assert_close(jax.jit(lambda a: jax.jvp(slope, (a,), (q,))[1])(a), p @ q + q @ p, 1e-8)
+
+
+def test_an_empty_result_has_the_dtype_of_any_other():
+    a = np.ones((2, 0, 0), np.float32)
+    assert jaxsolve.hermitian_function(a, lambda w: jnp.exp(1j * w)).dtype == np.complex64
+    assert jaxsolve.hermitian_power(a, 0.5).dtype == np.float32
