@@ -1,27 +1,33 @@
-"""python -m jaxsolve script.py [arguments]
-python -m jaxsolve -m module [arguments]
-
-Runs a program after `jaxsolve.install()`.
-"""
+"""`python -m jaxsolve`: starts Python afresh, with a hook that installs the drop-in."""
 
 import os
 import sys
 from pathlib import Path
 
+_USAGE = "usage: python -m jaxsolve (script.py | -m module) [arguments]"
+
+
+def _interpreter_options(count: int) -> list[str]:
+    """Return those before `-m jaxsolve`, which may be joined to them, and `count` arguments."""
+    *options, last = sys.orig_argv[1:-count]
+    joined = options.pop() + last if last == "jaxsolve" else last
+    flags = joined.removesuffix("mjaxsolve")
+    return options if flags == "-" else [*options, flags]
+
 
 def _main(arguments: list[str]) -> None:
     first = arguments[0] if arguments else ""
     if first in ("-h", "--help"):
-        print(__doc__)
+        print(_USAGE)
         return
     if not first or (first.startswith("-") and (first != "-m" or len(arguments) < 2)):
-        sys.exit(__doc__)
-    if first != "-m" and not Path(first).exists():
-        sys.exit(f"python -m jaxsolve: there is no file {first!r}")
-    interpreter = sys.orig_argv[1 : -len(arguments)]
-    options = interpreter[: -2 if interpreter[-1] == "jaxsolve" else -1]
-    launcher = Path(__file__).parent / "dropin/_launcher.py"
-    os.execv(sys.executable, [sys.executable, *options, str(launcher), *arguments])
+        sys.exit(_USAGE)
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        sys.exit("python -m jaxsolve cannot work with -E, -I or -S; call `jaxsolve.install()`")
+    startup = Path(__file__).resolve().parent / "dropin/_startup"
+    paths = os.pathsep.join(filter(None, [str(startup), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, *_interpreter_options(len(arguments)), *arguments]
+    os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": paths})
 
 
 if __name__ == "__main__":

@@ -142,6 +142,13 @@ class Divisor {
     }
   }
 
+  // Division by infinity then gives zero, not NaN. Programs mask a variable that way.
+  static JAXSOLVE_INLINE Divisor of_any_size(T value) {
+    Divisor divisor(value);
+    if (largest_part(value) > Limits<T>::max()) divisor.value_ = divisor.reciprocal_ = T(0);
+    return divisor;
+  }
+
   JAXSOLVE_INLINE T estimate(T numerator) const { return numerator * reciprocal_; }
 
   // The correction makes an exact real quotient come out exact, so equal rows cancel to zero.

@@ -49,7 +49,8 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengt
     tile.at(k, lane) = rising;
     simt::sync_warp();
     if (lane <= k || lane >= n || best == 0) continue;
-    const T multiplier = tile.at(lane, k) = Divisor<T>(tile.at(k, k)).divide(tile.at(lane, k));
+    const T multiplier = tile.at(lane, k) =
+        Divisor<T>::of_any_size(tile.at(k, k)).divide(tile.at(lane, k));
     for (int j = k + 1; j < n; ++j) {
       tile.at(lane, j) = multiply_add(-multiplier, tile.at(k, j), tile.at(lane, j));
     }

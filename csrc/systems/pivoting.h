@@ -104,7 +104,7 @@ class PivotedPanel {
       const Chunk<T> entries = pivot_row.chunk(0, j);
 #pragma unroll
       for (int i = 0; i < kSize; ++i) {
-        if (j + i == c) row[c] = Divisor<T>(entries[i]).divide(row[c]);
+        if (j + i == c) row[c] = Divisor<T>::of_any_size(entries[i]).divide(row[c]);
         if (j + i > c) row[j + i] = multiply_add(-row[c], entries[i], row[j + i]);
       }
     }

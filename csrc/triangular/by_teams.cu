@@ -21,7 +21,7 @@ __global__ void team_substitution_kernel(Triangular<T> triangular, Stack<T> x, i
   };
   T value = exists ? x.row(member, i)[column] : T(0);
   const bool divides = exists && !triangular.unit_diagonal;
-  const Divisor<T> diagonal(divides ? entry(i) : T(1));
+  const auto diagonal = Divisor<T>::of_any_size(divides ? entry(i) : T(1));
 #pragma unroll 4
   for (int step = 0; step < n; ++step) {
     const int k = backward ? n - 1 - step : step;

@@ -16,7 +16,7 @@ struct TileTriangle {
 template <typename T>
 JAXSOLVE_INLINE void invert_diagonal(Tile<T> tile, int n, Divisor<T>* diagonal) {
   for (int i = simt::thread(); i < padded(n); i += simt::threads()) {
-    diagonal[i] = Divisor<T>(i < n ? tile.at(i, i) : T(1));
+    diagonal[i] = Divisor<T>::of_any_size(i < n ? tile.at(i, i) : T(1));
   }
 }
 

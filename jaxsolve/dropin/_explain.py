@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsolve._jax import _extension
@@ -108,6 +109,12 @@ def _row_of(step: Any) -> Row:
     )
 
 
+def _is_array(x: object) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype == bool or jnp.issubdtype(x.dtype, jnp.number)
+    return isinstance(x, jax.Array | jax.ShapeDtypeStruct)
+
+
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """List the linear algebra in `function(*args, **kwargs)`, and what `install` does with it.
 
@@ -116,17 +123,15 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     """
     check_fit()
     leaves, structure = jax.tree.flatten((args, kwargs))
-    arrays = {
-        i: x
-        for i, x in enumerate(leaves)
-        if isinstance(x, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
-    }
+    arrays = {i: x for i, x in enumerate(leaves) if _is_array(x)}
 
     def of_arrays(arrays: dict[int, Any]) -> Any:
         given, named = jax.tree.unflatten(
             structure, [arrays.get(i, x) for i, x in enumerate(leaves)]
         )
-        return [x for x in jax.tree.leaves(function(*given, **named)) if isinstance(x, jax.Array)]
+        results = jax.tree.leaves(function(*given, **named))
+        may_hide_arrays = not all(_is_array(x) or np.isscalar(x) for x in results)
+        return [] if may_hide_arrays else list(filter(_is_array, results))
 
     survey = _Survey()
     survey.visit(live_jaxpr(of_arrays, arrays), [])

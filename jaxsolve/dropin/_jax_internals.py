@@ -101,9 +101,9 @@ def _bound(override: Override, stock: Any) -> Any:
 
 
 def live_jaxpr(function: Callable[[Any], Any], argument: Any) -> Jaxpr:
-    """Trace a function, and drop the steps that no result needs."""
+    """Trace a function, and drop the steps that no result needs, if its results are in sight."""
     jaxpr = jax.make_jaxpr(function)(argument).jaxpr
-    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0] if jaxpr.outvars else jaxpr
 
 
 def calls_within(step: Any) -> Iterator[tuple[Jaxpr, Sequence[Any]]]:
@@ -115,6 +115,9 @@ def calls_within(step: Any) -> Iterator[tuple[Jaxpr, Sequence[Any]]]:
         constants = operands[first : first + lengths.solve]
         yield parameters["jaxprs"].solve.jaxpr, [*constants, *operands[sum(lengths) :]]
         return
+    if platforms := parameters.get("branches_platforms"):  # of `lax.platform_dependent`
+        taken = [i for i, names in enumerate(platforms) if names is None or "cuda" in names]
+        parameters = {"branches": tuple(parameters["branches"][i] for i in taken[:1])}
     for name, value in parameters.items():
         for candidate in value if isinstance(value, tuple) else [value]:
             inner = getattr(candidate, "jaxpr", candidate)

@@ -18,8 +18,13 @@ from jaxsolve.dense.triangular._routines import Reading, substitute
 
 
 def _cholesky(a: Array) -> list[Array]:
-    upper, status = cholesky(a, triangle=TRIANGLES["L"])
-    return [nan_where(status != 0, adjoint(upper))]
+    # An infinite variance masks a variable. A huge one does that too, to within rounding.
+    is_infinite = (jnp.diagonal(a).real == jnp.inf)[None, :]
+    is_masked = jnp.eye(len(a), dtype=bool) & is_infinite
+    finite = jnp.where(is_masked, float(jnp.finfo(a.dtype).max) / 4, a)
+    upper, status = cholesky(finite, triangle=TRIANGLES["L"])
+    lower = jnp.where(is_masked, jnp.inf, jnp.where(is_infinite, 0, adjoint(upper)))
+    return [jnp.where(status == 0, lower, jnp.nan)]
 
 
 def _lu(a: Array) -> list[Array]:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -92,40 +93,58 @@ def test_explain_looks_into_loops_and_past_dead_code():
     assert "no call" in str(jaxsolve.explain(jnp.sin, A))
 
 
+def test_explain_takes_what_jit_would_not():
+    def program(a, names):
+        factor = jax.lax.platform_dependent(a, tpu=jnp.linalg.inv, default=jnp.linalg.cholesky)
+        return types.SimpleNamespace(**{str(names[0]): factor})
+
+    assert [row.operation for row in jaxsolve.explain(program, A, np.array(["x"]))] == ["cholesky"]
+
+
 SCRIPT = """
-import os, sys
+import atexit, importlib.util, os, pickle, sys
 os.environ["JAX_ENABLE_X64"] = "1"
+assert importlib.util.find_spec("jax") and os.path.isabs(__file__)
 import {first}, jax, neighbour
 jax.config.update("jax_num_cpu_devices", 2)  # refused once a back end has started
 is_installed = sys.modules["jaxsolve.dropin._install"]._undo is not None
-print(__name__, sys.argv[1:], jax.numpy.ones(1).dtype, is_installed, sys.flags.optimize)
+print(sys.argv[1:], jax.numpy.ones(1).dtype, is_installed, sys.flags.dont_write_bytecode)
+print(sys.is_customised, "_startup" in os.environ["PYTHONPATH"] + str(sys.path))
+class State: pass
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State())))))
 sys.exit(3)
 """
 
 
 def launch(folder, *arguments):
-    environment = {**os.environ, "PYTHONPATH": str(Path(jaxsolve.__file__).parents[1])}
-    command = [sys.executable, "-O", "-m", "jaxsolve", *arguments]
+    paths = os.pathsep.join(map(str, [Path(jaxsolve.__file__).parents[1], folder / "site"]))
     return subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        [sys.executable, *arguments],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": paths},
+        capture_output=True,
+        text=True,
+        check=False,
     )
 
 
-@pytest.mark.parametrize(("first", "how"), [("jax.numpy", "train.py"), ("jaxsolve", "-m train")])
-def test_a_launched_program_can_still_configure_jax(tmp_path, first, how):
+@pytest.mark.parametrize(
+    ("first", "how"),
+    [("jax.numpy", "-B -m jaxsolve train.py"), ("jaxsolve", "-Bm jaxsolve -m train")],
+)
+def test_a_launched_program_runs_as_it_would_alone(tmp_path, first, how):
     (tmp_path / "train.py").write_text(SCRIPT.format(first=first))
     (tmp_path / "neighbour.py").touch()
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.is_customised = True")
     done = launch(tmp_path, *how.split(), "-m", "x")
-    assert (done.stdout, done.returncode) == ("__main__ ['-m', 'x'] float64 True 1\n", 3), (
-        done.stderr
-    )
+    expected = ["['-m', 'x'] float64 True 1", "True False", "<class '__main__.State'>"]
+    assert (done.stdout.splitlines(), done.returncode) == (expected, 3), done.stderr
 
 
 @pytest.mark.sample(1)
-@pytest.mark.parametrize(
-    ("arguments", "message"), [([], "script.py"), (["a.py"], "no file 'a.py'")]
-)
+@pytest.mark.parametrize(("arguments", "message"), [([], "usage"), (["a.py"], "a.py")])
 def test_the_launcher_refuses_what_it_cannot_run(tmp_path, arguments, message):
-    done = launch(tmp_path, *arguments)
-    assert done.returncode == 1
+    done = launch(tmp_path, "-m", "jaxsolve", *arguments)
+    assert done.returncode > 0
     assert message in done.stderr

@@ -1,6 +1,7 @@
 """JAX's own calls give the same after `install`. These need a GPU, or `--emulate`."""
 
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,9 @@ def before_and_after(function, *operands):
     compiled = jax.jit(function)
     stock = function(*operands)  # one by one, since LAPACK calls side by side can deadlock
     with jaxsolve.installed():
-        assert "@jaxsolve_" in compiled.lower(*operands).as_text()
+        calls = re.findall(r"custom_call @(\w+)", compiled.lower(*operands).as_text())
+        assert any(name.startswith("jaxsolve_") for name in calls)
+        assert not any(name.startswith(("lapack", "cusolver")) for name in calls)
         ours = compiled(*operands)
     for x, y in zip(*map(jax.tree.leaves, (stock, ours)), strict=True):
         assert jax.typeof(x) == jax.typeof(y)
@@ -138,12 +141,29 @@ def test_every_form_of_triangular_solve(rng, n, columns, dtype):
     assert_unchanged(lambda a, b: [solve(a, b, flags) for flags in forms], a, b)
 
 
-def test_a_zero_on_the_diagonal_spoils_only_what_follows(rng):
-    a = np.tile(np.tri(6), (*BATCH, 1, 1))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_zero_on_the_diagonal_spoils_only_what_follows(rng, dtype):
+    a = np.tile(np.tri(6, dtype=dtype), (*BATCH, 1, 1))
     a[1, 3, 3] = 0
     assert_unchanged(
-        lambda a, b: jsl.solve_triangular(a, b, lower=True), a, rng.normal(size=(16, 6, 1))
+        lambda a, b: jsl.solve_triangular(a, b, lower=True),
+        a,
+        matrices.gaussian(rng, (16, 6, 1), dtype),
     )
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(3, np.float32), (20, np.float64), (BLOCKED, np.float32)])
+def test_an_infinite_variance_masks_its_variable(rng, n, dtype):
+    a = matrices.positive_definite(rng, BATCH, n, dtype)
+    a[1, 0, 0] = a[2, 1, 1] = a[2, -1, -1] = np.inf
+    b = matrices.gaussian(rng, (*BATCH, n, 1), dtype)
+
+    def solutions(a, b):
+        lower = jnp.linalg.cholesky(a)
+        return lower, jsl.cho_solve((lower, True), b), jnp.linalg.solve(a, b)
+
+    assert np.isfinite(solutions(a, b)[1]).all()
+    assert_unchanged(solutions, a, b)
 
 
 def program(a, b):
@@ -217,6 +237,7 @@ A = np.tile(np.eye(8), (16, 1, 1))
         (lax.linalg.cholesky, A[0], "too few"),
         (lax.linalg.lu, A[..., :5], "square"),
         (lax.linalg.lu, A[:0], "empty"),
+        (lax.linalg.lu, jax.ShapeDtypeStruct((40_000, 40_000), np.float32), "too tall"),
         (
             lambda a: lax.linalg.eigh(a, implementation=lax.linalg.EighImplementation.QR),
             A,

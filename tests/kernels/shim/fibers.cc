@@ -3,7 +3,6 @@
 #include <ucontext.h>
 
 #include <array>
-#include <cfenv>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "device/simt.h"
+#include "subnormals.h"
 
 #ifdef WITHOUT_SANITIZERS
 #define __sanitizer_start_switch_fiber(...)
@@ -225,19 +225,15 @@ void reverse_thread_order(bool reverse) { reversed = reverse; }
 
 void run_grid(Shape shape, const std::function<void()>& body) {
   if (shape.threads % 32 != 0 || shape.threads > kMaxThreads) fail("unsupported block size");
-  // XLA calls from several threads, and has them flush subnormal numbers.
-  static std::mutex mutex;
+  static std::mutex mutex;  // XLA calls from several threads
   const std::lock_guard lock(mutex);
-  std::fenv_t of_caller;
-  std::fegetenv(&of_caller);
-  std::fesetenv(FE_DFL_ENV);
+  const KeepSubnormals scope;
   kernel = &body;
   if (int(resident.size()) < shape.together) resident.resize(shape.together);
   for (int64_t first = 0; first < shape.blocks; first += shape.together) {
     for (int i = 0; i < shape.together; ++i) start(resident[i], first + i, shape);
     run_resident_blocks(shape.together);
   }
-  std::fesetenv(&of_caller);
 }
 
 const uint64_t* exchange(uint64_t offer) {

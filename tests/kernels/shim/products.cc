@@ -1,11 +1,13 @@
 // Stands in for csrc/vendor/blocked.cc.
 #include "device/arithmetic.h"
+#include "subnormals.h"
 #include "vendor/blocked.h"
 
 namespace jaxsolve {
 
 template <typename T>
 void multiply(simt::Stream, Operand<T> left, Operand<T> right, Stack<T> result, bool subtract) {
+  const KeepSubnormals scope;
   const int depth = left.reading == Reading::kPlain ? left.matrices.columns : left.matrices.rows;
   for (int64_t member = 0; member < result.count; ++member) {
     const auto entry = [&](const Operand<T>& operand, int i, int j) {
@@ -26,6 +28,7 @@ void multiply(simt::Stream, Operand<T> left, Operand<T> right, Stack<T> result, 
 
 template <typename T>
 void cusolver_cholesky(simt::Stream, const Workspace&, Stack<T> a, Status* status) {
+  const KeepSubnormals scope;
   for (int64_t member = 0; member < a.count; ++member) {
     for (int k = 0; k < a.rows && status[member] == kOk; ++k) {
       T* row = a.row(member, k);

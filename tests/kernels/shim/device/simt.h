@@ -198,8 +198,9 @@ inline int lowest_bit(unsigned bits) { return __builtin_ctz(bits); }
 inline int highest_bit(unsigned bits) { return 31 - __builtin_clz(bits); }
 
 // In single precision these are an ulp off on purpose, as the hardware's may be.
-inline float rough_reciprocal(float x) { return std::nextafter(1 / x, 0.0f); }
-inline float rough_rsqrt(float x) { return std::nextafter(1 / std::sqrt(x), 0.0f); }
+inline float roughly(float x) { return std::isinf(x) ? x : std::nextafter(x, 0.0f); }
+inline float rough_reciprocal(float x) { return roughly(1 / x); }
+inline float rough_rsqrt(float x) { return roughly(1 / std::sqrt(x)); }
 inline double rough_reciprocal(double x) { return 1 / x; }
 inline double rough_rsqrt(double x) { return 1 / std::sqrt(x); }
 
