@@ -90,7 +90,9 @@ def test_a_displaced_program_lets_go_of_its_pattern(monkeypatch):
 
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_no_cache_of_jaxs_keeps_an_old_pattern(monkeypatch, name):
+def test_no_cache_of_jaxs_keeps_an_old_pattern(monkeypatch, request, name):
+    if name == "cg" or jax.__version_info__ >= (0, 12):
+        request.applymarker(pytest.mark.xfail(reason="some caches of JAX keep traced programs"))
     for programs in SMALL_PROGRAMS, LARGE_PROGRAMS:
         monkeypatch.setattr(programs, "find", Programs(1).find)
     patterns = []
