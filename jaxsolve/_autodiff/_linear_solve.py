@@ -56,7 +56,7 @@ def differentiable_solve(operator: Operator, a: Any, solver: Solver, b: Array) -
     return x, status
 
 
-def _linear_solve(
+def linear_solve(
     multiply: Callable[[Array], Array],
     solve: Callable[[Array, bool], Any],
     b: Array,
@@ -76,14 +76,14 @@ def implicit_hermitian_solve(
     multiply: Callable[[Array], Array], solve: Callable[[Array], Array], b: Array
 ) -> Any:
     """Return `solve(b)`, with the derivatives of the Hermitian system that `multiply` defines."""
-    return _linear_solve(multiply, functools.partial(hermitian_solve, solve), b)
+    return linear_solve(multiply, functools.partial(hermitian_solve, solve), b)
 
 
 # Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve(operator: Operator, judged: bool, a: Any, solver: Solver, b: Array) -> Any:
     multiply = functools.partial(operator.multiply, a)
-    x, report = _linear_solve(multiply, solver.solve_and_report, b, has_aux=True)
+    x, report = linear_solve(multiply, solver.solve_and_report, b, has_aux=True)
     return x, solver.judge(b, x) if judged and report is None else report
 
 
@@ -118,7 +118,7 @@ def _solve_jvp(
 
     sides = functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(x)
     no_tangent = jax.custom_derivatives.zero_from_primal(status, symbolic_zeros=True)
-    return (x, status), (_linear_solve(multiply, solve, sides), no_tangent)
+    return (x, status), (linear_solve(multiply, solve, sides), no_tangent)
 
 
 _solve.defjvp(_solve_jvp, symbolic_zeros=True)

@@ -11,7 +11,7 @@ from jaxsolve._core._arguments import is_known
 from jaxsolve._jax import _extension, _sharding
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import takes_panels
-from jaxsolve.dense.eigh._routes import has_kernel
+from jaxsolve.dense.eigh._routes import route_for
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 _BATCH = 16
@@ -41,7 +41,7 @@ def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
         return "the call names an algorithm"
     if name == "eigh" and parameters["subset_by_index"] not in (None, (0, n)):
         return "JAX has no subsets on a GPU"
-    if name == "eigh" and not has_kernel(n, call.dtype):
+    if name == "eigh" and route_for(n, call.dtype) is None:
         return "our eigensolvers do not take this order and dtype"
     return ""
 

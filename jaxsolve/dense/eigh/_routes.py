@@ -53,14 +53,14 @@ def _fits(route: _Route, n: int, dtype: np.dtype) -> bool:
     )
 
 
-def has_kernel(n: int, dtype: np.dtype) -> bool:
-    return any(_fits(route, n, dtype) for route in _ROUTES)
+def route_for(n: int, dtype: np.dtype) -> _Route | None:
+    return next((route for route in _ROUTES if _fits(route, n, dtype)), None)
 
 
 def decompose_fully(
     a: Array, triangle: int, vectors: bool, with_status: bool, subset: range | None = None
 ) -> Outcome:
-    route = next((route for route in _ROUTES if _fits(route, a.shape[-1], a.dtype)), None)
+    route = route_for(a.shape[-1], a.dtype)
     if route is None:
         return pick(subset, decompose_by_vendor(a, triangle, vectors))
     wanted = subset or range(len(a))

@@ -21,7 +21,7 @@ from jaxsolve._core._status import (
 )
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo, hermitian_matrix, hermitian_view
-from jaxsolve.dense.common._operation import Outcome, run_operation, succeeded
+from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.eigh._derivative import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense.eigh._projector import spectral_projector_of
 from jaxsolve.dense.eigh._spectrum import Request, decompose_whole
@@ -63,8 +63,6 @@ def _apply(a: Array, triangle: int, basis: Basis, fn: Scalar, status: Array) -> 
 def _map_matrices(
     function: Callable[..., _Evaluated], a: Array, *others: Array, return_info: bool
 ) -> Any:
-    _arguments.check_matrices(a, square=True)
-
     def member(*operands: Array) -> Outcome:
         result, status = function(*operands)
         return [result], status
@@ -84,8 +82,7 @@ def _map_matrices(
 
 def _checked(a: Operand, uplo: Uplo, return_info: bool) -> tuple[Array, int]:
     _arguments.check_option("uplo", uplo, TRIANGLES)
-    _arguments.check_flag("return_info", return_info)
-    return jnp.asarray(_arguments.as_operand("a", a)), TRIANGLES[uplo]
+    return jnp.asarray(checked_matrices(a, return_info, square=True)), TRIANGLES[uplo]
 
 
 def _checked_floor(name: str, value: Operand) -> Array | np.ndarray:
@@ -132,7 +129,6 @@ def _power_of_member(triangle: int, given_eps: float, a: Array, *numbers: Array)
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _power(a: Array, numbers: list[Array], triangle: int, return_info: bool) -> Any:
-    _arguments.check_matrices(a, square=True)
     dtype, working_dtype = _arguments.floating_dtypes(a)
     numbers = [
         _arguments.member_numbers(name, x, a.shape[:-2], working_dtype)
@@ -230,6 +226,5 @@ def spectral_projector(
         parts equal eigenvalues: the projector is then one of many, and its derivative is NaN.
     """
     matrices, triangle = _checked(a, uplo, return_info)
-    _arguments.check_matrices(matrices, square=True)
     subset = _arguments.as_subset(subset_by_index, matrices.shape[-1])
     return _projector(matrices, Request(triangle, subset), bool(return_info))

@@ -73,9 +73,8 @@ class LuFactors(SquareFactors):
 
     def slogdet(self) -> tuple[Array, Array]:
         sign, logarithm = slogdet_of_diagonal(jnp.diagonal(self.triangles))
-        return self._signed(sign), logarithm - self._total_shift().astype(
-            logarithm.dtype
-        ) * math.log(2)
+        logarithm -= self._total_shift().astype(logarithm.dtype) * math.log(2)
+        return self._signed(sign), logarithm
 
     def determinant(self) -> tuple[Array, Array]:
         """Return it as `split_product` does."""

@@ -90,7 +90,8 @@ def qr(a: Operand, mode: Mode = "reduced", *, return_info: bool = False) -> Any:
         return_info: Whether to return `(result, info)`.
 
     Returns:
-        `QRResult(Q, R)`, with LAPACK's signs. Both are NaN for a member that is not finite.
+        `QRResult(Q, R)`, with LAPACK's signs unless a pivot is zero. Both are NaN for a member that
+        is not finite.
     """
     _arguments.check_option("mode", mode, ("reduced", "complete", "r"))
     return _qr(checked_matrices(a, return_info, square=False), mode, bool(return_info))

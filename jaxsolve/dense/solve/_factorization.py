@@ -195,11 +195,6 @@ def _is_singular(f: Factorization) -> Array:
     return is_singular(member.factors.upper, status, a, triangle=TRIANGLES[f.uplo])[0]
 
 
-def determinant_status(f: Factorization) -> Array:
-    """Return the status of one member's `slogdet`, for which to be singular is no failure."""
-    return jnp.where(f.a.size == 0 or _is_singular(f), 0, f._factors.status)
-
-
 @OwnDerivative
 def _member_slogdet(f: Factorization) -> tuple[Array, Array]:
     sign, logarithm = (nan_if_failed(f._factors.status, x) for x in f._factors.slogdet())

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxsolve._core._arguments import Operand
@@ -14,7 +15,6 @@ from jaxsolve.dense.lu._det import factors_for_determinant
 from jaxsolve.dense.solve._factorization import (
     Factorization,
     SlogdetResult,
-    determinant_status,
     factorize,
 )
 from jaxsolve.dense.solve._solve import Structure, check_structure
@@ -27,7 +27,8 @@ def _slogdet(a: Array, assume_a: Structure, uplo: Uplo, return_info: bool) -> An
             f = Factorization(*factors_for_determinant(a), "lu", None, None)
         else:
             f = factorize(a, assume_a, uplo=uplo)
-        return f.slogdet(), determinant_status(f)
+        result = f.slogdet()
+        return result, jnp.where(result.sign == 0, 0, f._factors.status)  # singular is no failure
 
     return run_operation(
         member,

@@ -1,10 +1,12 @@
 """A triangle as a linear map, for the derivatives of its solves and of the factorisations."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsolve._autodiff._linear_solve import linear_solve
 from jaxsolve._core._matrices import matmul, zero_if_failed
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.triangular._routines import Reading, substitute
@@ -44,13 +46,8 @@ class Triangular:
     def solve(self, a: Array, b: Array) -> Array:
         """Solve with derivatives of every order, and no checks."""
         a, b = _sharding.vary_together(a, b)
-        constant = lax.stop_gradient(a)
-        return lax.custom_linear_solve(  # type: ignore[no-any-return]
-            lambda x: self.multiply(a, x),
-            b,
-            lambda _, r: self.substitute(constant, r),
-            lambda _, r: self.substitute(constant, r, transpose=True),
-        )
+        solve = functools.partial(self.substitute, lax.stop_gradient(a))
+        return linear_solve(functools.partial(self.multiply, a), solve, b)  # type: ignore[no-any-return]
 
 
 UNIT_LOWER = Triangular(lower=True, unit_diagonal=True)
