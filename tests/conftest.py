@@ -5,6 +5,7 @@ from pathlib import Path
 
 # Parallel workers and the examples' processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each worker's would spin on every core
 
 import jax
 import numpy as np

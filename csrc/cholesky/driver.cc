@@ -40,7 +40,7 @@ void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<cons
   if (a.count == 1) {
     return cusolver_cholesky(stream, workspace, factors.triangles, factors.status);
   }
-  factor_by_bands(stream, factors, n <= 768 ? 64 : n <= 1536 ? 128 : 256);
+  factor_by_bands(stream, factors, n <= 768 ? 64 : n <= 1536 ? 128 : kMaxBand);
 }
 
 #define INSTANTIATE(T)                                                                    \

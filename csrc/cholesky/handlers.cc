@@ -33,6 +33,17 @@ ffi::Error handle_cholesky(simt::Stream stream, Input a, Output upper, Output st
   });
 }
 
+ffi::Error handle_finished(simt::Stream stream, Input a, Output factor, Output status,
+                           ffi::ScratchAllocator scratch, int32_t triangle, int32_t checks,
+                           bool upper) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = cholesky_factors<T>(*factor, *status);
+    finished_cholesky(stream, workspace_of(scratch), stack_like<const T>(a, factors.triangles),
+                      Triangle{triangle}, Checks{checks}, upper, factors);
+  });
+}
+
 ffi::Error handle_cholesky_check(simt::Stream stream, Input upper, Input factor_status,
                                  Input lengths, Output verdicts, ffi::ScratchAllocator scratch,
                                  int32_t checks) {
@@ -79,6 +90,11 @@ XLA_FFI_DEFINE_HANDLER(kChipPosv, handle_chip_posv,
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kCholesky, handle_cholesky,
                        (bind_with_scratch<1, 2>().Attr<int32_t>("triangle")));
+XLA_FFI_DEFINE_HANDLER(kFinished, handle_finished,
+                       (bind_with_scratch<1, 2>()
+                            .Attr<int32_t>("triangle")
+                            .Attr<int32_t>("checks")
+                            .Attr<bool>("upper")));
 XLA_FFI_DEFINE_HANDLER(kCholeskyCheck, handle_cholesky_check,
                        (bind_with_scratch<3, 1>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kCholeskyCheckedSolve, handle_cholesky_checked_solve,
@@ -94,6 +110,7 @@ Targets cholesky_targets() {
   return {{"jaxsolve_small_posv", reinterpret_cast<void*>(kPosv)},
           {"jaxsolve_chip_posv", reinterpret_cast<void*>(kChipPosv)},
           {"jaxsolve_cholesky", reinterpret_cast<void*>(kCholesky)},
+          {"jaxsolve_cholesky_factor", reinterpret_cast<void*>(kFinished)},
           {"jaxsolve_cholesky_check", reinterpret_cast<void*>(kCholeskyCheck)},
           {"jaxsolve_cholesky_checked_solve", reinterpret_cast<void*>(kCholeskyCheckedSolve)},
           {"jaxsolve_cholesky_solve", reinterpret_cast<void*>(kCholeskySolve)},

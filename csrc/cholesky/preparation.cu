@@ -1,11 +1,11 @@
 #include "cholesky/cholesky.h"
+#include "cholesky/squares.h"
 #include "common/tiled_symmetry.h"
-#include "triangular/substitution.h"
 
 namespace jaxsolve {
 namespace {
 
-constexpr int kSide = 32, kWarps = 4;
+constexpr int kSide = FoldedSquare::kSide, kWarps = FoldedSquare::kWarps;
 
 template <typename T>
 struct Square {
@@ -14,20 +14,13 @@ struct Square {
   Asymmetry<Real<T>> found[kWarps];
 };
 
-// A block takes a square of the upper triangle and its mirror image. The squares are numbered by
-// folding the triangle into a rectangle.
 template <typename T>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(FoldedSquare::kThreads)
     hermitian_part_kernel(Stack<const T> a, Triangle triangle, CholeskyFactors<T> factors,
-                          unsigned squares, TileAsymmetry<Real<T>>* asymmetries) {
-  constexpr int kSlots = kSide / kWarps;
-  const unsigned per_member = squares * (squares + 1) / 2, width = squares | 1;
-  const unsigned member = unsigned(simt::block()) / per_member;
-  const unsigned index = unsigned(simt::block()) % per_member;
-  const unsigned down = index / width, across = index % width, length = squares - down;
-  const unsigned row = across < length ? down : squares - (width - length);
-  const unsigned column = across < length ? down + across : row + across - length;
-  const int top = row * kSide, left = column * kSide, lane = warp_lane(), n = a.rows;
+                          TileAsymmetry<Real<T>>* asymmetries) {
+  constexpr int kSlots = FoldedSquare::kSlots;
+  const int lane = warp_lane(), n = a.rows;
+  const auto [member, top, left] = FoldedSquare::of_block(n);
 
   const Column<const T> above = {a.row(member, 0) + left + lane, a.pitch,
                                  left + lane < n && triangle != Triangle::kLower ? n : 0};
@@ -78,10 +71,10 @@ template <typename T>
 void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Triangle triangle,
              CholeskyFactors<T> factors) {
   simt::fill_bytes(stream, factors.status, 0, a.count * sizeof(Status));
-  const unsigned squares = ceil_div(a.rows, kSide), per_member = squares * (squares + 1) / 2;
+  const unsigned per_member = FoldedSquare::count(a.rows);
   auto* asymmetries = workspace.take<TileAsymmetry<Real<T>>>(a.count * per_member);
-  simt::launch(hermitian_part_kernel<T>, a.count * per_member, kWarps * kWarpSize, stream, a,
-               triangle, factors, squares, asymmetries);
+  simt::launch(hermitian_part_kernel<T>, a.count * per_member, FoldedSquare::kThreads, stream, a,
+               triangle, factors, asymmetries);
   if (triangle == Triangle::kBoth) {
     judge_tiles<Real<T>>(stream, asymmetries, a.count, per_member, factors.status);
   }

@@ -1,6 +1,4 @@
 #include "cholesky/small.h"
-#include "device/size_classes.h"
-#include "systems/small_solve.h"
 
 namespace jaxsolve {
 
@@ -26,6 +24,7 @@ template <typename T>
 void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
                 Checks checks) {
   static_assert(Sizes::kLargest<T> == limit_for<T>(limits::kSmallPosvOrder));
+  if (systems.is_wide()) return small_wide_posv(stream, systems, triangle, checks);
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_solve<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
                                                                                triangle, checks);

@@ -3,10 +3,21 @@
 
 #include "cholesky/cholesky.h"
 #include "common/symmetry.h"
+#include "device/size_classes.h"
 #include "systems/checks.h"
-#include "systems/small_solve.h"
+#include "systems/small_wide.h"
 
 namespace jaxsolve {
+
+// The kernels other than the narrow solve have fewer classes, since each takes seconds to compile.
+// clang-format off
+template <typename... Others>
+using CoarseCholeskySizes = SizeClasses<
+    SizeClass< 4,  1,  2,  2>,
+    SizeClass< 8,  2,  4,  4>,
+    SizeClass<16,  8,  8, 16>,
+    SizeClass<32, 16, 16, 32>, Others...>;
+// clang-format on
 
 template <typename RowsLayout>
 class SmallCholesky {
@@ -19,6 +30,8 @@ class SmallCholesky {
 
   // The most that leave room for twelve warps.
   static constexpr int kMaxRegisters = sizeof(T) == 4 && N >= 24 && N <= 32 ? 168 : 0;
+
+  static constexpr bool kRefines = false;
 
   Status status;
 
@@ -54,20 +67,22 @@ class SmallCholesky {
     factors_.solve_upper(y);
   }
 
-  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const SmallCriteria<R, N>& criteria) {
+  template <int kCount>
+  JAXSOLVE_INLINE bool check(T (&y)[kCount][kSlots], const SmallCriteria<R, N>& criteria) {
+    T(&probe)[kSlots] = y[kCount - 1];
     R starts[kSlots];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       // The exponent alone gives the root to a factor of two, which is enough.
       const R root = Binary<R>::power(Binary<R>::exponent_of(diagonal_[slot]) >> 1);
-      y[1][slot] = starts[slot] = criteria.probe[Layout::row(slot)] * root;
+      probe[slot] = starts[slot] = criteria.probe[Layout::row(slot)] * root;
     }
     solve(y);
     R squared_length = 0, overlap = 0;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      squared_length += real(y[1][slot] * diagonal_[slot] * conj(y[1][slot]));
-      overlap += starts[slot] * real(y[1][slot]);
+      squared_length += real(probe[slot] * diagonal_[slot] * conj(probe[slot]));
+      overlap += starts[slot] * real(probe[slot]);
     }
     const Status verdict = criteria.judge_cholesky(Lanes::sum(squared_length), Lanes::sum(overlap));
     if (status == kOk) status = verdict;
@@ -76,11 +91,71 @@ class SmallCholesky {
 
   JAXSOLVE_INLINE void finish(T (&)[kSlots], SideScale<T>) const {}
   JAXSOLVE_INLINE int target_row(int slot) const { return Layout::row(slot); }
-  JAXSOLVE_INLINE void refine(const SmallSystems<T>&, WorkSplit) const {}
+
+  // Leaves L in the tile too, below U.
+  JAXSOLVE_INLINE void share_factors() {
+    Lanes::sync();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const int i = Layout::row(slot), end = (slot + 1) * kLanes;
+      T row[N];
+      factors_.upper.read(i, row, 0, end);
+#pragma unroll
+      for (int j = 0; j < end; ++j) row[j] = j < i ? factors_.rows[slot][j] : row[j];
+      factors_.upper.write(i, row, 0, end);
+    }
+  }
+
+  JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
+    columns.template substitute<false>(factors_.upper);
+    columns.template substitute<true>(factors_.upper);
+  }
+
+  JAXSOLVE_INLINE int row_of_b(int i) const { return i; }
+  JAXSOLVE_INLINE int row_of_x(int i) const { return i; }
+  JAXSOLVE_INLINE bool has_shifts() const { return false; }
+  JAXSOLVE_INLINE int shift_of_b(int) const { return 0; }
+  JAXSOLVE_INLINE int shift_of_x(int) const { return 0; }
+
+  // Leaves the factor that has square roots in the tile, with zeros in its other triangle.
+  JAXSOLVE_INLINE void take_roots(bool upper) {
+    auto& tile = factors_.upper;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const int i = Layout::row(slot), begin = slot * kLanes;
+      T(&row)[N] = factors_.rows[slot];
+      tile.read(i, row, begin, N);
+      const R root = std::sqrt(real(tile.at(i, i)));
+      const Divisor<R> divisor(root);
+#pragma unroll
+      for (int j = 0; j < N; ++j) {
+        const bool is_above = j >= begin + kLanes || (j > begin && j > i);
+        row[j] = is_above ? by_real(row[j], divisor) : T(j >= begin && j == i ? root : 0);
+      }
+    }
+    Lanes::sync();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (upper) {
+        tile.write(Layout::row(slot), factors_.rows[slot], 0, N);
+        continue;
+      }
+#pragma unroll
+      for (int j = 0; j < N; ++j) tile.at(j, Layout::row(slot)) = conj(factors_.rows[slot][j]);
+    }
+  }
 
  private:
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
+
+  static JAXSOLVE_INLINE T by_real(T x, const Divisor<R>& divisor) {
+    if constexpr (kIsComplex<T>) {
+      return {divisor.divide(x.re), divisor.divide(x.im)};
+    } else {
+      return divisor.divide(x);
+    }
+  }
 
   // These two fill the lower triangle of the rows.
   JAXSOLVE_INLINE Status load_hermitian_part(bool exists) {
@@ -140,11 +215,7 @@ class SmallCholesky {
 #pragma unroll
     for (int slot = (k + 1) / kLanes; slot < kSlots; ++slot) {
       T(&row)[N] = factors.rows[slot];
-      if constexpr (kIsComplex<T>) {
-        row[k] = {divisor.divide(row[k].re), divisor.divide(row[k].im)};
-      } else {
-        row[k] = divisor.divide(row[k]);
-      }
+      row[k] = by_real(row[k], divisor);
 #pragma unroll
       for (int j = k + 1; j < (slot + 1) * kLanes; ++j) {
         row[j] = multiply_add(-row[k], pivot_row[j], row[j]);

@@ -6,13 +6,35 @@
 
 namespace jaxsolve {
 
+template <typename T>
+struct Strided {
+  T* data;
+  int64_t pitch;
+
+  JAXSOLVE_INLINE T& operator[](int i) const { return data[i * pitch]; }
+};
+
 // Line i has the slot i. All threads call each method together.
 struct BlockLines {
+  static constexpr bool kSharesMatrix = true;
+  static constexpr int kColumns = 1;
+
   int n;
+  bool exists = true;  // always, unlike a column of `StripLines`
+
+  static constexpr int threads_for(int n) { return vector_threads(n); }
+  static JAXSOLVE_INLINE int column() { return 0; }
+  static JAXSOLVE_INLINE bool leads() { return simt::thread() == 0; }
 
   template <typename Visit>
   JAXSOLVE_INLINE void own(Visit visit) const {
     for_each_in_block(n, [&](int i) { visit(i, i); });
+  }
+
+  // As `load_ahead`.
+  template <typename Load, typename Use>
+  JAXSOLVE_INLINE void stream(Load load, Use use) const {
+    load_ahead(simt::thread(), n, simt::threads(), load, use);
   }
 
   template <typename R, typename Combine>
@@ -24,9 +46,9 @@ struct BlockLines {
 
   // A warp takes a row.
   template <typename T, typename At, typename Take>
-  JAXSOLVE_INLINE void multiply(At at, const T* x, Take take) const {
+  JAXSOLVE_INLINE void multiply(At at, Strided<T> x, Take take) const {
     simt::sync_block();
-    for (int i = warp_in_block(); i < n; i += warps()) {
+    for (int i = warp_in_block(); i < n; i += warps_in_block()) {
       T product = 0;
       Real<T> terms = 0;
 #pragma unroll 4
@@ -39,14 +61,14 @@ struct BlockLines {
 
   // By bands: the warps subtract what is known from a band's rows, and the first solves for them.
   template <typename T, typename At>
-  JAXSOLVE_INLINE void substitute(At at, bool backward, bool unit_diagonal, T* x) const {
+  JAXSOLVE_INLINE void substitute(At at, bool backward, bool unit_diagonal, Strided<T> x) const {
     const int bands = ceil_div(n, kWarpSize);
     simt::sync_block();
 #pragma unroll 1
     for (int turn = 0; turn < bands; ++turn) {
       const int top = (backward ? bands - 1 - turn : turn) * kWarpSize;
       const int end = std::min(n, top + kWarpSize);
-      for (int i = top + warp_in_block(); i < end; i += warps()) {
+      for (int i = top + warp_in_block(); i < end; i += warps_in_block()) {
         T known = 0;
 #pragma unroll 4
         for (int k = (backward ? end : 0) + warp_lane(); k < (backward ? n : top); k += kWarpSize)
@@ -69,8 +91,6 @@ struct BlockLines {
 
  private:
   using Warp = Team<kWarpSize>;
-
-  static JAXSOLVE_INLINE int warps() { return simt::threads() / kWarpSize; }
 };
 
 }  // namespace jaxsolve

@@ -25,6 +25,25 @@ JAXSOLVE_INLINE void for_each_in_block(int n, Visit visit) {
   for (int i = simt::thread(); i < n; i += simt::threads()) visit(i);
 }
 
+// Calls `use(i, load(i))` over a range, with several loads in flight whatever `use` writes.
+template <typename Load, typename Use>
+JAXSOLVE_INLINE void load_ahead(int first, int end, int step, Load load, Use use) {
+  using Value = decltype(load(0));
+  constexpr int kAtOnce = sizeof(Value) <= 8 ? 8 : 4;
+#pragma unroll 1
+  for (; first < end; first += kAtOnce * step) {
+    Value values[kAtOnce] = {};
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      if (first + k * step < end) values[k] = load(first + k * step);
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      if (first + k * step < end) use(first + k * step, values[k]);
+    }
+  }
+}
+
 template <typename R, typename Combine, typename Term>
 JAXSOLVE_INLINE R block_total(int n, Combine combine, Term term) {
   R joined = 0;

@@ -11,6 +11,11 @@ JAXSOLVE_INLINE int64_t thread_in_grid() {
   return simt::block() * kFlatBlockThreads + simt::thread();
 }
 
+// For numbers that are not negative. A division of 64 bits takes several times as long.
+JAXSOLVE_INLINE int64_t quotient(int64_t item, unsigned divisor) {
+  return item >> 32 == 0 ? unsigned(item) / divisor : item / divisor;
+}
+
 // Starts at least `count` threads.
 template <typename Kernel, typename... Args>
 void launch_threads(Kernel kernel, int64_t count, simt::Stream stream, Args... args) {

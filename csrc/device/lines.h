@@ -16,6 +16,8 @@ JAXSOLVE_INLINE void add_term(T entry, T value, T& product, Real<T>& terms) {
 // A vector is an array with a value for each slot. All lanes of a warp call each method together.
 template <int kSlots>
 struct Lines {
+  static constexpr bool kSharesMatrix = false;  // with the other groups that share its loops
+
   LaneGroup group;
   int n;
 

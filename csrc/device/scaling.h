@@ -81,6 +81,7 @@ class SideScale {
 
   JAXSOLVE_INLINE T in(T value, int shift = 0) const { return shifted(value, shift - excess_); }
   JAXSOLVE_INLINE T out(T value, int shift = 0) const { return shifted(value, shift + excess_); }
+  JAXSOLVE_INLINE int excess() const { return excess_; }
   JAXSOLVE_INLINE bool is_one() const { return excess_ == 0; }
 
  private:

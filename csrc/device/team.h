@@ -16,6 +16,7 @@ constexpr int ceil_power_of_two(int n) { return n <= 1 ? 1 : 2 * ceil_power_of_t
 
 JAXSOLVE_INLINE int warp_lane() { return unsigned(simt::thread()) % kWarpSize; }
 JAXSOLVE_INLINE int warp_in_block() { return unsigned(simt::thread()) / kWarpSize; }
+JAXSOLVE_INLINE int warps_in_block() { return unsigned(simt::threads()) / kWarpSize; }
 
 // All teams of a warp must call the collective operations together.
 template <int kLanes>

@@ -31,9 +31,28 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   }
 }
 
+template <typename T>
+LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                        Checks checks, Stack<T> triangles) {
+  const int64_t rows = a.count * a.rows;
+  const LuFactors<T> factors = {triangles, workspace.take<int>(rows),
+                                workspace.take<LineShifts>(rows), workspace.take<Status>(a.count),
+                                a.data};
+  Real<T>* lengths = workspace.take<Real<T>>(rows);
+  if (fits_on_chip<T>(a.rows, a.count)) {
+    factor_on_chip(stream, a, factors, lengths, /*may_scale=*/true, checks);
+  } else {
+    factor_lu(stream, workspace, a, factors, lengths, /*may_scale=*/true);
+    check_and_solve(stream, workspace, factors, lengths, checks, factors.status);
+  }
+  return factors;
+}
+
 #define INSTANTIATE(T)                                                                            \
   template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*, \
-                          bool);
+                          bool);                                                                  \
+  template LuFactors<T> checked_lu(simt::Stream, const Workspace&, Stack<const T>, Checks,        \
+                                   Stack<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -67,6 +67,69 @@ ffi::Error handle_lu_solve(simt::Stream stream, Input a, Input lu, Input order, 
   });
 }
 
+ffi::Error handle_blocked_solve(simt::Stream stream, Input a, Input lu, Input order, Input shifts,
+                                Input factor_status, Input b, Output x, Output status,
+                                ffi::ScratchAllocator scratch, bool transpose) {
+  return dispatch(lu, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = with_matrices(lu_factors<T>(lu, order, shifts, factor_status), a);
+    solve_blocked(stream, workspace_of(scratch), factors,
+                  transpose ? Form::kTransposedLu : Form::kLu,
+                  square_sides<T>(factors.triangles, b, x, status));
+  });
+}
+
+ffi::Error handle_packed(simt::Stream stream, Input a, Output lu, Output pivots, Output order,
+                         Output status, ffi::ScratchAllocator scratch, int32_t checks) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    const int64_t rows = matrices.count * matrices.rows;
+    pack_lu<T>(stream, workspace_of(scratch), matrices, Checks{checks},
+               {stack_like<T>(*lu, matrices), data<int>(*pivots, rows), data<int>(*order, rows),
+                data<Status>(*status, matrices.count)});
+  });
+}
+
+ffi::Error handle_exchanges(simt::Stream stream, Input order, Output pivots) {
+  return catch_errors([&] {
+    const auto orders = stack<const int>(order);
+    require(orders.rows == 1);
+    find_exchanges(stream, orders, data<int>(*pivots, orders.count * orders.columns));
+  });
+}
+
+ffi::Error handle_determinant(simt::Stream stream, Input a, Output values, Output status,
+                              ffi::RemainingRets logarithms, ffi::ScratchAllocator scratch) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    const int64_t batch = matrices.count;
+    find_determinants<T>(stream, workspace_of(scratch), matrices,
+                         {data<T>(*values, batch), optional_result<Real<T>>(logarithms, 0, batch),
+                          data<Status>(*status, batch)});
+  });
+}
+
+ffi::Error handle_inverse(simt::Stream stream, Input a, Output inverses, Output status,
+                          ffi::ScratchAllocator scratch, int32_t checks) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    invert(stream, workspace_of(scratch), matrices, Checks{checks},
+           stack_like<T>(*inverses, matrices), data<Status>(*status, matrices.count));
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kBlockedSolve, handle_blocked_solve,
+                       (bind_with_scratch<6, 2>().Attr<bool>("transpose")));
+XLA_FFI_DEFINE_HANDLER(kPacked, handle_packed, (bind_with_scratch<1, 4>().Attr<int32_t>("checks")));
+XLA_FFI_DEFINE_HANDLER(kExchanges, handle_exchanges, (bind<1, 1>()),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kDeterminant, handle_determinant,
+                       (bind<1, 2>().RemainingRets().Ctx<ffi::ScratchAllocator>()));
+XLA_FFI_DEFINE_HANDLER(kInverse, handle_inverse,
+                       (bind_with_scratch<1, 2>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kGesv, handle_gesv,
                        bind_systems().Attr<bool>("transpose").Attr<int32_t>("checks"),
                        {ffi::Traits::kCmdBufferCompatible});
@@ -88,7 +151,12 @@ Targets lu_targets() {
           {"jaxsolve_lu", reinterpret_cast<void*>(kLu)},
           {"jaxsolve_lu_check", reinterpret_cast<void*>(kLuCheck)},
           {"jaxsolve_lu_checked_solve", reinterpret_cast<void*>(kLuCheckedSolve)},
-          {"jaxsolve_lu_solve", reinterpret_cast<void*>(kLuSolve)}};
+          {"jaxsolve_lu_solve", reinterpret_cast<void*>(kLuSolve)},
+          {"jaxsolve_lu_blocked_solve", reinterpret_cast<void*>(kBlockedSolve)},
+          {"jaxsolve_lu_factor", reinterpret_cast<void*>(kPacked)},
+          {"jaxsolve_lu_exchanges", reinterpret_cast<void*>(kExchanges)},
+          {"jaxsolve_determinant", reinterpret_cast<void*>(kDeterminant)},
+          {"jaxsolve_inverse", reinterpret_cast<void*>(kInverse)}};
 }
 
 }  // namespace jaxsolve

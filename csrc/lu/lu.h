@@ -8,10 +8,38 @@
 
 namespace jaxsolve {
 
+// LAPACK's form, in the caller's units. A member that fails has NaN, and no exchanges.
+template <typename T>
+struct PackedLu {
+  Stack<T> triangles;
+  int *pivots, *order;
+  Status* status;
+};
+
+// With logarithms, the values are signs. Zero is no failure.
+template <typename T>
+struct Determinants {
+  T* values;
+  Real<T>* logarithms;
+  Status* status;
+};
+
 // small.cu
 
 template <typename T>
 void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose, Checks checks);
+
+// small_wide.cu
+
+template <typename T>
+void small_wide_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose,
+                     Checks checks);
+
+// small_results.cu: writes the one of the two that is not null.
+
+template <typename T>
+void small_lu_results(simt::Stream stream, Stack<const T> a, Checks checks, PackedLu<T> packed,
+                      Determinants<T> determinants);
 
 // by_teams.cu
 
@@ -24,9 +52,10 @@ void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors
 template <typename T>
 void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T> sides);
 
+// Triangles with a pitch of zero get only their diagonals.
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                    bool may_scale);
+                    bool may_scale, Checks checks = Checks::kNone);
 
 // preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
 
@@ -47,5 +76,27 @@ void eliminate_panel(simt::Stream stream, PostOffice& post, LuFactors<T> factors
 template <typename T>
 void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                LuFactors<T> factors, Real<T>* lengths, bool may_scale);
+
+// The factors' status includes the checks. All but their triangles are in the workspace.
+template <typename T>
+LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                        Checks checks, Stack<T> triangles);
+
+// results.cu and inverse.cu: whole operations, for any size.
+
+template <typename T>
+void pack_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Checks checks,
+             PackedLu<T> results);
+
+// Each member of `orders` is one row, and a permutation.
+void find_exchanges(simt::Stream stream, Stack<const int> orders, int* pivots);
+
+template <typename T>
+void find_determinants(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                       Determinants<T> results);
+
+template <typename T>
+void invert(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Checks checks,
+            Stack<T> inverses, Status* status);
 
 }  // namespace jaxsolve

@@ -25,8 +25,9 @@ struct FreshLu {
     await_tiles();
     const Status status = factor_lu_on_chip<T>(chip.n, may_scale);
     if (kept.status != nullptr) {
-      store_triangles(chip, kept.triangles, member, false);
+      if (kept.triangles.pitch > 0) store_triangles(chip, kept.triangles, member, Part::kAll);
       if (const int i = simt::thread(); i < chip.n) {
+        if (kept.triangles.pitch == 0) kept.triangles.row(member, i)[i] = chip.tile.at(i, i);
         kept.order[member * chip.n + i] = chip.order[i];
         kept.shifts[member * chip.n + i] = chip.shifts[i];
         lengths[member * chip.n + i] = chip.lengths[i];
@@ -46,13 +47,14 @@ void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T>
 
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                    bool may_scale) {
-  launch_on_chip(stream, FreshLu<T>{a, factors, lengths, may_scale}, a);
+                    bool may_scale, Checks checks) {
+  launch_on_chip<T>(stream, FreshLu<T>{a, factors, lengths, may_scale}, a, {}, checks, nullptr,
+                    checks == Checks::kNone ? nullptr : factors.status);
 }
 
 #define INSTANTIATE(T)                                                        \
   template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>); \
-  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool);
+  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool, Checks);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -1,6 +1,4 @@
-#include "device/size_classes.h"
 #include "lu/small.h"
-#include "systems/small_solve.h"
 
 namespace jaxsolve {
 
@@ -23,7 +21,8 @@ using Sizes = SizeClasses<
 template <typename T>
 void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose,
                 Checks checks) {
-  static_assert(Sizes::kLargest<T> == limit_for<T>(limits::kSmallGesvOrder));
+  static_assert(Sizes::kLargest<T> == limits::kSmallWideOrder);
+  if (systems.is_wide()) return small_wide_gesv(stream, systems, transpose, checks);
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_solve<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems, transpose,
                                                                          checks);

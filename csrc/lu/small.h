@@ -2,12 +2,23 @@
 // eliminated, and are put in pivot order once, at the end.
 #pragma once
 
+#include "device/size_classes.h"
 #include "lu/equilibration.h"
 #include "lu/lu.h"
 #include "lu/small_refinement.h"
 #include "systems/checks.h"
+#include "systems/small_wide.h"
 
 namespace jaxsolve {
+
+// The kernels other than the narrow solve have fewer classes, since each takes seconds to compile.
+// clang-format off
+using CoarseLuSizes = SizeClasses<
+    SizeClass< 4,  1,  2,  2>,
+    SizeClass< 8,  2,  2,  4>,
+    SizeClass<16,  4,  8, 16>,
+    SizeClass<32, 16, 16, 32>>;
+// clang-format on
 
 template <typename RowsLayout>
 class SmallLu {
@@ -28,6 +39,8 @@ class SmallLu {
                                        : kFitsIn128                              ? 128
                                        : kRowWords <= 72                         ? 168
                                                                                  : 255;
+
+  static constexpr bool kRefines = true;
 
   Status status = kOk;
 
@@ -87,23 +100,26 @@ class SmallLu {
 
   // The longest row stands in for the lengths of the columns, which are not known yet. The probe
   // is small, so that a tiny column does not make its image overflow.
-  JAXSOLVE_INLINE bool check(T (&y)[2][kSlots], const SmallCriteria<R, N>& criteria) {
+  template <int kCount>
+  JAXSOLVE_INLINE bool check(T (&y)[kCount][kSlots], const SmallCriteria<R, N>& criteria) {
+    T(&probe)[kSlots] = y[kCount - 1];
     constexpr int kShift = 2 * Binary<R>::kSlack - 4;
     const R size = Binary<R>::power((Binary<R>::exponent_of(longest_) >> 1) - kShift);
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) y[1][slot] = criteria.probe[Layout::row(slot)] * size;
+    for (int slot = 0; slot < kSlots; ++slot)
+      probe[slot] = criteria.probe[Layout::row(slot)] * size;
     solve_lower(y);
     R amplified = 0, squared_length = 0;
 #pragma unroll
-    for (const T& entry : y[1]) amplified = std::fmax(amplified, largest_part(entry));
+    for (const T& entry : probe) amplified = std::fmax(amplified, largest_part(entry));
     factors_.solve_upper(y);
 #pragma unroll
-    for (const T& entry : y[1]) squared_length += norm_squared(entry * Binary<R>::power(kShift));
+    for (const T& entry : probe) squared_length += norm_squared(entry * Binary<R>::power(kShift));
     const bool is_amplified = amplified > criteria.plain_amplification * size;
     const bool is_large = !(Lanes::sum(squared_length) <= criteria.plain_image);
     const bool is_suspect = status == kOk && (is_amplified || is_large);
     if (__builtin_expect(simt::ballot(is_suspect) != 0, false)) {
-      const Status verdict = review(y[1], criteria, Lanes::any(is_amplified));
+      const Status verdict = review(probe, criteria, Lanes::any(is_amplified));
       if (Lanes::any(is_suspect)) status = verdict;
     }
     return !transpose_;
@@ -126,10 +142,34 @@ class SmallLu {
   }
 
   JAXSOLVE_INLINE void refine(const SmallSystems<T>& systems, WorkSplit split) const {
-    const bool may_need_it = warp_is_scaled_ || simt::ballot(may_be_graded_) != 0;
-    if (__builtin_expect(may_need_it, false))
-      refine_share<Layout>(systems, split, transpose_, warp_is_scaled_);
+    refine(systems, split, may_be_graded_ || warp_is_scaled_ ? ~0u : 0);
   }
+
+  // Bit j % N of `graded` is set if the share's column j may be so.
+  JAXSOLVE_INLINE void refine(const SmallSystems<T>& systems, WorkSplit split,
+                              unsigned graded) const {
+    if (__builtin_expect(warp_is_scaled_ || simt::ballot(graded != 0) != 0, false))
+      refine_share<Layout>(systems, split, transpose_, warp_is_scaled_, graded);
+  }
+
+  JAXSOLVE_INLINE void share_factors() const {}
+
+  JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
+    if (transpose_) {
+      columns.template substitute<true, true>(factors_.upper);
+      columns.template substitute<false, true>(factors_.upper);
+    } else {
+      columns.template substitute<false>(factors_.upper);
+      columns.template substitute<true>(factors_.upper);
+    }
+  }
+
+  JAXSOLVE_INLINE int row_of_b(int i) const { return transpose_ ? i : stored().source(i); }
+  JAXSOLVE_INLINE int row_of_x(int i) const { return transpose_ ? stored().source(i) : i; }
+  JAXSOLVE_INLINE bool has_shifts() const { return is_scaled_; }
+  JAXSOLVE_INLINE int shift_of_b(int i) const { return is_scaled_ ? exponent(transpose_, i) : 0; }
+  JAXSOLVE_INLINE int shift_of_x(int i) const { return is_scaled_ ? exponent(!transpose_, i) : 0; }
+  JAXSOLVE_INLINE FactorsInTile<Layout> stored() const { return {is_scaled_}; }
 
  private:
   using Lanes = typename Layout::Lanes;

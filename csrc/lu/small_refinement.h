@@ -20,15 +20,15 @@ struct FactorsInTile {
   }
 };
 
+// Bit j % N of `graded` is set if the share's column j may be so.
 template <typename Layout, typename T>
 JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool transpose,
-                                 bool is_scaled) {
+                                 bool is_scaled, unsigned graded) {
   const FactorsInTile<Layout> factors = {is_scaled};
   const int n = systems.n;
   const auto lines = Layout::lines(n);
   const bool has_units = has_units_on_both_sides(lines, factors);
-  const Share share = split.share_of(
-      WarpTiles<typename Layout::Tile>::warp_in_grid() * Layout::Lanes::kPerWarp + factors.team);
+  const Share share = split.share_of(first_item_of_warp<Layout>() + factors.team);
   const int64_t pitch = systems.columns;
   const int64_t columns = std::min(split.columns.length, pitch - share.column);
 #pragma unroll 1
@@ -44,12 +44,17 @@ JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool 
     Status status = kOk;
 #pragma unroll 1
     for (int64_t column = 0; column < split.columns.length; ++column) {
+      if (simt::ballot(has_units || (graded >> column % Layout::kOrder & 1)) == 0) continue;
       const int64_t offset = first + (column < columns ? column : 0);
       T y[Layout::kSlots] = {}, r[Layout::kSlots] = {};
-      const Status refined = refine_column<T>(lines, factors,
-                                              {a, systems.b + offset, systems.x + offset, pitch,
-                                               transpose, is_wanted && column < columns},
-                                              has_units, y, r);
+      const SolvedColumn<T> solved = {a,
+                                      systems.b == nullptr ? nullptr : systems.b + offset,
+                                      systems.x + offset,
+                                      pitch,
+                                      transpose,
+                                      is_wanted && column < columns,
+                                      int(share.column + column)};
+      const Status refined = refine_column(lines, factors, solved, has_units, y, r);
       if (status == kOk) status = refined;
     }
     simt::sync_warp();

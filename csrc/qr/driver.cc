@@ -43,7 +43,7 @@ void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> fac
 
 template <typename T>
 void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
-             Stack<T> x) {
+             Stack<T> x, bool is_upper) {
   constexpr int kWidth = kPanelWidth<T>;
   const int n = factors.packed.columns, width = factors.overlaps.columns;
   // Times for one panel, in microseconds.
@@ -55,13 +55,14 @@ void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> facto
   T* scratch = workspace.take<T>(x.count * width * x.columns);
   for (int done = 0; done < n; done += kWidth) {
     const int first = adjoint ? done : (n - 1) / kWidth * kWidth - done;
-    apply_panel(stream, panel_at(factors, first), adjoint, x.from(first, 0), scratch);
+    apply_panel(stream, panel_at(factors, first), adjoint, x.from(first, is_upper ? first : 0),
+                scratch);
   }
 }
 
 #define INSTANTIATE(T)                                                   \
   template void factor_qr(simt::Stream, const Workspace&, QrFactors<T>); \
-  template void apply_q(simt::Stream, const Workspace&, QrFactors<T>, bool, Stack<T>);
+  template void apply_q(simt::Stream, const Workspace&, QrFactors<T>, bool, Stack<T>, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

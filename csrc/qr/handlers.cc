@@ -49,13 +49,29 @@ ffi::Error handle_rank(simt::Stream stream, Input a, Input scales, Input packed,
 }
 
 ffi::Error handle_apply_q(simt::Stream stream, Input packed, Input overlaps, Input b, Output x,
-                          ffi::ScratchAllocator scratch, bool adjoint) {
+                          ffi::ScratchAllocator scratch, bool adjoint, bool is_upper) {
   return dispatch(b, [&](auto zero) {
     using T = decltype(zero);
     const auto factors = qr_factors<T>(packed, overlaps);
     start_as(stream, b, x);
-    apply_q(stream, workspace_of(scratch), factors, adjoint,
-            joined_stack<T>(*x, factors.packed.count, factors.packed.rows));
+    const Stack<T> sides = joined_stack<T>(*x, factors.packed.count, factors.packed.rows);
+    require(!is_upper || (!adjoint && sides.columns == StackShape(b).columns &&
+                          sides.columns >= factors.packed.columns));
+    apply_q(stream, workspace_of(scratch), factors, adjoint, sides, is_upper);
+  });
+}
+
+ffi::Error handle_small_qr(simt::Stream stream, Input a, Output r, Output status,
+                           ffi::RemainingRets q) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = stack<const T>(a);
+    const int64_t batch = matrices.count;
+    const int m = matrices.rows, k = stack<T>(*r).rows;
+    require(k <= m);
+    small_qr<T>(stream, matrices, {optional_result<T>(q, 0, batch * m * k), batch, m, k},
+                stack_like<T>(*r, matrices.part(0, 0, k, matrices.columns)),
+                data<Status>(*status, batch));
   });
 }
 
@@ -66,12 +82,16 @@ XLA_FFI_DEFINE_HANDLER(
 XLA_FFI_DEFINE_HANDLER(kQr, handle_qr, (bind_with_scratch<1, 2>()));
 XLA_FFI_DEFINE_HANDLER(kRank, handle_rank, (bind<3, 1>().Attr<double>("tolerance")),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kApplyQ, handle_apply_q, (bind_with_scratch<3, 1>().Attr<bool>("adjoint")));
+XLA_FFI_DEFINE_HANDLER(kApplyQ, handle_apply_q,
+                       (bind_with_scratch<3, 1>().Attr<bool>("adjoint").Attr<bool>("is_upper")));
+XLA_FFI_DEFINE_HANDLER(kSmallQr, handle_small_qr, (bind<1, 2>().RemainingRets()),
+                       {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 
 Targets qr_targets() {
   return {{"jaxsolve_small_gels", reinterpret_cast<void*>(kGels)},
+          {"jaxsolve_small_qr", reinterpret_cast<void*>(kSmallQr)},
           {"jaxsolve_qr", reinterpret_cast<void*>(kQr)},
           {"jaxsolve_rank", reinterpret_cast<void*>(kRank)},
           {"jaxsolve_apply_q", reinterpret_cast<void*>(kApplyQ)}};

@@ -14,6 +14,17 @@
 
 namespace jaxsolve {
 
+// The exponent of a larger size to work at, which keeps the squares of light rows from underflow.
+template <typename R>
+inline constexpr int kHouseholderLift = Limits<R>::max_exponent * 5 / 16;
+
+// Columns start at unit size or more, so what is dropped is far below their rounding errors. A tail
+// whose square underflows still counts beside a larger head: it may hold light rows.
+template <typename T>
+JAXSOLVE_INLINE bool is_worth_reflecting(T head, Real<T> tail_square) {
+  return !(norm_squared(head) + tail_square < Limits<T>::min() / Limits<T>::epsilon());
+}
+
 // Turns V^H x, with an entry in each lane, into the w of H x = x - V w, or of H^H x.
 // `overlap(k)` is the lane's entry in row k of the overlaps.
 template <typename T, typename Overlap>
@@ -156,10 +167,9 @@ class HouseholderPanel {
     return {add_up(peers_.count, [&](int peer) { return all[peer * kRows].sum; }), all->of_top};
   }
 
-  // `kIsLifted` works at a larger size, which keeps the squares of light rows from underflow.
   template <bool kIsLifted = true>
   JAXSOLVE_INLINE void reduce() {
-    constexpr int kLift = kIsLifted ? Limits<R>::max_exponent * 5 / 16 : 0;
+    constexpr int kLift = kIsLifted ? kHouseholderLift<R> : 0;
     const R up = Binary<R>::power(kLift), down = Binary<R>::power(-kLift);
     const int j = column();
     const bool on_top = is_on_top();
@@ -192,10 +202,7 @@ class HouseholderPanel {
 
  private:
   static JAXSOLVE_INLINE Householder<T> reflector_of(T head, R tail_square) {
-    // Columns start at unit size or more, so what is dropped is far below their rounding errors. A
-    // tail whose square underflows still counts beside a larger head: it may hold light rows.
-    constexpr R kNegligible = Limits<T>::min() / Limits<T>::epsilon();
-    return {head, tail_square, !(norm_squared(head) + tail_square < kNegligible)};
+    return {head, tail_square, is_worth_reflecting(head, tail_square)};
   }
 
   static constexpr int square_size(TeamGrid grid) {

@@ -51,15 +51,21 @@ template <typename T>
 void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tolerance,
                 Sides<T> sides, Real<T>* scales);
 
+// small_factors.cu: LAPACK's Q and R, of any of its shapes. Q may be null.
+
+template <typename T>
+void small_qr(simt::Stream stream, Stack<const T> a, Stack<T> q, Stack<T> r, Status* status);
+
 // driver.cc
 
 // In place, for columns of about unit size and no more of them than rows.
 template <typename T>
 void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors);
 
-// x <- Q x or Q^H x
+// x <- Q x or Q^H x. Q x takes less work if x `is_upper`: zero below its diagonal, and at least as
+// wide as the factors.
 template <typename T>
 void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
-             Stack<T> x);
+             Stack<T> x, bool is_upper = false);
 
 }  // namespace jaxsolve

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
   const LaneGroup team = {1 << lane_bits};
   const int n = sides.x.rows, columns = sides.x.columns, i = std::min(team.lane(), n - 1);
   const int64_t item = thread_in_grid() >> lane_bits, items = sides.x.count * columns;
-  const int64_t member = std::min(item, items - 1) / columns;
+  const int64_t member = quotient(std::min(item, items - 1), columns);
   const int column = std::min(item, items - 1) - member * columns;
   const T* stored = factors.triangles.row(member, 0);
   constexpr bool kIsLu = kForm != Form::kCholesky;
@@ -41,8 +41,14 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
   T value = sides.b.row(member, kForm == Form::kLu ? place : i)[column];
   const Divisor<T> diagonal(stored[i * n + i]);
   const int shift = kForm == Form::kLu ? row_shift : own_shifts.column;
-  const SideScale<T> scale(team.reduce(float(SideScale<T>::level(value, shift)), Larger()));
-  value = scale.in(value, shift);
+  const bool has_shifts = own_shifts.row != 0 || own_shifts.column != 0;
+  const bool is_plain =
+      simt::ballot(has_shifts || !SideScale<T>(SideScale<T>::level(value)).is_one()) == 0;
+  SideScale<T> scale(0);
+  if (!is_plain) {
+    scale = SideScale<T>(team.reduce(float(SideScale<T>::level(value, shift)), Larger()));
+    value = scale.in(value, shift);
+  }
   const auto substitute = [&](bool backward, bool across, bool unit_diagonal) {
 #pragma unroll 4
     for (int step = 0; step < n - 1; ++step) {
@@ -56,7 +62,7 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
   };
   substitute(false, kForm != Form::kLu, kForm == Form::kLu);
   substitute(true, kForm == Form::kTransposedLu, kForm == Form::kTransposedLu);
-  value = scale.out(value, kForm == Form::kLu ? own_shifts.column : row_shift);
+  if (!is_plain) value = scale.out(value, kForm == Form::kLu ? own_shifts.column : row_shift);
 
   FinitenessProbe<T> probe;
   probe.see(value);
@@ -70,8 +76,7 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
   const Real<T> size = largest_part(value);
   const unsigned tiny = team.ballot(
       size < GradingProbe<T>::tiny_beside(team.reduce(size, Larger())) && team.lane() < n);
-  const bool may_need_it =
-      own_shifts.row != 0 || own_shifts.column != 0 || (tiny & (tiny - 1)) != 0;
+  const bool may_need_it = has_shifts || (tiny & (tiny - 1)) != 0;
   if (__builtin_expect(simt::ballot(may_need_it) != 0, false)) {
     refine_by_team(factors, sides, kForm, team, member, column, item < items && status == kOk);
   }

@@ -1,9 +1,9 @@
 // The tests of checks.h for stored factors. Their probe passes through the triangles as one more
 // column beside those of b, which costs almost nothing.
-#include "device/block_lines.h"
+#include "device/block_totals.h"
+#include "device/flat_grid.h"
 #include "systems/checks.h"
-#include "systems/failures.h"
-#include "systems/stored_lu.h"
+#include "systems/systems.h"
 
 namespace jaxsolve {
 namespace {
@@ -16,11 +16,8 @@ struct Job {
   const R* lengths;
   Criteria<R> criteria;
   Status* verdicts;
-  Sides<T> sides;
   Stack<T> work;  // the columns of b, and then the probe x
   Stack<T> y;
-  T* vectors;  // two for each column of b, to refine it in
-  int* levels;
   bool *is_amplified, *is_suspect;
 
   constexpr bool is_lu() const { return factors.order != nullptr; }
@@ -33,53 +30,12 @@ struct Job {
   }
 };
 
-// A block takes a column.
-template <typename T>
-__global__ void __launch_bounds__(kMaxVectorThreads) start_kernel(Job<T> job) {
-  const int64_t member = simt::block() / job.work.columns;
-  const int n = job.n(), column = simt::block() % job.work.columns;
-  if (column == job.work.columns - 1) {
-    return for_each_in_block(n, [&](int i) { job.x(member, i) = job.start(member, i); });
-  }
-  const auto b = [&](int i) { return job.sides.b.row(member, i)[column]; };
-  const auto shift = [&](int i) {
-    return job.is_lu() ? job.factors.shifts[member * n + i].row : 0;
-  };
-  const int level =
-      block_total<float>(n, Larger(), [&](int i) { return SideScale<T>::level(b(i), shift(i)); });
-  if (simt::thread() == 0) job.levels[simt::block()] = level;
-  for_each_in_block(n, [&](int i) {
-    const int source = job.is_lu() ? source_row(job.factors, member, i) : i;
-    job.work.row(member, i)[column] = SideScale<T>(level).in(b(source), shift(source));
-  });
-}
+// In each of the next five, a block takes a member.
 
 template <typename T>
-__global__ void __launch_bounds__(kMaxVectorThreads) finish_kernel(Job<T> job) {
-  const int64_t member = simt::block() / job.sides.x.columns;
-  const int n = job.n(), column = simt::block() % job.sides.x.columns;
-  const SideScale<T> scale(job.levels[member * job.work.columns + column]);
-  FinitenessProbe<T> probe;
-  const auto x = [&](int i) -> T& { return job.sides.x.row(member, i)[column]; };
-  for_each_in_block(n, [&](int i) {
-    const int shift = job.is_lu() ? job.factors.shifts[member * n + i].column : 0;
-    probe.see(x(i) = scale.out(job.work.row(member, i)[column], shift));
-  });
-  Status status = job.verdicts[member];
-  if (simt::sync_block_any(probe.tripped()) && status == kOk) status = kNotFinite;
-  const StoredMember<T> factors = {job.factors, member};
-  if (status == kOk && job.is_lu()) {
-    const bool has_units = has_units_on_both_sides(BlockLines{n}, factors);
-    T *y = job.vectors + simt::block() * 2 * n, *r = y + n;
-    status = refine_column(BlockLines{n}, factors,
-                           solved_column(job.factors.a, job.sides, Form::kLu, member, column),
-                           has_units, y, r);
-  }
-  if (status != kOk) for_each_in_block(n, [&](int i) { x(i) = not_a_number<T>(); });
-  if (simt::thread() == 0) report_column(job.sides, member, column, status);
+__global__ void __launch_bounds__(kMaxVectorThreads) start_probe_kernel(Job<T> job) {
+  for_each_in_block(job.n(), [&](int i) { job.x(simt::block(), i) = job.start(simt::block(), i); });
 }
-
-// In each of the next four, a block takes a member.
 
 template <typename T>
 __global__ void __launch_bounds__(kMaxVectorThreads) judge_cholesky_kernel(Job<T> job) {
@@ -206,22 +162,23 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   const Stack<const T> triangles = factors.triangles;
   const int64_t batch = triangles.count;
   const int n = triangles.rows, columns = sides.x.columns + 1, threads = vector_threads(n);
-  Job<T> job = {factors, lengths, {checks, n}, verdicts, sides, {}, {}, {}, {}, {}, {}};
+  Job<T> job = {factors, lengths, {checks, n}, verdicts, {}, {}, {}, {}};
   if (n <= kMaxTeamOrder && columns == 1) {
     return launch_threads(team_kernel<T>, batch << bits_for(n), stream, job, bits_for(n));
   }
   if (fits_on_chip<T>(n, batch))
     return check_on_chip(stream, factors, lengths, checks, verdicts, sides);
   job.verdicts = columns == 1 ? verdicts : workspace.take<Status>(batch);
-  job.work = {workspace.take<T>(batch * n * columns), batch, n, columns};
-  job.levels = workspace.take<int>(batch * columns);
+  auto of_sides = SideWork<T>::in(workspace, factors, job.is_lu() ? Form::kLu : Form::kCholesky,
+                                  sides, /*spare_columns=*/1);
+  job.work = of_sides.work;
   const auto substitute = [&](bool upper, Reading reading, Stack<T> x, const bool* only = nullptr) {
     substitute_chain<T>(stream, workspace, {triangles, upper, reading, !upper}, x, only);
   };
-  simt::launch(start_kernel<T>, batch * columns, threads, stream, job);
+  simt::launch(start_probe_kernel<T>, batch, threads, stream, job);
+  if (columns > 1) start_sides(stream, of_sides);
   if (job.is_lu()) {
-    job.y = {workspace.take<T>(batch * n * (2 * columns - 1)), batch, n, 1};
-    job.vectors = job.y.data + batch * n;
+    job.y = {workspace.take<T>(batch * n), batch, n, 1};
     job.is_suspect = workspace.take<bool>(2 * batch);
     job.is_amplified = job.is_suspect + batch;
     substitute(false, Reading::kPlain, job.work);
@@ -238,10 +195,8 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
       substitute(true, reading, job.work);
     simt::launch(judge_cholesky_kernel<T>, batch, threads, stream, job);
   }
-  if (columns == 1) return;
-  launch_by_columns(stream, sides, [&] {
-    simt::launch(finish_kernel<T>, batch * sides.x.columns, threads, stream, job);
-  });
+  of_sides.factors.status = job.verdicts;
+  if (columns > 1) finish_sides(stream, of_sides);
 }
 
 #define INSTANTIATE(T)                                                                        \

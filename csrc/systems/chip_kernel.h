@@ -11,9 +11,10 @@ inline constexpr int kMaxChipThreads = 256;
 
 template <typename T>
 JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64_t member,
-                                     bool upper_only) {
+                                     Part part) {
   for_each_place(chip.n, chip.n, [&](int i, int j) {
-    target.row(member, i)[j] = upper_only && j < i ? T(0) : chip.tile.at(i, j);
+    const bool is_left_out = part == Part::kUpper ? j < i : part == Part::kLower && j > i;
+    target.row(member, i)[j] = is_left_out ? T(0) : chip.tile.at(i, j);
   });
 }
 
@@ -56,18 +57,21 @@ struct ColumnPlan {
   bool fails_alone = true;  // a block has the whole of one problem
 };
 
-// Refines the columns that the block has solved for, and returns the status of them all.
+// A warp refines the columns that it has solved for, or those of its `suspects` among the lanes.
 template <typename T, Form kForm>
 JAXSOLVE_APART Status refine_share(const T* matrices, Sides<T> sides, ColumnPlan plan,
-                                   unsigned member, unsigned share) {
-  const int n = sides.x.rows, warps = simt::threads() / kWarpSize;
-  const unsigned columns = sides.x.columns, workers = plan.by_warps ? warps : simt::threads();
+                                   unsigned member, unsigned share, unsigned suspects) {
+  const int n = sides.x.rows, width = plan.by_warps ? 1 : kWarpSize;
+  const unsigned columns = sides.x.columns, workers = warps_in_block() * width;
   const Lines<kChipSlots<T>> lines = {{kWarpSize}, n};
   const OnChip<T, kForm> factors = {SharedLayout::place<Chip<T>>(n)};
   const bool has_units = has_units_on_both_sides(lines, factors);
   Status status = kOk;
-  for (unsigned first = share * workers; first < columns; first += plan.blocks * workers) {
-    for (unsigned j = first + warp_in_block(); j < std::min(first + workers, columns); j += warps) {
+  simt::sync_warp();
+  for (unsigned first = share * workers + warp_in_block() * width; first < columns;
+       first += plan.blocks * workers) {
+    for (unsigned j = first; j < std::min(first + width, columns); ++j) {
+      if (!plan.by_warps && (suspects >> (j - first) & 1) == 0) continue;
       T y[kChipSlots<T>] = {}, r[kChipSlots<T>] = {};
       const Status of_column = refine_column(
           lines, factors, solved_column(matrices, sides, kForm, member, j), has_units, y, r);
@@ -76,7 +80,7 @@ JAXSOLVE_APART Status refine_share(const T* matrices, Sides<T> sides, ColumnPlan
       if (!plan.fails_alone && warp_lane() == 0) report_column(sides, member, j, status);
     }
   }
-  return simt::sync_block_any(status != kOk) ? kUnstable : kOk;
+  return status;
 }
 
 // A source's `fill` puts factors on the chip, and returns their status in thread 0.
@@ -128,15 +132,19 @@ __global__ void __launch_bounds__(kMaxChipThreads, sizeof(T) == 4   ? 3
       report_column(sides, member, j, status == kOk ? kNotFinite : status);
     }
   }
-  Status refined = kOk;
+  bool has_stalled = false;
   if constexpr (kForm != Form::kCholesky) {
-    if (simt::sync_block_any(may_need_refinement) && status == kOk) {
-      refined = refine_share<T, kForm>(source.matrices(), sides, plan, member, share);
+    const unsigned suspects = simt::ballot(may_need_refinement);
+    if (suspects != 0 && status == kOk) {
+      has_stalled = refine_share<T, kForm>(source.matrices(), sides, plan, member, share, suspects);
     }
   }
   if (!plan.fails_alone) return;
-  all_finite = !simt::sync_block_any(!all_finite);
-  status = chip.status[1] != kOk ? chip.status[1] : all_finite ? refined : kNotFinite;
+  status = kOk;
+  if (simt::sync_block_any(!all_finite || has_stalled)) {
+    status = simt::sync_block_any(!all_finite) ? kNotFinite : kUnstable;
+  }
+  if (chip.status[1] != kOk) status = chip.status[1];
   if (simt::thread() == 0) (columns > 0 ? sides.status : checks.verdicts)[member] = status;
   if (status == kOk) return;
   for (int64_t j = simt::thread(); j < columns; j += simt::threads()) {

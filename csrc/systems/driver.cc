@@ -11,7 +11,22 @@ void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
   solve_streamed(stream, factors, form, sides);
 }
 
-#define INSTANTIATE(T) template void solve_factored(simt::Stream, LuFactors<T>, Form, Sides<T>);
+template <typename T>
+void solve_blocked(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors, Form form,
+                   Sides<T> sides) {
+  const auto job = SideWork<T>::in(workspace, factors, form, sides);
+  const bool is_plain = form == Form::kLu;
+  start_sides(stream, job);
+  for (const bool upper : {!is_plain, is_plain}) {
+    const Reading reading = is_plain ? Reading::kPlain : Reading::kTransposed;
+    substitute<T>(stream, workspace, {factors.triangles, upper, reading, !upper}, job.work);
+  }
+  finish_sides(stream, job);
+}
+
+#define INSTANTIATE(T)                                                      \
+  template void solve_factored(simt::Stream, LuFactors<T>, Form, Sides<T>); \
+  template void solve_blocked(simt::Stream, const Workspace&, LuFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -1,6 +1,5 @@
-#include "ffi/stacks.h"
 #include "ffi/targets.h"
-#include "systems/systems.h"
+#include "systems/operands.h"
 
 namespace jaxsolve {
 namespace {
@@ -25,6 +24,40 @@ ffi::Error handle_gradient(simt::Stream stream, Input x, Input y, Output gradien
   });
 }
 
+ffi::Error handle_small_triangle(simt::Stream stream, Input a, Input b, Output x,
+                                 ffi::RemainingRets status, bool upper, int32_t reading,
+                                 bool unit_diagonal) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto systems = small_systems<T>(a, b, x, status);
+    solve_small_triangle<T>(stream, systems,
+                            {systems.matrices(), upper, Reading{reading}, unit_diagonal});
+  });
+}
+
+ffi::Error handle_triangle(simt::Stream stream, Input a, Input b, Output x, Output status,
+                           ffi::ScratchAllocator scratch, bool upper, int32_t reading,
+                           bool unit_diagonal) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    solve_triangle<T>(stream, workspace_of(scratch),
+                      {matrices, upper, Reading{reading}, unit_diagonal},
+                      square_sides(matrices, b, x, status));
+  });
+}
+
+template <typename Binding>
+auto with_form(Binding binding) {
+  return std::move(binding)
+      .template Attr<bool>("upper")
+      .template Attr<int32_t>("reading")
+      .template Attr<bool>("unit_diagonal");
+}
+
+XLA_FFI_DEFINE_HANDLER(kSmallTriangle, handle_small_triangle, with_form(bind_systems()),
+                       {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kTriangle, handle_triangle, with_form(bind_with_scratch<2, 2>()));
 XLA_FFI_DEFINE_HANDLER(kSettle, handle_settle, (bind<3, 1>()), {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kGradient, handle_gradient, (bind<2, 1>().Attr<bool>("hermitian")),
                        {ffi::Traits::kCmdBufferCompatible});
@@ -32,7 +65,9 @@ XLA_FFI_DEFINE_HANDLER(kGradient, handle_gradient, (bind<2, 1>().Attr<bool>("her
 }  // namespace
 
 Targets systems_targets() {
-  return {{"jaxsolve_settle_failures", reinterpret_cast<void*>(kSettle)},
+  return {{"jaxsolve_small_solve_triangle", reinterpret_cast<void*>(kSmallTriangle)},
+          {"jaxsolve_solve_triangle", reinterpret_cast<void*>(kTriangle)},
+          {"jaxsolve_settle_failures", reinterpret_cast<void*>(kSettle)},
           {"jaxsolve_matrix_gradient", reinterpret_cast<void*>(kGradient)}};
 }
 

@@ -1,7 +1,7 @@
 // The refinement that jaxsolve/dense/lu/_refinement.py explains, with its constants.
 //
 // `Factors` has `at(i, j)` for the packed factors, `source(i)` for their order, and `row_shift(i)`
-// and `column_shift(j)`. `AllLines` is `Lines` or `BlockLines`.
+// and `column_shift(j)`. `AllLines` is `Lines`, `BlockLines` or `StripLines`.
 #pragma once
 
 #include "device/lines.h"
@@ -63,11 +63,14 @@ class GradingProbe {
 template <typename T>
 struct SolvedColumn {
   const T* a;
-  const T* b;
+  const T* b;  // or null, for a column of the identity
   T* x;
   int64_t pitch;
   bool is_transposed;
   bool is_wanted;  // if not, nothing above is touched
+  int column;
+
+  JAXSOLVE_INLINE T side(int64_t i) const { return b == nullptr ? T(i == column) : b[i * pitch]; }
 };
 
 // The scaled system, with its rows in the order of the factors.
@@ -151,16 +154,17 @@ JAXSOLVE_INLINE Status refine_column(AllLines lines, const Factors& factors, Sol
     R largest = 0;
     if (step > kCorrections - kRecent) earlier_worst = std::fmax(earlier_worst, worst);
     worst = 0;
-    lines.multiply([&](int i, int j) { return solved.is_wanted ? system.entry(i, j) : T(0); }, y,
+    const bool reads = solved.is_wanted || AllLines::kSharesMatrix;
+    lines.multiply([&](int i, int j) { return reads ? system.entry(i, j) : T(0); }, y,
                    [&](int slot, int i, T product, R terms) {
+                     r[slot] = T(0);
                      if (!solved.is_wanted) return;
                      const auto equation = system.equation(i);
-                     const T side =
-                         shifted(solved.b[equation.index * solved.pitch], equation.shift - excess);
+                     const T side = shifted(solved.side(equation.index), equation.shift - excess);
                      const R size = largest_part(side - product);
                      terms += largest_part(side) + Limits<R>::min() / (kEps * kEps);
                      const bool is_missed = size > tolerance * terms;
-                     r[slot] = is_missed ? side - product : T(0);
+                     if (is_missed) r[slot] = side - product;
                      if (is_missed) largest = std::fmax(largest, size);
                      if (size > std::sqrt(kEps) * terms) worst = std::fmax(worst, size);
                    });

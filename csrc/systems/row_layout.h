@@ -2,9 +2,8 @@
 // a tile of shared memory that first stages the matrix and then collects the factor U.
 #pragma once
 
-#include <numeric>
-
 #include "device/lines.h"
+#include "device/team_tile.h"
 
 namespace jaxsolve {
 
@@ -17,46 +16,14 @@ struct RowLayout {
   static constexpr int kOrder = N;
   static constexpr int kLanes = kTeamLanes;
   static constexpr int kSlots = N / kLanes;  // rows in each lane
-  static constexpr int kPackSize = std::gcd<int, int>(N, 16 / sizeof(T));
-  static constexpr int kPacks = N / kPackSize;
-  using RowPack = Pack<T, kPackSize>;
+  using Matrix = TeamTile<T, N, N, kLanes>;
+  using RowPack = typename Matrix::RowPack;
+  static constexpr int kPackSize = Matrix::kPackSize;
   using Rows = T[kSlots][N];
   using Column = T[kSlots];
 
   static JAXSOLVE_INLINE int row(int slot) { return slot * kLanes + Lanes::lane(); }
   static JAXSOLVE_INLINE Lines<kSlots> lines(int n) { return {{kLanes}, n}; }
-
-  struct Matrix {
-    // Rows, and matrices, lie an odd number of strides apart, which spreads them over the banks.
-    static constexpr int kPitch = kPacks | 1;
-    static constexpr int kStride = kLanes < 8 ? kLanes : 2;
-    RowPack packs[(ceil_div(N * kPitch, kStride) | 1) * kStride];
-
-    JAXSOLVE_INLINE RowPack& pack(int i, int p) { return packs[i * kPitch + p]; }
-    JAXSOLVE_INLINE T& at(int i, unsigned j) { return pack(i, j / kPackSize)[j % kPackSize]; }
-
-    // Moves the whole packs that cover columns [begin, end) of row i.
-    JAXSOLVE_INLINE void read(int i, T (&values)[N], int begin, int end) {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if ((p + 1) * kPackSize <= begin || p * kPackSize >= end) continue;
-        const RowPack loaded = pack(i, p);
-#pragma unroll
-        for (int q = 0; q < kPackSize; ++q) values[p * kPackSize + q] = loaded[q];
-      }
-    }
-
-    JAXSOLVE_INLINE void write(int i, const T (&values)[N], int begin, int end) {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if ((p + 1) * kPackSize <= begin || p * kPackSize >= end) continue;
-        RowPack stored;
-#pragma unroll
-        for (int q = 0; q < kPackSize; ++q) stored[q] = values[p * kPackSize + q];
-        pack(i, p) = stored;
-      }
-    }
-  };
 
   struct Tile {
     Matrix matrices[Lanes::kPerWarp];

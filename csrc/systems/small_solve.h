@@ -1,4 +1,4 @@
-// The kernel that posv and gesv share: stage a matrix, factor it, solve its right-hand sides.
+// The kernel that the small solvers share: stage a matrix, factor it, solve its right-hand sides.
 #pragma once
 
 #include "systems/checks.h"
@@ -31,12 +31,13 @@ struct WorkSplit {
             (share & ((1 << columns.bits) - 1)) * columns.length};
   }
 
-  static WorkSplit choose(int64_t batch, int64_t problems, int64_t columns, int teams_per_warp) {
+  // `least_share` is the columns that repay a factorisation.
+  static WorkSplit choose(int64_t batch, int64_t problems, int64_t columns, int teams_per_warp,
+                          int least_share) {
     constexpr int64_t kBusyWarps = 2048;
-    constexpr int64_t kLeastShare = 8;  // columns that repay a factorisation
     WorkSplit split = {{0, problems}, {0, columns}};
     while (batch << split.bits() < kBusyWarps * teams_per_warp &&
-           split.problems.length * split.columns.length >= 2 * kLeastShare) {
+           split.problems.length * split.columns.length >= 2 * least_share) {
       AxisSplit& axis = split.problems.length > 1 ? split.problems : split.columns;
       axis = {axis.bits + 1, ceil_div(axis.length, 2)};
     }
@@ -44,22 +45,31 @@ struct WorkSplit {
   }
 };
 
-// Starts copying the warp's matrices to the tile, padded with zeros, `kCount` scalars at a time.
-template <typename Layout, int kCount, typename T>
-JAXSOLVE_INLINE void stage_matrices(typename Layout::Tile& tile, const SmallSystems<T>& systems,
-                                    int64_t first_item, int split_bits) {
-  using Unit = Pack<T, kCount>;
-  constexpr int N = Layout::kOrder;
-  const unsigned n = systems.n, units = n / kCount;
-  for_each_entry<N, N / kCount, Layout::Lanes::kPerWarp>([&](int team, unsigned j) {
-    const int64_t member = (first_item + team) >> split_bits;
-    const Unit* column = reinterpret_cast<const Unit*>(systems.a) + (member * (n * units) + j);
-    const unsigned rows = member < systems.batch && j < units ? n : 0;
-    return [=, &tile](unsigned i) {
-      simt::copy_async(reinterpret_cast<Unit*>(&tile.matrices[team].at(i, j * kCount)),
-                       column + i * units, i < rows);
-    };
-  });
+template <typename Layout>
+JAXSOLVE_INLINE int64_t first_item_of_warp() {
+  return WarpTiles<typename Layout::Tile>::warp_in_grid() * Layout::Lanes::kPerWarp;
+}
+
+// Waits for the team's staged matrix, and pads it with the identity.
+template <typename Layout, typename T>
+JAXSOLVE_INLINE SmallMember<T> await_member(Stack<const T> a, int64_t member) {
+  simt::await_copies();
+  simt::sync_warp();
+  const int n = a.rows;
+  for (int slot = 0; slot < Layout::kSlots; ++slot) {
+    const int i = Layout::row(slot);
+    if (i >= n)
+      WarpTiles<typename Layout::Tile>::mine().matrices[Layout::Lanes::index()].at(i, i) = 1;
+  }
+  Layout::Lanes::sync();
+  return {a.data + std::min(member, a.count - 1) * (n * n), n, member < a.count};
+}
+
+template <typename Method>
+JAXSOLVE_INLINE void check_alone(Method& method,
+                                 const SmallCriteria<typename Method::R, Method::N>& criteria) {
+  typename Method::T probe[1][Method::kSlots];
+  if (criteria.checks != Checks::kNone) method.check(probe, criteria);
 }
 
 template <typename Method>
@@ -73,10 +83,10 @@ inline constexpr int kSmallBlocks =
 //   status             that of the matrix
 //   load(y, b)         reads a column of b into y, and returns how it was scaled
 //   solve(y)           for one column
-//   check(y, criteria) tests the factors with y[1], and tells whether it solved y[0] on the way
+//   check(y, criteria) tests the factors in the last of y, and tells whether it solved the other
 //   finish(y, scale)   undoes the scaling
 //   target_row(slot)   where an entry goes in x
-//   refine(...)        corrects the team's share of x where it lies, if that is needed
+//   refine(...)        if it `kRefines`, corrects the team's share of x where that is needed
 template <typename Method>
 __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) small_solve_kernel(
     SmallSystems<typename Method::T> systems, WorkSplit split, typename Method::Option option,
@@ -87,15 +97,10 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
   using Tiles = WarpTiles<typename Layout::Tile>;
   constexpr int kSlots = Layout::kSlots;
   const int n = systems.n;
-  const int64_t first_item = Tiles::warp_in_grid() * Lanes::kPerWarp;
+  const int64_t first_item = first_item_of_warp<Layout>();
   if (first_item >> split.bits() >= systems.batch) return;
   typename Layout::Tile& tile = Tiles::mine();
-  if (n % Layout::kPackSize == 0 &&
-      reinterpret_cast<uintptr_t>(systems.a) % sizeof(typename Layout::RowPack) == 0) {
-    stage_matrices<Layout, Layout::kPackSize>(tile, systems, first_item, split.bits());
-  } else {
-    stage_matrices<Layout, 1>(tile, systems, first_item, split.bits());
-  }
+  stage_matrices(tile.matrices, systems.matrices(), first_item, split.bits());
 
   const Share share = split.share_of(first_item + Lanes::index());
   const int64_t member = share.member, first_problem = share.problem, first_column = share.column;
@@ -104,16 +109,7 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
     const int i = Lanes::lane() * kSlots;
     if (i < n) simt::prefetch(systems.b + member * systems.problems * problem_size + i);
   }
-  simt::await_copies();
-  simt::sync_warp();
-
-  for (int slot = 0; slot < kSlots; ++slot) {
-    const int i = Layout::row(slot);
-    if (i >= n) tile.matrices[Lanes::index()].at(i, i) = 1;
-  }
-  Lanes::sync();
-  const T* a = systems.a + std::min(member, systems.batch - 1) * (n * n);
-  Method method(tile, {a, n, member < systems.batch}, option);
+  Method method(tile, await_member<Layout>(systems.matrices(), member), option);
 
   // Teams past the end go through the motions, because the warp shuffles as one.
   const int64_t columns = std::min(split.columns.length, systems.columns - first_column);
@@ -185,7 +181,7 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
       }
     }
   }
-  method.refine(systems, split);
+  if constexpr (Method::kRefines) method.refine(systems, split);
 }
 
 inline constexpr int kSpreadThreads = 256;
@@ -207,19 +203,26 @@ __global__ void join_shares_kernel(SmallSystems<T> systems, int64_t share_length
   }
 }
 
-template <typename Method, typename T>
-void launch_small_solve(simt::Stream stream, const SmallSystems<T>& systems,
-                        typename Method::Option option, Checks checks) {
+template <typename Method, typename Kernel, typename T>
+void launch_shares(simt::Stream stream, Kernel kernel, const SmallSystems<T>& systems,
+                   typename Method::Option option, Checks checks, int least_share) {
   using Tiles = WarpTiles<typename Method::Layout::Tile>;
   constexpr int kTeams = Method::Layout::Lanes::kPerWarp;
-  const auto split = WorkSplit::choose(systems.batch, systems.problems, systems.columns, kTeams);
+  const auto split =
+      WorkSplit::choose(systems.batch, systems.problems, systems.columns, kTeams, least_share);
   const int64_t blocks = ceil_div(systems.batch << split.bits(), kTeams * Tiles::kWarps);
-  simt::launch(small_solve_kernel<Method>, blocks, Tiles::kThreads, stream, systems, split, option,
+  simt::launch(kernel, blocks, Tiles::kThreads, stream, systems, split, option,
                SmallCriteria<Real<T>, Method::N>(checks, systems.n));
   if (split.columns.bits > 0) {
     simt::launch(join_shares_kernel<T>, systems.batch * systems.problems, kSpreadThreads, stream,
                  systems, split.columns.length);
   }
+}
+
+template <typename Method, typename T>
+void launch_small_solve(simt::Stream stream, const SmallSystems<T>& systems,
+                        typename Method::Option option, Checks checks) {
+  launch_shares<Method>(stream, small_solve_kernel<Method>, systems, option, checks, 8);
 }
 
 }  // namespace jaxsolve

@@ -26,11 +26,12 @@ template <typename T>
 JAXSOLVE_INLINE SolvedColumn<T> solved_column(const T* matrices, const Sides<T>& sides, Form form,
                                               int64_t member, int column, bool is_wanted = true) {
   return {matrices + member * sides.x.rows * sides.x.rows,
-          sides.b.row(member, 0) + column,
+          sides.b.data == nullptr ? nullptr : sides.b.row(member, 0) + column,
           sides.x.row(member, 0) + column,
           sides.x.columns,
           form == Form::kTransposedLu,
-          is_wanted};
+          is_wanted,
+          column};
 }
 
 }  // namespace jaxsolve

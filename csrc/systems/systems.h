@@ -57,11 +57,15 @@ struct RowMoves {
 template <typename T>
 struct SmallSystems {
   const T* a;      // (batch, n, n)
-  const T* b;      // (batch, problems, n, columns)
+  const T* b;      // (batch, problems, n, columns), or null for the identity
   T* x;            // as b
   Status* status;  // (batch, problems), or null
   int64_t batch, problems, columns;
   int n;
+
+  constexpr Stack<const T> matrices() const { return {a, batch, n, n}; }
+  // Fewer columns are sooner solved one at a time.
+  constexpr bool is_wide() const { return n <= limits::kSmallWideOrder && columns >= 3 + n / 8; }
 };
 
 // One team's matrix. A team past the end of the batch has zeros on the chip, and the last matrix
@@ -110,6 +114,48 @@ template <typename T>
 void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,
                      const Real<T>* lengths, Checks checks, Status* verdicts, Sides<T> sides = {});
 
+// sides.cu: the first and last steps of a blocked solve.
+
+template <typename T>
+struct SideWork {
+  LuFactors<T> factors;
+  Form form;
+  Sides<T> sides;  // for `finish_sides`, a null b is the identity
+  Stack<T> work;   // the scaled columns in the order of the factors, and any spare ones
+  Stack<T> residuals;
+  int* excesses;  // the exponent of two that was taken out of each column
+
+  static SideWork in(const Workspace& workspace, LuFactors<T> factors, Form form, Sides<T> sides,
+                     int spare_columns = 0) {
+    const int64_t batch = factors.triangles.count;
+    const int n = factors.triangles.rows, columns = sides.x.columns;
+    const auto take = [&](int width) {
+      return Stack<T>{workspace.take<T>(batch * n * width), batch, n, width};
+    };
+    return {factors,
+            form,
+            sides,
+            take(columns + spare_columns),
+            take(form == Form::kCholesky ? 0 : columns),
+            workspace.take<int>(batch * columns)};
+  }
+};
+
+template <typename T>
+void start_sides(simt::Stream stream, const SideWork<T>& job);
+
+template <typename T>
+void finish_sides(simt::Stream stream, const SideWork<T>& job);
+
+// small_triangle.cu and triangle.cu: checked solves with the caller's triangles.
+
+template <typename T>
+void solve_small_triangle(simt::Stream stream, const SmallSystems<T>& systems, Triangular<T> form);
+
+template <typename T>
+void solve_triangle(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
+                    Sides<T> sides);
+
 // streamed.cu: for up to `kChainColumns` columns.
 
 template <typename T>
@@ -120,6 +166,17 @@ void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
 // With factors that fit on the chip, or for few columns.
 template <typename T>
 void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+
+// With LU's factors of any size.
+template <typename T>
+void solve_blocked(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors, Form form,
+                   Sides<T> sides);
+
+// failures.cu
+
+// Fills the members that have failed with NaN.
+template <typename T>
+void spoil_members(simt::Stream stream, Stack<T> x, const Status* status);
 
 // gradients.cu
 

@@ -11,14 +11,10 @@ template <typename T>
 __global__ void team_substitution_kernel(Triangular<T> triangular, Stack<T> x, int lane_bits) {
   const LaneGroup team = {1 << lane_bits};
   const int n = x.rows, i = team.lane();
-  const int64_t item = thread_in_grid() >> lane_bits, member = item / x.columns;
+  const int64_t item = thread_in_grid() >> lane_bits, member = quotient(item, x.columns);
   const int column = item - member * x.columns;
   const bool exists = member < x.count && i < n, backward = triangular.runs_backward();
-  const auto entry = [&](int k) {
-    if (triangular.reading == Reading::kPlain) return triangular.matrices.row(member, i)[k];
-    const T stored = triangular.matrices.row(member, k)[i];
-    return triangular.reading == Reading::kAdjoint ? conj(stored) : stored;
-  };
+  const auto entry = [&](int k) { return triangular.at(member, i, k); };
   T value = exists ? x.row(member, i)[column] : T(0);
   const bool divides = exists && !triangular.unit_diagonal;
   const auto diagonal = Divisor<T>::of_any_size(divides ? entry(i) : T(1));

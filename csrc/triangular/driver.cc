@@ -4,8 +4,10 @@
 namespace jaxsolve {
 namespace {
 
+// If x `is_lower`, it holds zeros to the right of the diagonal that ends in its last column.
 template <typename T>
-void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T> x) {
+void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T> x,
+                          bool is_lower = false) {
   const int n = x.rows;
   if (n <= kMaxLeafOrder) return substitute_leaf(stream, triangular, x);
   const int head = (n + 2 * kMaxLeafOrder - 1) / (2 * kMaxLeafOrder) * kMaxLeafOrder,
@@ -14,16 +16,17 @@ void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T
   Triangular<T> earlier = triangular, later = triangular;
   earlier.matrices = all.part(0, 0, head, head);
   later.matrices = all.part(head, head, tail, tail);
-  Stack<T> known = x.part(0, 0, head, x.columns), rest = x.from(head, 0);
+  Stack<T> known = x.part(0, 0, head, x.columns - (is_lower ? tail : 0)), rest = x.from(head, 0);
   if (triangular.runs_backward()) {
     std::swap(earlier, later);
     std::swap(known, rest);
   }
   const auto between =
       triangular.upper ? all.part(0, head, head, tail) : all.part(head, 0, tail, head);
-  substitute_by_halves(stream, earlier, known);
-  multiply<T>(stream, {between, triangular.reading}, {known}, rest, /*subtract=*/true);
-  substitute_by_halves(stream, later, rest);
+  substitute_by_halves(stream, earlier, known, is_lower);
+  multiply<T>(stream, {between, triangular.reading}, {known},
+              rest.part(0, 0, rest.rows, known.columns), /*subtract=*/true);
+  substitute_by_halves(stream, later, rest, is_lower);
 }
 
 }  // namespace
@@ -44,8 +47,15 @@ void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> t
   substitute_by_halves(stream, triangular, x);
 }
 
-#define INSTANTIATE(T) \
-  template void substitute(simt::Stream, const Workspace&, Triangular<T>, Stack<T>);
+template <typename T>
+void invert_unit_lower(simt::Stream stream, Stack<const T> lower, Stack<T> x) {
+  write_identity(stream, x);
+  substitute_by_halves<T>(stream, {lower, false, Reading::kPlain, true}, x, /*is_lower=*/true);
+}
+
+#define INSTANTIATE(T)                                                               \
+  template void substitute(simt::Stream, const Workspace&, Triangular<T>, Stack<T>); \
+  template void invert_unit_lower(simt::Stream, Stack<const T>, Stack<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -1,3 +1,4 @@
+#include "device/flat_grid.h"
 #include "device/messages.h"
 #include "device/shared_layout.h"
 #include "triangular/bands.h"
@@ -119,7 +120,21 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize)
   for (int i = warp_lane(); i < height; i += kWarpSize) column.set(top + i, bands.adapt(vector[i]));
 }
 
+// A warp takes a row.
+template <typename T>
+__global__ void identity_kernel(Stack<T> x) {
+  const int64_t item = thread_in_grid() / kWarpSize, member = item / x.rows;
+  if (member >= x.count) return;
+  const int i = item - member * x.rows;
+  for (int j = warp_lane(); j < x.rows; j += kWarpSize) x.row(member, i)[j] = T(i == j);
+}
+
 }  // namespace
+
+template <typename T>
+void write_identity(simt::Stream stream, Stack<T> x) {
+  launch_threads(identity_kernel<T>, x.count * x.rows * kWarpSize, stream, x);
+}
 
 template <typename T>
 void substitute_leaf(simt::Stream stream, Triangular<T> triangular, Stack<T> x) {
@@ -150,6 +165,7 @@ void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangula
 }
 
 #define INSTANTIATE(T)                                                                    \
+  template void write_identity(simt::Stream, Stack<T>);                                   \
   template void substitute_leaf(simt::Stream, Triangular<T>, Stack<T>);                   \
   template void substitute_chain(simt::Stream, const Workspace&, Triangular<T>, Stack<T>, \
                                  const bool*);

@@ -17,6 +17,13 @@ struct Triangular {
   bool unit_diagonal;
 
   constexpr bool runs_backward() const { return upper == (reading == Reading::kPlain); }
+
+  constexpr T at(int64_t member, int i, int j) const {
+    if (reading == Reading::kPlain) return matrices.row(member, i)[j];
+    T entry = matrices.row(member, j)[i];
+    if constexpr (kIsComplex<T>) entry.im = reading == Reading::kAdjoint ? -entry.im : entry.im;
+    return entry;
+  }
 };
 
 // by_teams.cu: x <- T^-1 x.
@@ -40,10 +47,16 @@ template <typename T>
 void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                       Stack<T> x, const bool* only = nullptr);
 
+template <typename T>
+void write_identity(simt::Stream stream, Stack<T> x);
+
 // driver.cc: the same for any size.
 
 template <typename T>
 void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                 Stack<T> x);
+
+template <typename T>
+void invert_unit_lower(simt::Stream stream, Stack<const T> lower, Stack<T> x);
 
 }  // namespace jaxsolve

@@ -30,6 +30,21 @@ class OwnDerivative(jax.custom_jvp[Tree]):
         )
 
 
+@functools.partial(OwnDerivative, nondiff_argnums=(0, 1))
+def with_derivatives_of(
+    differentiable: Callable[[Array], Tree], plain: Callable[[Array], Tree], a: Array
+) -> Tree:
+    """Return `plain(a)`. A derivative calls the other, which gives the same with more work."""
+    return plain(a)
+
+
+@with_derivatives_of.defjvp
+def _with_derivatives_of_jvp(
+    differentiable: Callable[[Array], Any], _: Any, primals: tuple[Array], tangents: tuple[Array]
+) -> Any:
+    return jax.jvp(differentiable, primals, tangents)
+
+
 def nan_where(flag: Array, x: Array) -> Array:
     # A product, so that it can be transposed.
     return x * jnp.where(flag, np.nan, 1.0).astype(x.dtype)

@@ -7,24 +7,29 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsolve._autodiff._rules import nan_where
-from jaxsolve.dense.cholesky._routines import cholesky
+from jaxsolve.dense.cholesky._cholesky import cholesky_factor
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense.eigh._routes import decompose_fully
 from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
 from jaxsolve.dense.qr._householder import Reflectors
-from jaxsolve.dense.qr._qr import factors_of, reduce_to_r
+from jaxsolve.dense.qr._qr import constant_factors, reduce_to_r
+from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, substitute
 
 
 def _cholesky(a: Array) -> list[Array]:
     # An infinite variance masks a variable. A huge one does that too, to within rounding.
-    is_infinite = (jnp.diagonal(a).real == jnp.inf)[None, :]
-    is_masked = jnp.eye(len(a), dtype=bool) & is_infinite
-    finite = jnp.where(is_masked, float(jnp.finfo(a.dtype).max) / 4, a)
-    upper, status = cholesky(finite, triangle=TRIANGLES["L"])
-    lower = jnp.where(is_masked, jnp.inf, jnp.where(is_infinite, 0, adjoint(upper)))
-    return [jnp.where(status == 0, lower, jnp.nan)]
+    is_masked = jnp.eye(len(a), dtype=bool) & (a.real == jnp.inf)
+    huge = float(jnp.finfo(a.dtype).max) / 4
+    lower, status = cholesky_factor(
+        jnp.where(is_masked, huge, a),
+        triangle=TRIANGLES["L"],
+        checks=Checks.NONE.value,
+        upper=False,
+    )
+    is_infinite = ((jnp.diagonal(a).real == jnp.inf) & (status == 0))[None, :]
+    return [jnp.where(is_infinite, jnp.where(jnp.eye(len(a), dtype=bool), jnp.inf, 0), lower)]
 
 
 def _lu(a: Array) -> list[Array]:
@@ -33,7 +38,7 @@ def _lu(a: Array) -> list[Array]:
 
 
 def _qr(a: Array, *, pivoting: bool, full_matrices: bool, use_magma: Any) -> list[Array]:
-    return list(factors_of(a, "complete" if full_matrices else "reduced")[0])
+    return list(constant_factors(a, "complete" if full_matrices else "reduced")[0])
 
 
 def _geqrf(a: Array) -> list[Array]:
@@ -52,7 +57,7 @@ def _ormqr(a: Array, taus: Array, c: Array, *, left: bool, transpose: bool) -> l
 
 
 def _householder_product(a: Array, taus: Array) -> list[Array]:
-    return _ormqr(a, taus, jnp.eye(len(a), a.shape[1], dtype=a.dtype), left=True, transpose=False)
+    return [Reflectors.from_lapack(a, taus).times_diagonal(jnp.ones(a.shape[1], a.dtype))]
 
 
 def _eigh(

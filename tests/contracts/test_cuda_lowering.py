@@ -77,6 +77,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
             used.update(targets(lower(operation.ours, *operands)))
             used.update(targets(lower(gradient(operation.ours), *operands)))
     used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
+    used.update(targets(lower(lambda a: jaxsolve.lu_factor(a, rcond=0.1), np.eye(3))))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
     of_jax = {name for name in used if "svd" in name or "pivots_to_permutation" in name}
     assert used - of_jax == set(_cuda.targets())
@@ -88,6 +89,13 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
     assert targets(lower(function, *operands)) == [f"jaxsolve_small_{name}"]
     backward = [f"jaxsolve_small_{name}", "jaxsolve_settle_failures", "jaxsolve_matrix_gradient"]
     assert targets(lower(gradient(function), *operands)) == [backward[0], *backward]
+
+
+@pytest.mark.parametrize("n", [8, BLOCKED])
+@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet"])
+def test_a_factorisation_is_one_call_and_no_other_work(name, n):
+    text = lower(getattr(jaxsolve, name), np.ones((3, n, n)))
+    assert re.findall(r"stablehlo\.(\w+)", text) == ["custom_call"]
 
 
 @pytest.mark.parametrize(("solver", "kind"), [(jaxsolve.posv, "cholesky"), (jaxsolve.gesv, "lu")])
@@ -268,7 +276,7 @@ def test_the_dropin_replaces_the_cuda_lowerings_alone():
     a = jax.ShapeDtypeStruct((100, 8, 8), np.float32)
     with jaxsolve.installed():
         text, on_cpu = lower(calls, a), jax.jit(calls).trace(a).lower(lowering_platforms=("cpu",))
-    ours = "cholesky", "substitute", "lu", "qr", "apply_q", "small_eigh"
+    ours = "cholesky_factor", "substitute", "lu", "lu_exchanges", "small_qr", "small_eigh"
     assert set(targets(text)) == {f"jaxsolve_{name}" for name in ours}
     assert_calls_split_along_the_batch(text, 100)
     assert "jaxsolve" not in "".join(targets(on_cpu.as_text()) + targets(lower(calls, a)))

@@ -27,7 +27,8 @@ def test_every_dense_function_has_a_specification():
 @pytest.mark.parametrize("dtype", matrices.DTYPES)
 def test_each_dtype(rng, operation, dtype):
     a, b = operation.operands(rng, (2,), SMALL, dtype)
-    x = jax.jit(operation.ours)(a, b)
+    with jax.default_matmul_precision("highest"):  # for the products around our calls
+        x = jax.jit(operation.ours)(a, b)
     wide = np.result_type(dtype, np.float64)
     expected = jax.jit(operation.reference)(a.astype(wide), b.astype(wide))
     assert_close(x, expected, 1000 * np.finfo(dtype).eps)

@@ -117,11 +117,12 @@ sys.exit(3)
 
 
 def launch(folder, *arguments):
-    paths = os.pathsep.join(map(str, [Path(jaxsolve.__file__).parents[1], folder / "site"]))
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    paths = [Path(jaxsolve.__file__).parents[1], folder / "site", *filter(None, inherited)]
     return subprocess.run(
         [sys.executable, *arguments],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": paths},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))},
         capture_output=True,
         text=True,
         check=False,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg as jsl
 import numpy as np
 import pytest
+import scipy.linalg
 from jax import lax
 from jax.sharding import AxisType
 from support import matrices
@@ -70,6 +71,14 @@ def test_lu_keeps_its_pivots_and_takes_any_rank(rng, n, dtype):
     a = matrices.general(rng, BATCH, n, dtype)
     a[1], a[2, :, 0], a[3, -1], a[4] = 0, 0, 0, np.eye(n)[::-1]
     a[5] *= np.geomspace(1e-3, 1, n)[:, None]
+    _, (lu, pivots, _) = before_and_after(lax.linalg.lu, a)
+    # Past a zero pivot cuBLAS's factors are not LAPACK's, which JAX has on a CPU.
+    for member in 1, 2, 3:
+        [getrf] = scipy.linalg.get_lapack_funcs(["getrf"], [a])
+        expected, expected_pivots, _ = getrf(a[member])
+        np.testing.assert_array_equal(pivots[member], expected_pivots)
+        assert_close(lu[member], expected, 100 * n * np.finfo(dtype).eps)
+    a[1:4] = a[0]
     assert_unchanged(lax.linalg.lu, a, roundings=100 * n)
 
 

@@ -19,7 +19,10 @@ SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("operation", SOLVERS)
 def test_solves_at_every_order(rng, operation, dtype):
-    for n in range(1, limit(f"Small{operation.title()}Order", np.dtype(dtype)) + 1):
+    largest = limit("SmallWideOrder")
+    if operation == "posv":
+        largest = limit("SmallPosvOrder", np.dtype(dtype))
+    for n in range(1, largest + 1):
         batch = 133 if n <= 4 else 5  # ends inside a warp, past the first block
         a = SOLVERS[operation](rng, (batch,), n, dtype)
         b = matrices.gaussian(rng, (batch, 1, n, 1 + n % 3), dtype)

@@ -9,7 +9,7 @@ from jaxsolve.dense.qr._stored import Fit
 from jaxsolve.dense.systems._factor_checks import Checks
 
 
-def _run(routine, inputs, outputs, options=(), problems=1):
+def run(routine, inputs, outputs, options=(), problems=1):
     sizes = (*inputs[0].shape, inputs[-1].shape[-1], problems)
     words = [routine, inputs[0].dtype.name]
     return host_shim.run("dense", words, (*sizes, *options), inputs, outputs)
@@ -22,7 +22,7 @@ def _like(x):
 def solve(routine, operands, b, option=0, problems=1, checks=Checks.ALL):
     """Run a fused routine on `[a]`, or a solve on stored factors."""
     outputs = [_like(b), ((len(b), problems), np.int32)]
-    x, status = _run(routine, [*operands, b], outputs, [option, checks], problems)
+    x, status = run(routine, [*operands, b], outputs, [option, checks], problems)
     return x, unpack_status(status)
 
 
@@ -36,13 +36,13 @@ def small_solve(operation, a, b, option=0):
 
 
 def cholesky(a, triangle=0):
-    return _run("cholesky", [a], [_like(a), (len(a), np.int32)], [triangle])
+    return run("cholesky", [a], [_like(a), (len(a), np.int32)], [triangle])
 
 
 def lu_and_lengths(a):
     lines = a.shape[:2]
     outputs = [_like(a), (lines, np.int32), ((*lines, 2), np.int16), (len(a), np.int32)]
-    return _run("lu", [a], [*outputs, (lines, a.real.dtype)])
+    return run("lu", [a], [*outputs, (lines, a.real.dtype)])
 
 
 def lu(a):
@@ -59,32 +59,30 @@ def cholesky_and_lengths(a, triangle=0):
 
 def check(routine, factors_and_lengths, checks=Checks.ALL):
     batch = len(factors_and_lengths[0])
-    return _run(routine, factors_and_lengths, [(batch, np.int32)], [0, checks])[0]
+    return run(routine, factors_and_lengths, [(batch, np.int32)], [0, checks])[0]
 
 
 def is_singular(a, triangle=0):
-    return _run("cholesky_is_singular", [*cholesky(a, triangle), a], [(len(a), bool)], [triangle])[
-        0
-    ]
+    return run("cholesky_is_singular", [*cholesky(a, triangle), a], [(len(a), bool)], [triangle])[0]
 
 
 def substitute(a, b, *, upper, reading, unit_diagonal=False):
-    return _run("substitute", [a, b], [_like(b)], [upper, reading, unit_diagonal])[0]
+    return run("substitute", [a, b], [_like(b)], [upper, reading, unit_diagonal])[0]
 
 
 def qr(a):
     batch, _, n = a.shape
-    return _run("qr", [a], [_like(a), ((batch, n, min(n, panel_width(a.dtype))), a.dtype)])
+    return run("qr", [a], [_like(a), ((batch, n, min(n, panel_width(a.dtype))), a.dtype)])
 
 
 def apply_q(factors, b, *, adjoint):
-    return _run("apply_q", [*factors, b], [_like(b)], [adjoint])[0]
+    return run("apply_q", [*factors, b], [_like(b)], [adjoint])[0]
 
 
 def rank(a):
     scales = (1 / np.abs(a).max(axis=1).clip(1)).astype(a.real.dtype)
     packed, _ = qr(a * scales[:, None])
-    return unpack_status(*_run("rank", [a, scales, packed], [(len(a), np.int32)]))
+    return unpack_status(*run("rank", [a, scales, packed], [(len(a), np.int32)]))
 
 
 def small_gels(a, b, fit, rows):
@@ -93,14 +91,14 @@ def small_gels(a, b, fit, rows):
         (len(a), np.int32),
         (a.shape[::2], a.real.dtype),
     ]
-    x, status, scales = _run("small_gels", [a, b], outputs, [fit, b.shape[1], rows])
+    x, status, scales = run("small_gels", [a, b], outputs, [fit, b.shape[1], rows])
     return (x, scales) if fit == Fit.AUGMENTED else x, unpack_status(status)
 
 
 def settle_failures(failed, b, x):
-    return _run("settle_failures", [b, failed, x], [_like(x)])[0]
+    return run("settle_failures", [b, failed, x], [_like(x)])[0]
 
 
 def matrix_gradient(x, y, *, hermitian):
     batch, n, _ = x.shape
-    return _run("matrix_gradient", [x, y], [((batch, n, n), x.dtype)], [hermitian])[0]
+    return run("matrix_gradient", [x, y], [((batch, n, n), x.dtype)], [hermitian])[0]

@@ -13,7 +13,9 @@ from support.random_cases import Case
 import jaxsolve
 from jaxsolve import sparse
 from jaxsolve.dense.eigh._routines import _syevd
+from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
+from jaxsolve.dense.triangular._routines import solve_upper
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._methods import Method
 
@@ -61,15 +63,30 @@ def refined_solves(rng):
         a, b = (rows * a * columns.T).astype(F32), (rows * np.ones((2, n, 2))).astype(F32)
         assert jaxsolve.gesv(a, b, return_info=True)[1].ok.all()
         assert jaxsolve.factorize(a, "lu").solve(b, return_info=True)[1].ok.all()
+        assert n > 70 or jaxsolve.inv(a, return_info=True)[1].ok.all()
 
 
 def factors(rng):
-    for n in 5, 40:
-        a, b = Case("gesv", F32, 41, n, columns=3).operands(rng)
+    for batch, n, dtype in (41, 5, F32), (3, 20, C128), (2, 70, F32), (2, 170, F64):
+        a, b = Case("gesv", dtype, batch, n, columns=9).operands(rng)
         q, r = jaxsolve.qr(a)
-        assert jaxsolve.solve_triangular(r, q.mT @ b, return_info=True)[1].ok.all()
-        a[1, :, 2] = 0
-        assert np.isfinite(jax.vmap(partial(lu, may_scale=False))(a)[0]).all()
+        # A light row, a triangle and a singular member take the kernels down their rare paths.
+        light = np.array(r)
+        light[0, 0] *= np.finfo(dtype).tiny ** 0.5
+        for sides in np.asarray(q.mT @ b), b[..., :1]:
+            assert jaxsolve.solve_triangular(light, sides / 2**70, return_info=True)[1].ok.all()
+        a[0], a[1, :, 2] = np.tril(a[0]) + n * np.eye(n), 0
+        a[0, 0] *= 2**20
+        for function in jaxsolve.lu_factor, jaxsolve.inv:
+            assert function(a, return_info=True)[1].ok[:2].tolist() == [True, False]
+        assert jaxsolve.slogdet(a).sign[1] == 0
+        packed, order, *_ = jax.vmap(partial(lu, may_scale=False))(a)
+        assert np.isfinite(packed).all()
+        assert jax.vmap(exchanges_of)(order).max() == n - 1
+        a = Case("posv", dtype, batch, n).operands(rng)[0]
+        a[1, -1, -1] = -1
+        assert jaxsolve.cholesky(a, return_info=True)[1].ok[:2].tolist() == [True, False]
+        jax.block_until_ready(jax.vmap(solve_upper)(r, b))
 
 
 def least_squares(rng):

@@ -8,30 +8,63 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import nan_if_failed
+from jaxsolve._autodiff._rules import nan_if_failed, nan_where, with_derivatives_of
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
+from jaxsolve._jax._primitive import solution_results
+from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.cholesky._derivative import upper_factor
 from jaxsolve.dense.cholesky._factors import Cholesky
+from jaxsolve.dense.cholesky._routes import ROUTES
 from jaxsolve.dense.common._hermitian import TRIANGLES, Uplo, adjoint, hermitian_view
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
 from jaxsolve.dense.common._sides import checked_operands
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.systems._condition import checked_factors
+from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._solve import solve_triangles
 from jaxsolve.dense.triangular._triangular import Triangular
 
 
+def _finished(a: Array, triangle: int, rcond: float | None, upper: bool) -> list[Array]:
+    factors = checked_factors(Cholesky(triangle), a, rcond)
+    u = jnp.triu(factors.upper)
+    return [nan_where(factors.status != 0, u if upper else adjoint(u)), factors.status]
+
+
+def _twin(a: Array, *, triangle: int, checks: int, upper: bool) -> list[Array]:
+    return _finished(a, triangle, None if checks == Checks.ALL else 0, upper)
+
+
+cholesky_factor = Routine(
+    "cholesky_factor",
+    [2],
+    functools.partial(solution_results, with_status=True),
+    _twin,
+    takes=ROUTES["cholesky_factor"],
+)
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
 def _cholesky(a: Array, upper: bool, triangle: int, rcond: float | None, return_info: bool) -> Any:
-    def member(a: Array) -> Outcome:
-        factors = checked_factors(Cholesky(triangle), lax.stop_gradient(a), rcond)
-        constant = identity_if_failed(factors.status, jnp.triu(factors.upper))
-        u = upper_factor(hermitian_view(a, triangle), constant)
-        return [nan_if_failed(factors.status, u if upper else adjoint(u))], factors.status
+    def plain(a: Array, upper: bool = upper) -> Outcome:
+        checks = Checks.ALL if rcond is None else Checks.NONE
+        factor, status = (
+            _finished(a, triangle, rcond, upper)
+            if rcond
+            else cholesky_factor(a, triangle=triangle, checks=checks.value, upper=upper)
+        )
+        return [factor], status
 
+    def differentiable(a: Array) -> Outcome:
+        [constant], status = plain(lax.stop_gradient(a), upper=True)
+        assert status is not None
+        u = upper_factor(hermitian_view(a, triangle), identity_if_failed(status, constant))
+        return [nan_if_failed(status, u if upper else adjoint(u))], status
+
+    member = functools.partial(with_derivatives_of, differentiable, plain)
     return run_operation(member, [a], if_empty=unchanged, return_info=return_info)
 
 

@@ -6,17 +6,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import OwnDerivative, nan_if_failed
-from jaxsolve._core._arguments import Operand
+from jaxsolve._autodiff._rules import OwnDerivative, nan_if_failed, nan_where, with_derivatives_of
+from jaxsolve._core._arguments import Operand, Shape
 from jaxsolve._core._reporting import reporting
 from jaxsolve._core._scaling import times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, unpack_status
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.lu._cofactors import cofactors
 from jaxsolve.dense.lu._factors import Lu, LuFactors
+from jaxsolve.dense.lu._routes import ROUTES
 from jaxsolve.dense.systems._condition import checked_factors
 
 
@@ -45,11 +49,45 @@ def factors_for_determinant(a: Array) -> tuple[Array, LuFactors]:
     return a, dataclasses.replace(factors, status=jnp.where(is_exact, 0, factors.status))
 
 
-def _member(a: Array) -> Outcome:
-    a, factors = factors_for_determinant(a)
+def _value(factors: LuFactors, logarithmic: bool) -> list[Array]:
     is_singular = unpack_status(factors.status).code == Status.SINGULAR
+    status = jnp.where(is_singular, 0, factors.status)
+    if logarithmic:
+        sign, logarithm = (nan_where(status != 0, x) for x in factors.slogdet())
+        return [
+            jnp.where(is_singular, 0, sign),
+            status,
+            jnp.where(is_singular, -jnp.inf, logarithm),
+        ]
     value = jnp.where(is_singular, 0, times_power_of_two(*factors.determinant()))
-    status = first_failure(jnp.where(is_singular, 0, factors.status), finiteness_status(value))
+    status = first_failure(status, finiteness_status(value))
+    return [nan_where(status != 0, value), status]
+
+
+def _results(shape: Shape, dtype: np.dtype, logarithmic: bool) -> list[Result]:
+    results: list[Result] = [((), dtype), ((), np.int32), ((), np.finfo(dtype).dtype)]
+    return results[: 2 + logarithmic]
+
+
+# The determinant and the status; or else its sign, the status and its logarithm.
+determinant = Routine(
+    "determinant",
+    [2],
+    _results,
+    lambda a, logarithmic: _value(factors_for_determinant(a)[1], logarithmic),
+    takes=ROUTES["determinant"],
+    python_options=["logarithmic"],
+)
+
+
+def _plain(a: Array) -> Outcome:
+    value, status = determinant(a, logarithmic=False)
+    return [value], status
+
+
+def _differentiable(a: Array) -> Outcome:
+    a, factors = factors_for_determinant(a)
+    value, status = _value(factors, logarithmic=False)
     return [nan_if_failed(status, _determinant(a, factors, status, value))], status
 
 
@@ -58,7 +96,8 @@ def _det(a: Array, return_info: bool) -> Any:
     def of_empty(a: Array) -> Outcome:
         return succeeded(a, a.prod())
 
-    return run_operation(_member, [a], if_empty=of_empty, return_info=return_info)
+    member = functools.partial(with_derivatives_of, _differentiable, _plain)
+    return run_operation(member, [a], if_empty=of_empty, return_info=return_info)
 
 
 @reporting(Array)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import nan_if_failed
+from jaxsolve._autodiff._rules import nan_if_failed, nan_where, with_derivatives_of
 from jaxsolve._core import _arguments
-from jaxsolve._core._arguments import Operand
+from jaxsolve._core._arguments import Operand, Shape
 from jaxsolve._core._reporting import reporting
 from jaxsolve._core._scaling import (
     exponents,
@@ -21,20 +21,24 @@ from jaxsolve._core._scaling import (
     times_power_of_two,
 )
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._sides import checked_operands, solve_batch
 from jaxsolve.dense.common._solutions import Solution, identity_if_failed
 from jaxsolve.dense.lu._derivative import packed_factors
 from jaxsolve.dense.lu._factors import Lu
 from jaxsolve.dense.lu._pivots import exchanges_of, in_order
+from jaxsolve.dense.lu._routes import ROUTES
 from jaxsolve.dense.lu._routines import unpack_shifts
 from jaxsolve.dense.systems._condition import checked_factors
+from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._solve import Trans, as_reading, solve_in_turn
 from jaxsolve.dense.triangular._triangular import Triangular
 
 
-def _square_factors(a: Array, rcond: float | None, stored: np.dtype) -> tuple[Array, Array, Array]:
+def _square_factors(a: Array, rcond: float | None, stored: np.dtype) -> list[Array]:
     """Undo the scales of `gesv`'s factors, which fails if the units do not fit in that dtype."""
     factors = checked_factors(Lu(), a, rcond)
     rows, columns = unpack_shifts(factors.shifts)
@@ -47,10 +51,23 @@ def _square_factors(a: Array, rcond: float | None, stored: np.dtype) -> tuple[Ar
     limits, sizes = jnp.finfo(stored), part_size(packed)
     is_lost = (sizes < float(limits.tiny)) & (part_size(scaled) > float(limits.eps) * beside)
     misfit = status_if((is_lost | (sizes > float(limits.max))).any(), Status.UNSTABLE)
-    return packed, factors.order, first_failure(factors.status, misfit)
+    status = first_failure(factors.status, misfit)
+    order = jnp.where(status == 0, factors.order, jnp.arange(len(a), dtype=jnp.int32))
+    return [nan_where(status != 0, packed), exchanges_of(order), order, status]
 
 
-def _rectangular_factors(a: Array, stored: np.dtype) -> tuple[Array, Array, Array, Array]:
+def _results(shape: Shape, dtype: np.dtype, **_: int) -> list[Result]:
+    return [(shape, dtype), (shape[:1], np.int32), (shape[:1], np.int32), ((), np.int32)]
+
+
+def _twin(a: Array, *, checks: int) -> list[Array]:
+    return _square_factors(a, None if checks == Checks.ALL else 0, a.dtype)
+
+
+_finished_lu = Routine("lu_factor", [2], _results, _twin, takes=ROUTES["lu_factor"])
+
+
+def _rectangular_factors(a: Array, stored: np.dtype) -> list[Array]:
     """Scaling the columns changes no pivot, and keeps their reciprocals in range."""
     limits, sizes, levels = jnp.finfo(stored), largest_part(a, axis=0), exponents(a)
     status = finiteness_status(sizes)
@@ -61,19 +78,29 @@ def _rectangular_factors(a: Array, stored: np.dtype) -> tuple[Array, Array, Arra
     underflows = (a != 0) & (levels - exponents(sizes)[None, :] < limits.minexp)
     counts = levels >= levels.max(axis=1, keepdims=True) - limits.nmant
     status = first_failure(status, status_if((underflows & counts).any(), Status.UNSTABLE))
-    return packed, pivots, order, first_failure(status, finiteness_status(packed))
+    status = first_failure(status, finiteness_status(packed))
+    return [nan_where(status != 0, packed), pivots, order, status]
 
 
 def _factor_member(a: Array, rcond: float | None, stored: np.dtype) -> Outcome:
-    constant = lax.stop_gradient(a)
-    if a.shape[0] == a.shape[1]:
-        packed, order, status = _square_factors(constant, rcond, stored)
-        order = jnp.where(status == 0, order, jnp.arange(len(a), dtype=jnp.int32))
-        pivots = exchanges_of(order)
-    else:
-        packed, pivots, order, status = _rectangular_factors(constant, stored)
-    packed = packed_factors(a[order], identity_if_failed(status, packed))
-    return [nan_if_failed(status, packed), pivots], status
+    def constants(a: Array) -> list[Array]:
+        if a.shape[0] != a.shape[1]:
+            return _rectangular_factors(a, stored)
+        if rcond or stored != a.dtype:
+            return _square_factors(a, rcond, stored)
+        return _finished_lu(a, checks=Checks.beside(rcond).value)
+
+    def plain(a: Array) -> Outcome:
+        packed, pivots, _, status = constants(a)
+        return [packed, pivots], status
+
+    def differentiable(a: Array) -> Outcome:
+        packed, pivots, order, status = constants(lax.stop_gradient(a))
+        packed = packed_factors(a[order], identity_if_failed(status, packed))
+        return [nan_if_failed(status, packed), pivots], status
+
+    outputs, status = with_derivatives_of(differentiable, plain, a)
+    return outputs, status
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -118,10 +145,12 @@ def _lu_solve(
         status = status_if(invalid > 0, Status.SINGULAR, invalid)
         pivots = jnp.where(invalid > 0, 0, pivots.astype(jnp.int32))
         order = lax.linalg.lu_pivots_to_permutation(pivots, len(lu))
+        b = nan_if_failed(status, b)
         if reading == Reading.PLAIN:
-            return solve_in_turn(forms, lu, in_order(b, order), status)
-        x, status = solve_in_turn(forms[::-1], lu, b, status)
-        return x[jnp.argsort(order)], status
+            x, of_solve = solve_in_turn(forms, lu, in_order(b, order))
+            return x, first_failure(status, of_solve)
+        x, of_solve = solve_in_turn(forms[::-1], lu, b)
+        return x[jnp.argsort(order)], first_failure(status, of_solve)
 
     return solve_batch(
         member, lu, b, piv[..., None], square=True, vector=vector, return_info=return_info

@@ -4,6 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsolve._autodiff._rules import mapped_with
+from jaxsolve._jax._primitive import solution_results
+from jaxsolve._jax._routine import Routine
+from jaxsolve.dense.lu._routes import ROUTES
 
 
 def in_order(x: Array, order: Array) -> Array:
@@ -11,12 +14,11 @@ def in_order(x: Array, order: Array) -> Array:
     return mapped_with(order[:, None], x)[order]
 
 
-def exchanges_of(order: Array) -> Array:
-    """Return the place that each step takes its row from.
-
-    Row j has left its place by step k if j < k, so that place is the first of order[k],
+def _exchanges_twin(row: Array) -> list[Array]:
+    """Row j has left its place by step k if j < k, so that place is the first of order[k],
     order[order[k]] and so on that is at least k. All steps search at once, in strides that halve.
     """
+    [order] = row
     strides = [(order, order)]  # where a stride ends, and the highest place on its way
     while 2 ** len(strides) < len(order):
         end, highest = strides[-1]
@@ -24,4 +26,14 @@ def exchanges_of(order: Array) -> Array:
     place = step = jnp.arange(len(order), dtype=order.dtype)
     for end, highest in reversed(strides):
         place = jnp.where(highest[place] < step, end[place], place)
-    return order[place]
+    return [order[place][None]]
+
+
+_exchanges = Routine(
+    "lu_exchanges", [2], solution_results, _exchanges_twin, takes=ROUTES["lu_exchanges"]
+)
+
+
+def exchanges_of(order: Array) -> Array:
+    """Return the place that each step takes its row from."""
+    return _exchanges(order[None])[0][0]

@@ -1,6 +1,7 @@
 """The targets of LU factorisation with partial pivoting, and their twins."""
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -119,14 +120,12 @@ def _lu_results(shape: Shape, dtype: np.dtype, **_: bool) -> list[Result]:
 lu = Routine("lu", [2], _lu_results, _lu_twin, takes=ROUTES["lu"])
 
 
-lu_solve = Routine(
-    "lu_solve",
-    [2, 2, 1, 1, 0, 2],
-    functools.partial(solution_results, with_status=True),
-    _lu_solve_twin,
-    layout="joined",
-    takes=ROUTES["lu_solve"],
-)
+def _stored_solve(name: str, twin: Callable[..., list[Array]]) -> Routine:
+    results = functools.partial(solution_results, with_status=True)
+    return Routine(name, [2, 2, 1, 1, 0, 2], results, twin, layout="joined", takes=ROUTES[name])
+
+
+lu_solve = _stored_solve("lu_solve", _stored_solve("lu_blocked_solve", _lu_solve_twin))
 
 
 lu_check = Routine(
@@ -157,4 +156,17 @@ chip_gesv = Routine(
     layout="joined",
     python_options=["with_status"],
     takes=ROUTES["chip_gesv"],
+)
+
+
+def _inverse_twin(a: Array, *, checks: int) -> list[Array]:
+    return gesv_by_factors(a, jnp.eye(a.shape[0], dtype=a.dtype), checks=checks, with_status=True)
+
+
+inverse = Routine(
+    "inverse",
+    [2],
+    functools.partial(solution_results, with_status=True),
+    _inverse_twin,
+    takes=ROUTES["inverse"],
 )

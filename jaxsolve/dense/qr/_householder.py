@@ -43,7 +43,9 @@ def _taus(overlaps: Array) -> Array:
     return jnp.where(_is_tau(overlaps), overlaps, 0).sum(axis=1)
 
 
-def _apply_q_twin(packed: Array, overlaps: Array, b: Array, *, adjoint: bool) -> list[Array]:
+def _apply_q_twin(
+    packed: Array, overlaps: Array, b: Array, *, adjoint: bool, is_upper: bool
+) -> list[Array]:
     if not b.size:
         return [b]
     # LAPACK ignores the diagonal, but overwrites it for a while, which spoils any call that reads R
@@ -92,7 +94,12 @@ class Reflectors:
         return jnp.triu(self.packed[: self.packed.shape[1]])
 
     def apply(self, b: Array, adjoint: bool) -> Array:
-        return _apply_q(self.packed, self.overlaps, b, adjoint=adjoint)[0]
+        return _apply_q(self.packed, self.overlaps, b, adjoint=adjoint, is_upper=False)[0]
+
+    def times_diagonal(self, diagonal: Array) -> Array:
+        """Return the first columns of Q, times these numbers. They are at least the reflectors."""
+        start = jnp.eye(len(self.packed), len(diagonal), dtype=diagonal.dtype) * diagonal[None, :]
+        return _apply_q(self.packed, self.overlaps, start, adjoint=False, is_upper=True)[0]
 
     def needless_flips(self) -> tuple[Array, Array]:
         """LAPACK skips a real pivot with only zeros below it, and our kernels negate its row.

@@ -5,17 +5,21 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import nan_if_failed
+from jaxsolve._autodiff._rules import nan_if_failed, nan_where, with_derivatives_of
 from jaxsolve._core import _arguments
-from jaxsolve._core._arguments import Operand
+from jaxsolve._core._arguments import Operand, Shape
 from jaxsolve._core._scaling import largest_part, scale_columns, scale_rows, unit_scale
 from jaxsolve._core._status import finiteness_status, first_failure
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.qr._factor_derivative import complement, reduced_factors
 from jaxsolve.dense.qr._householder import Reflectors
+from jaxsolve.dense.qr._routes import fits_a_team
 
 Mode = Literal["reduced", "complete", "r"]
 
@@ -44,15 +48,40 @@ def reduce_to_r(a: Array) -> tuple[Reflectors, Array, Array]:
     return reflectors, r, first_failure(status, finiteness_status(r))
 
 
-def factors_of(a: Array, mode: Mode) -> Outcome:
-    (m, n), k = a.shape, min(a.shape)
-    reflectors, r, status = reduce_to_r(lax.stop_gradient(a))
-    flips, is_skipped = reflectors.needless_flips()
-    # This waits for R: two batches of LAPACK calls side by side can deadlock.
-    start = jnp.where(status == 0, jnp.eye(m, m if mode == "complete" else k, dtype=a.dtype), 0)
-    whole = identity_if_failed(status, reflectors.apply(start, adjoint=False))
-    q, r = reduced_factors(a, scale_columns(whole[:, :k], flips), identity_if_failed(status, r))
-    if mode == "complete" and m > n:
+def _results(shape: Shape, dtype: np.dtype, mode: Mode) -> list[Result]:
+    m, n = shape
+    k = m if mode == "complete" else min(m, n)
+    results: list[Result] = [((k, n), dtype), ((), np.int32), ((m, k), dtype)]
+    return results[:2] if mode == "r" else results
+
+
+def _by_reflectors(a: Array, mode: Mode) -> list[Array]:
+    reflectors, r, status = reduce_to_r(a)
+    missing = len(a) - len(r) if mode == "complete" else 0
+    r = nan_where(status != 0, jnp.pad(r, ((0, missing), (0, 0))))
+    if mode == "r":
+        return [r, status]
+    flips = jnp.pad(reflectors.needless_flips()[0], (0, missing), constant_values=1)
+    return [r, status, reflectors.times_diagonal(nan_where(status != 0, flips.astype(a.dtype)))]
+
+
+_small_qr = Routine("small_qr", [2], _results, _by_reflectors, python_options=["mode"])
+
+
+def constant_factors(a: Array, mode: Mode) -> Outcome:
+    r, status, *q = (_small_qr if fits_a_team(a.shape) else _by_reflectors)(a, mode=mode)
+    return [*q, r], status
+
+
+def _differentiable_factors(a: Array, mode: Mode) -> Outcome:
+    (m, n), k, constant = a.shape, min(a.shape), lax.stop_gradient(a)
+    has_complement = mode == "complete" and m > n
+    routine = _small_qr if fits_a_team(a.shape) and not has_complement else _by_reflectors
+    r, status, whole = routine(constant, mode="complete" if has_complement else "reduced")
+    whole = identity_if_failed(status, whole)
+    q, r = reduced_factors(a, whole[:, :k], identity_if_failed(status, r[:k]))
+    if has_complement:
+        _, is_skipped = reduce_to_r(constant)[0].needless_flips()
         reflected = scale_columns(q, jnp.where(is_skipped, -1, 1))
         reflected = jnp.where(status == 0, reflected, -jnp.eye(m, n, dtype=a.dtype))
         q = jnp.concatenate([q, complement(reflected, whole[:, n:])], axis=1)
@@ -72,8 +101,9 @@ def _of_empty(a: Array, mode: Mode) -> Outcome:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _qr(a: Array, mode: Mode, return_info: bool) -> Any:
+    ways = (functools.partial(f, mode=mode) for f in (_differentiable_factors, constant_factors))
     return run_operation(
-        functools.partial(factors_of, mode=mode),
+        functools.partial(with_derivatives_of, *ways),
         [a],
         if_empty=functools.partial(_of_empty, mode=mode),
         result=lambda outputs: outputs[0] if mode == "r" else QRResult(*outputs),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxsolve._core._arguments import Shape, is_known
+from jaxsolve._core._limits import limit
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import (
     always,
@@ -34,6 +35,11 @@ def is_small(tall: Shape, dtype: np.dtype, columns: int) -> bool:
     m, n = tall
     is_one_panel = is_known((m, n, columns)) and m <= panel_rows(dtype) and n <= panel_width(dtype)
     return is_one_panel and columns <= 32
+
+
+def fits_a_team(a: Shape) -> bool:
+    """Tell whether `small_qr` goes before `qr` and `apply_q`."""
+    return is_known(a) and max(a) <= limit("SmallQrSide")
 
 
 def row_blocks(tall: Shape, dtype: np.dtype) -> int:

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsolve._autodiff._rules import with_derivatives_of
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
 from jaxsolve.dense.common._hermitian import Uplo
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation
-from jaxsolve.dense.lu._det import factors_for_determinant
+from jaxsolve.dense.lu._det import determinant, factors_for_determinant
 from jaxsolve.dense.solve._factorization import (
     Factorization,
     SlogdetResult,
@@ -28,10 +29,15 @@ def _slogdet(a: Array, assume_a: Structure, uplo: Uplo, return_info: bool) -> An
         else:
             f = factorize(a, assume_a, uplo=uplo)
         result = f.slogdet()
-        return result, jnp.where(result.sign == 0, 0, f._factors.status)  # singular is no failure
+        is_singular = result.sign == 0  # which is no failure
+        return list(result), jnp.where(is_singular, 0, f._factors.status)
+
+    def plain(a: Array) -> Outcome:
+        sign, status, logarithm = determinant(a, logarithmic=True)
+        return [sign, logarithm], status
 
     return run_operation(
-        member,
+        functools.partial(with_derivatives_of, member, plain) if assume_a == "gen" else member,
         [a],
         if_empty=member,
         result=lambda outputs: SlogdetResult(*outputs),

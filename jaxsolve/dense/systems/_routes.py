@@ -14,11 +14,6 @@ def may_fuse(a: Shape, dtype: np.dtype) -> bool:
     return is_known(a) and a[0] <= largest_on_chip(dtype, batch=1)
 
 
-def has_few_columns(b: Shape) -> bool:
-    """The small kernels solve a column at a time, and those on the chip a warp's worth."""
-    return not is_known(b) or b[1] <= 12 or b[0] * b[1] < 56
-
-
 def solves_in_one_launch(call: Call) -> bool:
     """Tell whether stored factors fit on the chip, or are best streamed through it."""
     is_small = call.shape[0] <= (limit("MaxStreamedOrder") if call.dtype.itemsize <= 8 else 192)

@@ -6,30 +6,20 @@ import numbers
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._linear_solve import Solver, differentiable_solve
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
-from jaxsolve._core._scaling import (
-    exponents,
-    largest_part,
-    part_size,
-    solve_shifted,
-    times_power_of_two,
-)
-from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
+from jaxsolve._core._status import first_failure
 from jaxsolve.dense.common._sides import checked_operands, solve_batch
-from jaxsolve.dense.common._solutions import Solution, checked_solution
+from jaxsolve.dense.common._solutions import Solution
+from jaxsolve.dense.triangular._checked import checked_substitution
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._triangular import Triangular
 
 Trans = Literal[0, 1, 2, "N", "T", "C"]
-
-_HEADROOM = 8  # in bits, so that the reciprocal of a pivot is a normal number
 
 
 def as_reading(trans: object) -> Reading:
@@ -43,49 +33,25 @@ def as_reading(trans: object) -> Reading:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Substitution(Solver):
-    """Solves with the triangular matrix diag(2^-shifts) `scaled`."""
-
-    scaled: Array
-    shifts: Array
-    status: Array
+    a: Array
     form: Triangular = jax.tree.static()
-
-    @classmethod
-    def of(cls, form: Triangular, a: Array, status: Array) -> "_Substitution":
-        entries = form.entries(a)
-        sizes = largest_part(entries, axis=1)
-        status = first_failure(status, finiteness_status(sizes))
-        plain = Triangular(
-            form.lower == (form.reading == Reading.PLAIN), Reading.PLAIN, form.unit_diagonal
-        )
-        limits, levels = np.finfo(a.dtype), exponents(sizes)
-        if form.unit_diagonal:
-            return cls(entries, jnp.zeros_like(levels), status, plain)
-        zero = first_true(part_size(jnp.diagonal(a)) < limits.tiny)
-        status = first_failure(status, status_if(zero > 0, Status.SINGULAR, zero))
-        # A light row rises clear of underflow. A heavy one hardly moves: it may hold tiny entries.
-        shifts = jnp.clip(levels, -limits.maxexp // 4, limits.maxexp - _HEADROOM) - levels
-        return cls(times_power_of_two(entries, shifts[:, None]), shifts, status, plain)
 
     def solve(self, b: Array, transpose: bool = False) -> Array:
         return self.solve_and_report(b, transpose)[0]
 
     def solve_and_report(self, b: Array, transpose: bool) -> Solution:
-        none = jnp.zeros(1, jnp.int32)
-        before, after = (none, self.shifts) if transpose else (self.shifts, none)
-        substitute = functools.partial(self.form.substitute, self.scaled, transpose=transpose)
-        return checked_solution(solve_shifted(substitute, b, before, after), self.status)
+        form, conjugates = self.form.transposed() if transpose else (self.form, False)
+        x, status = checked_substitution(form, self.a, b.conj() if conjugates else b)
+        return x.conj() if conjugates else x, status
 
 
-def solve_in_turn(
-    forms: tuple[Triangular, ...], a: Array, b: Array, status: Array | int = 0
-) -> Solution:
-    """Solve with each of these triangles of `a`, unless `status` or one of them fails."""
-    status = jnp.asarray(status, jnp.int32)
+def solve_in_turn(forms: tuple[Triangular, ...], a: Array, b: Array) -> Solution:
+    """Solve with each of these triangles of `a`."""
+    statuses = []
     for form in forms:
-        solver = _Substitution.of(form, lax.stop_gradient(a), status)
-        b, status = differentiable_solve(form, a, solver, b)
-    return b, jnp.asarray(status)
+        b, status = differentiable_solve(form, a, _Substitution(lax.stop_gradient(a), form), b)
+        statuses.append(status)
+    return b, functools.reduce(first_failure, statuses)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4))

@@ -35,13 +35,18 @@ class Triangular:
     def tangent_residual(self, a: Array, da: Array, x: Array) -> Array:
         return matmul(self.entries(da), -zero_if_failed(x))
 
+    def transposed(self) -> tuple["Triangular", bool]:
+        """Return the form of the transpose, and whether that has to be conjugated too."""
+        reading = Reading.TRANSPOSED if self.reading == Reading.PLAIN else Reading.PLAIN
+        return dataclasses.replace(self, reading=reading), self.reading == Reading.ADJOINT
+
     def substitute(self, a: Array, b: Array, transpose: bool = False) -> Array:
         """Solve without a derivative."""
-        if transpose and self.reading == Reading.ADJOINT:
-            return substitute(a, b.conj(), self.lower, Reading.PLAIN, self.unit_diagonal).conj()
-        flipped = Reading.TRANSPOSED if self.reading == Reading.PLAIN else Reading.PLAIN
-        reading = flipped if transpose else self.reading
-        return substitute(a, b, self.lower, reading, self.unit_diagonal)
+        form, conjugates = self.transposed() if transpose else (self, False)
+        x = substitute(
+            a, b.conj() if conjugates else b, form.lower, form.reading, form.unit_diagonal
+        )
+        return x.conj() if conjugates else x
 
     def solve(self, a: Array, b: Array) -> Array:
         """Solve with derivatives of every order, and no checks."""

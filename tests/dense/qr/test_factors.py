@@ -33,6 +33,7 @@ def test_any_rank_and_any_units(rng, dtype):
     a = matrices.dependent_columns(rng, 8, dtype)
     (q, r), info = jaxsolve.qr(a * units, return_info=True)
     assert info.ok.all()
+    q = np.asarray(q)
     assert_close(adjoint(q) @ q, np.tile(np.eye(3), (7, 1, 1)), 1e-6)
     errors = np.abs(np.asarray(q, complex) @ (np.asarray(r, complex) / units) - a)
     assert np.all(errors <= 1e-6 * np.linalg.norm(a, axis=1, keepdims=True))

@@ -57,6 +57,10 @@ class Call {
     } else if (routine == "lu_solve") {
       const LuFactors<T> factors = lu_factors_of(a);
       solve_factored(nullptr, factors, option(0) ? Form::kTransposedLu : Form::kLu, sides(n_, n_));
+    } else if (routine == "lu_blocked_solve") {
+      const LuFactors<T> factors = lu_factors_of(a);
+      solve_blocked(nullptr, workspace_, factors, option(0) ? Form::kTransposedLu : Form::kLu,
+                    sides(n_, n_));
     } else if (routine == "substitute") {
       substitute<T>(nullptr, workspace_,
                     {a.part(0, 0, n_, n_), option(0) != 0, Reading(option(1)), option(2) != 0},
@@ -81,13 +85,45 @@ class Call {
       const Stack<T> y = matrices(kIn, m_, n_);
       matrix_gradient<T>(nullptr, a, y, option(0) != 0, matrices(kOut, m_, m_));
     } else {
-      throw std::invalid_argument("there is no routine " + routine);
+      run_operation(routine, a);
     }
     for (const std::vector<char>* output : outputs_) send(*output);
   }
 
  private:
   enum Way { kIn, kOut, kBoth };
+
+  // The targets that are a whole public function.
+  void run_operation(const std::string& routine, Stack<const T> a) {
+    const auto statuses = [&] { return array<Status>(kOut, 1); };
+    if (routine == "cholesky_factor") {
+      finished_cholesky<T>(nullptr, workspace_, a, Triangle::kBoth, Checks::kAll, option(0) != 0,
+                           {matrices(kOut, n_, n_), statuses()});
+    } else if (routine == "lu_factor") {
+      const PackedLu<T> packed = {matrices(kOut, n_, n_), array<int>(kOut, n_),
+                                  array<int>(kOut, n_), statuses()};
+      pack_lu(nullptr, workspace_, a, Checks::kAll, packed);
+      find_exchanges(nullptr, {packed.order, batch_, 1, n_}, array<int>(kOut, n_));
+    } else if (routine == "determinant") {
+      find_determinants<T>(
+          nullptr, workspace_, a,
+          {array<T>(kOut, 1), option(0) ? array<Real<T>>(kOut, 1) : nullptr, statuses()});
+    } else if (routine == "inverse") {
+      const Stack<T> inverses = matrices(kOut, n_, n_);
+      invert(nullptr, workspace_, a, Checks::kAll, inverses, statuses());
+    } else if (routine == "solve_triangle") {
+      const Triangular<T> form = {a, option(0) != 0, Reading(option(1)), option(2) != 0};
+      const Sides<T> all = sides(n_, n_);
+      if (n_ > limits::kSmallWideOrder) return solve_triangle(nullptr, workspace_, form, all);
+      solve_small_triangle<T>(
+          nullptr, {a.data, all.b.data, all.x.data, all.status, batch_, 1, columns_, n_}, form);
+    } else if (routine == "small_qr") {
+      const Stack<T> q = matrices(kOut, m_, option(0)), r = matrices(kOut, option(0), n_);
+      small_qr(nullptr, a, q, r, statuses());
+    } else {
+      throw std::invalid_argument("there is no routine " + routine);
+    }
+  }
 
   int option(int index) const { return options_.at(index); }
 

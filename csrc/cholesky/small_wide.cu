@@ -1,0 +1,19 @@
+#include "cholesky/small.h"
+
+namespace jaxsolve {
+
+template <typename T>
+void small_wide_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
+                     Checks checks) {
+  static_assert(CoarseCholeskySizes<>::kLargest<T> == limits::kSmallWideOrder);
+  CoarseCholeskySizes<>::choose<RowLayout, T>(systems.n, [&](auto* layout) {
+    launch_small_wide<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
+                                                                              triangle, checks);
+  });
+}
+
+#define INSTANTIATE(T) \
+  template void small_wide_posv(simt::Stream, const SmallSystems<T>&, Triangle, Checks);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve

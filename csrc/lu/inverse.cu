@@ -1,0 +1,57 @@
+// A^-1 = U^-1 (L^-1 P). The inverse of L is a triangle too, and takes a third of a solve's work.
+#include "device/block_totals.h"
+#include "device/flat_grid.h"
+#include "lu/lu.h"
+
+namespace jaxsolve {
+namespace {
+
+// The scales of the identity's columns are left to the end.
+template <typename T>
+__global__ void places_kernel(LuFactors<T> factors, int* places, int* excesses) {
+  const int64_t n = factors.triangles.rows, item = thread_in_grid(), member = item / n;
+  if (member >= factors.triangles.count) return;
+  places[member * n + source_row(factors, member, item - member * n)] = item - member * n;
+  excesses[item] = factors.shifts[item].row;
+}
+
+// A warp takes a row.
+template <typename T>
+__global__ void reorder_columns_kernel(Stack<const T> lower, const int* places, Stack<T> target) {
+  const int64_t n = lower.rows, item = thread_in_grid() / kWarpSize, member = item / n;
+  if (member >= lower.count) return;
+  const int i = item - member * n;
+  const auto entry = [&](int j) {
+    const int k = places[member * n + j];
+    return k <= i ? lower.row(member, i)[k] : T(0);
+  };
+  load_ahead(warp_lane(), n, kWarpSize, entry, [&](int j, T x) { target.row(member, i)[j] = x; });
+}
+
+}  // namespace
+
+template <typename T>
+void invert(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Checks checks,
+            Stack<T> inverses, Status* status) {
+  const int n = a.rows;
+  if (n <= limits::kSmallWideOrder) {
+    return small_wide_gesv<T>(stream, {a.data, nullptr, inverses.data, status, a.count, 1, n, n},
+                              false, checks);
+  }
+  const Stack<T> triangles = {workspace.take<T>(a.count * a.stride), a.count, n, n};
+  const LuFactors<T> factors = checked_lu(stream, workspace, a, checks, triangles);
+  const auto job = SideWork<T>::in(workspace, factors, Form::kLu, {{}, inverses, status, 1});
+  int* places = workspace.take<int>(a.count * n);
+  launch_threads(places_kernel<T>, a.count * n, stream, factors, places, job.excesses);
+  invert_unit_lower<T>(stream, triangles, inverses);
+  launch_threads(reorder_columns_kernel<T>, a.count * n * kWarpSize, stream,
+                 Stack<const T>(inverses), places, job.work);
+  substitute<T>(stream, workspace, {triangles, true, Reading::kPlain, false}, job.work);
+  finish_sides(stream, job);
+}
+
+#define INSTANTIATE(T) \
+  template void invert(simt::Stream, const Workspace&, Stack<const T>, Checks, Stack<T>, Status*);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
+
+}  // namespace jaxsolve
