@@ -78,6 +78,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
             used.update(targets(lower(gradient(operation.ours), *operands)))
     used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
     used.update(targets(lower(lambda a: jaxsolve.lu_factor(a, rcond=0.1), np.eye(3))))
+    used.update(targets(lower(jaxsolve.qr, np.eye(3))))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
     of_jax = {name for name in used if "svd" in name or "pivots_to_permutation" in name}
     assert used - of_jax == set(_cuda.targets())
