@@ -1,10 +1,12 @@
 """Time JAX's own calls before and after `jaxsolve.install()`, and print Markdown tables.
 
 python benchmarks/dropin.py programs [--shrink 100]
+python benchmarks/dropin.py libraries   # needs tinygp, optimistix and NumPyro
 python benchmarks/dropin.py sweep [--dtype float64] [--entries 1e5]
 """
 
 import argparse
+import importlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +17,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from programs import programs
 from tables import format_milliseconds, print_header, print_row
 from timing import milliseconds
 
@@ -33,7 +34,7 @@ def measure(jobs: Sequence[Job]) -> list[tuple[float, float, np.ndarray]]:
         start = time.perf_counter()
         compiled = jax.jit(function).lower(*operands).compile()
         seconds = time.perf_counter() - start
-        sample = np.asarray(jax.tree.leaves(compiled(*operands))[0][:1])
+        sample = np.asarray(jax.tree.leaves(compiled(*operands))[0][:100])
         figures.append((milliseconds(stock, compiled, operands, 0.004), seconds, sample))
     return figures
 
@@ -71,7 +72,7 @@ def jobs_at(batch: int, n: int, dtype: str) -> Iterator[Job]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["programs", "sweep"])
+    parser.add_argument("what", choices=["programs", "libraries", "sweep"])
     parser.add_argument(
         "--shrink", type=int, default=1, help="divide the programs' batches by this"
     )
@@ -79,8 +80,9 @@ def main() -> None:
     parser.add_argument("--entries", type=float, default=7e7, help="the most in a sweep's operand")
     options = parser.parse_args()
     print_header(["case", "stock, ms", "installed, ms", "gain", "compilation", "change"])
-    if options.what == "programs":
-        return compare([(name, *job) for name, job in programs(options.shrink).items()])
+    if options.what != "sweep":
+        programs = importlib.import_module(options.what).programs(options.shrink)
+        return compare([(name, *job) for name, job in programs.items()])
     jax.config.update("jax_enable_x64", True)
     for n, batch in itertools.product(ORDERS, BATCHES):
         if batch * n * n <= options.entries:

@@ -65,7 +65,7 @@ def pytest_collection_modifyitems(config, items):
     names_tests = any("::" in argument for argument in config.args)
     if names_tests or any(config.getoption(name, False) for name in ("exhaustive", "stress", "lf")):
         return
-    kept = quick_selection(items) or set(items)
+    kept = quick_selection(items, jax.default_backend() == "gpu") or set(items)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 

@@ -6,6 +6,13 @@
 
 namespace jaxsolve {
 
+// How a factorisation reads its matrix, and what it leaves.
+struct CholeskyForm {
+  Triangle triangle;
+  bool upper = true;   // or else the factor is the adjoint of U
+  bool masks = false;  // whether an infinite variance masks its variable, and does not fail
+};
+
 // small.cu
 
 template <typename T>
@@ -31,18 +38,19 @@ void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Chec
                   Sides<T> sides);
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                    CholeskyFactors<T> factors, Checks checks = Checks::kNone, bool upper = true);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
+                    CholeskyFactors<T> factors, Checks checks = Checks::kNone);
 
 // In place, for a diagonal block of a matrix whose status is already set.
 template <typename T>
 void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots);
 
-// preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
+// preparation.cu: the copy that the blocked factorisation overwrites, and its first status. It has
+// zeros below the diagonal, but only in a `band` if the form's factor will go there.
 
 template <typename T>
-void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Triangle triangle,
-             CholeskyFactors<T> factors);
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, CholeskyForm form,
+             CholeskyFactors<T> factors, int band);
 
 // null_vector.cu: tells the singular members from the others that are not positive definite.
 
@@ -54,15 +62,16 @@ void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const 
 
 template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                       Triangle triangle, Checks checks, bool upper, CholeskyFactors<T> factors);
+                       CholeskyForm form, Checks checks, CholeskyFactors<T> factors);
 
 // driver.cc: for any size.
 
-// The triangle below U is zero but for junk this near to the diagonal.
+// U has junk below it, up to so far from the diagonal.
 inline constexpr int kMaxBand = 256;
 
+// A form's factor is left to `finished_cholesky`.
 template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                     Triangle triangle, CholeskyFactors<T> factors);
+                     CholeskyForm form, CholeskyFactors<T> factors);
 
 }  // namespace jaxsolve

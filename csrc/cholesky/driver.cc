@@ -31,20 +31,21 @@ void factor_by_bands(simt::Stream stream, CholeskyFactors<T> factors, int band) 
 
 template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                     Triangle triangle, CholeskyFactors<T> factors) {
+                     CholeskyForm form, CholeskyFactors<T> factors) {
   const int n = a.rows;
-  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, triangle, factors);
-  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, triangle, factors);
-  prepare(stream, workspace, a, triangle, factors);
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, form.triangle, factors);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, form, factors);
+  const int band = n <= 768 ? 64 : n <= 1536 ? 128 : kMaxBand;
+  prepare(stream, workspace, a, form, factors, a.count == 1 ? n : band);
   // For one matrix, cuSOLVER's steps follow each other sooner than our launches do.
   if (a.count == 1) {
     return cusolver_cholesky(stream, workspace, factors.triangles, factors.status);
   }
-  factor_by_bands(stream, factors, n <= 768 ? 64 : n <= 1536 ? 128 : kMaxBand);
+  factor_by_bands(stream, factors, band);
 }
 
-#define INSTANTIATE(T)                                                                    \
-  template void factor_cholesky(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
+#define INSTANTIATE(T)                                                                        \
+  template void factor_cholesky(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
                                 CholeskyFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

@@ -1,4 +1,5 @@
 // The factor as the caller gets it.
+#include "cholesky/masks.h"
 #include "cholesky/small.h"
 #include "cholesky/squares.h"
 #include "device/flat_grid.h"
@@ -12,13 +13,24 @@ using Sizes = CoarseCholeskySizes<SizeClass<64, 32, 0, 0>>;
 template <typename T>
 struct SmallResults {
   CholeskyFactors<T> factors;
-  bool upper;
+  CholeskyForm form;
+
+  template <typename Layout>
+  JAXSOLVE_INLINE void prepare(typename Layout::Matrix& matrix, int n) const {
+    if (!form.masks) return;
+    Layout::lines(n).own([&](int, int i) { make_finite(matrix.at(i, i)); });
+    Layout::Lanes::sync();
+  }
 
   template <typename Method, typename Tile>
   JAXSOLVE_INLINE void write(Method& method, Tile& tile, SmallMember<T> member,
                              int64_t first) const {
     using Lanes = typename Method::Layout::Lanes;
-    method.take_roots(upper);
+    method.take_roots(form.upper);
+    Method::Layout::lines(form.masks ? member.n : 0).own([&](int, int i) {
+      if (is_mask(member.a[i * (member.n + 1)]))
+        tile.matrices[Lanes::index()].at(i, i) = Limits<T>::infinity();
+    });
     spoil_tile(tile.matrices[Lanes::index()], member.exists && method.status != kOk);
     store_matrices(tile.matrices, factors.triangles, first);
     if (member.exists && Lanes::lane() == 0) factors.status[first + Lanes::index()] = method.status;
@@ -27,9 +39,17 @@ struct SmallResults {
 
 template <typename T>
 __global__ void roots_of_diagonal_kernel(Stack<const T> a, Real<T>* roots) {
-  const int64_t item = thread_in_grid(), member = item / a.rows;
+  const int64_t item = thread_in_grid(), member = quotient(item, a.rows);
   const int i = item - member * a.rows;
   if (member < a.count) roots[item] = std::sqrt(std::fabs(real(a.row(member, i)[i])));
+}
+
+template <typename T>
+__global__ void restore_masks_kernel(Stack<const T> a, Stack<T> factor) {
+  const int64_t item = thread_in_grid(), member = quotient(item, a.rows);
+  const int i = item - member * a.rows;
+  if (member < a.count && is_mask(a.row(member, i)[i]))
+    factor.row(member, i)[i] = Limits<T>::infinity();
 }
 
 // Moves U below the diagonal, or else only clears what the products have left there.
@@ -67,18 +87,18 @@ __global__ void __launch_bounds__(FoldedSquare::kThreads) mirror_kernel(Stack<T>
 
 template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                       Triangle triangle, Checks checks, bool upper, CholeskyFactors<T> factors) {
+                       CholeskyForm form, Checks checks, CholeskyFactors<T> factors) {
   const int n = a.rows;
   if (n <= Sizes::kLargest<T>) {
     return Sizes::choose<RowLayout, T>(n, [&](auto* layout) {
       launch_small_factor<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(
-          stream, a, SmallResults<T>{factors, upper}, triangle, checks);
+          stream, a, SmallResults<T>{factors, form}, form.triangle, checks);
     });
   }
   if (fits_on_chip<T>(n, a.count)) {
-    factor_on_chip(stream, a, triangle, factors, checks, upper);
+    factor_on_chip(stream, a, form, factors, checks);
   } else {
-    factor_cholesky(stream, workspace, a, triangle, factors);
+    factor_cholesky(stream, workspace, a, form, factors);
     if (checks != Checks::kNone) {
       Real<T>* roots = workspace.take<Real<T>>(a.count * n);
       launch_threads(roots_of_diagonal_kernel<T>, a.count * n, stream, a, roots);
@@ -86,14 +106,16 @@ void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<co
                          roots, checks, factors.status);
     }
     simt::launch(mirror_kernel<T>, a.count * FoldedSquare::count(n), FoldedSquare::kThreads, stream,
-                 factors.triangles, upper);
+                 factors.triangles, form.upper);
   }
+  if (form.masks)
+    launch_threads(restore_masks_kernel<T>, a.count * n, stream, a, factors.triangles);
   spoil_members(stream, factors.triangles, factors.status);
 }
 
-#define INSTANTIATE(T)                                                                      \
-  template void finished_cholesky(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
-                                  Checks, bool, CholeskyFactors<T>);
+#define INSTANTIATE(T)                                                                          \
+  template void finished_cholesky(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
+                                  Checks, CholeskyFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

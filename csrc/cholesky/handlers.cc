@@ -28,19 +28,19 @@ ffi::Error handle_cholesky(simt::Stream stream, Input a, Output upper, Output st
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     require(a.dimensions() == upper->dimensions());
-    factor_cholesky(stream, workspace_of(scratch), stack<const T>(a), Triangle{triangle},
+    factor_cholesky(stream, workspace_of(scratch), stack<const T>(a), {Triangle{triangle}},
                     cholesky_factors<T>(*upper, *status));
   });
 }
 
 ffi::Error handle_finished(simt::Stream stream, Input a, Output factor, Output status,
                            ffi::ScratchAllocator scratch, int32_t triangle, int32_t checks,
-                           bool upper) {
+                           bool upper, bool masks) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto factors = cholesky_factors<T>(*factor, *status);
     finished_cholesky(stream, workspace_of(scratch), stack_like<const T>(a, factors.triangles),
-                      Triangle{triangle}, Checks{checks}, upper, factors);
+                      {Triangle{triangle}, upper, masks}, Checks{checks}, factors);
   });
 }
 
@@ -94,7 +94,8 @@ XLA_FFI_DEFINE_HANDLER(kFinished, handle_finished,
                        (bind_with_scratch<1, 2>()
                             .Attr<int32_t>("triangle")
                             .Attr<int32_t>("checks")
-                            .Attr<bool>("upper")));
+                            .Attr<bool>("upper")
+                            .Attr<bool>("masks")));
 XLA_FFI_DEFINE_HANDLER(kCholeskyCheck, handle_cholesky_check,
                        (bind_with_scratch<3, 1>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kCholeskyCheckedSolve, handle_cholesky_checked_solve,

@@ -1,5 +1,6 @@
 #include "cholesky/chip.h"
 #include "cholesky/cholesky.h"
+#include "cholesky/masks.h"
 #include "systems/chip_kernel.h"
 
 namespace jaxsolve {
@@ -15,18 +16,22 @@ template <typename T>
 struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
   Stack<const T> a;
-  Triangle triangle;
+  CholeskyForm form;
   CholeskyFactors<T> kept = {};
-  Part part = Part::kUpper;  // the lower one is the adjoint of U
   bool is_leaf = false;
   int earlier_pivots = 0;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
+    const Triangle triangle = form.triangle;
     const Part read = triangle == Triangle::kBoth    ? Part::kAll
                       : triangle == Triangle::kLower ? Part::kLower
                                                      : Part::kUpper;
     stage(chip.tile, a, member, Reading::kPlain, read);
     await_tiles();
+    if (form.masks) {
+      if (const int i = simt::thread(); i < chip.n) make_finite(chip.tile.at(i, i));
+      simt::sync_block();
+    }
     int pivot;
     const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
     Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, earlier_pivots + pivot);
@@ -37,7 +42,7 @@ struct FreshCholesky {
       if (of_input != kOk) status = of_input;
     }
     if (kept.status != nullptr) {
-      store_triangles(chip, kept.triangles, member, part);
+      store_triangles(chip, kept.triangles, member, form.upper ? Part::kUpper : Part::kLower);
       if (simt::thread() == 0 && (!is_leaf || kept.status[member] == kOk)) {
         kept.status[member] = status;
       }
@@ -51,28 +56,26 @@ struct FreshCholesky {
 template <typename T>
 void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
                   Sides<T> sides) {
-  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides, checks);
+  launch_on_chip(stream, FreshCholesky<T>{a, {triangle}}, a, sides, checks);
 }
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                    CholeskyFactors<T> factors, Checks checks, bool upper) {
-  const FreshCholesky<T> source = {a, triangle, factors, upper ? Part::kUpper : Part::kLower};
-  launch_on_chip<T>(stream, source, a, {}, checks, nullptr,
+void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
+                    CholeskyFactors<T> factors, Checks checks) {
+  launch_on_chip<T>(stream, FreshCholesky<T>{a, form, factors}, a, {}, checks, nullptr,
                     checks == Checks::kNone ? nullptr : factors.status);
 }
 
 template <typename T>
 void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots) {
   const Stack<const T> a = leaf.triangles;
-  launch_on_chip(
-      stream, FreshCholesky<T>{a, Triangle::kUpper, leaf, Part::kUpper, true, earlier_pivots}, a);
+  launch_on_chip(stream, FreshCholesky<T>{a, {Triangle::kUpper}, leaf, true, earlier_pivots}, a);
 }
 
-#define INSTANTIATE(T)                                                                             \
-  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);            \
-  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>, Checks, \
-                               bool);                                                              \
+#define INSTANTIATE(T)                                                                         \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);        \
+  template void factor_on_chip(simt::Stream, Stack<const T>, CholeskyForm, CholeskyFactors<T>, \
+                               Checks);                                                        \
   template void factor_leaf(simt::Stream, CholeskyFactors<T>, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

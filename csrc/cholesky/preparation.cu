@@ -1,4 +1,5 @@
 #include "cholesky/cholesky.h"
+#include "cholesky/masks.h"
 #include "cholesky/squares.h"
 #include "common/tiled_symmetry.h"
 
@@ -16,10 +17,11 @@ struct Square {
 
 template <typename T>
 __global__ void __launch_bounds__(FoldedSquare::kThreads)
-    hermitian_part_kernel(Stack<const T> a, Triangle triangle, CholeskyFactors<T> factors,
+    hermitian_part_kernel(Stack<const T> a, CholeskyForm form, CholeskyFactors<T> factors, int band,
                           TileAsymmetry<Real<T>>* asymmetries) {
   constexpr int kSlots = FoldedSquare::kSlots;
   const int lane = warp_lane(), n = a.rows;
+  const Triangle triangle = form.triangle;
   const auto [member, top, left] = FoldedSquare::of_block(n);
 
   const Column<const T> above = {a.row(member, 0) + left + lane, a.pitch,
@@ -53,13 +55,15 @@ __global__ void __launch_bounds__(FoldedSquare::kThreads)
     }
     if (triangle == Triangle::kLower) values[r] = image;
     if (i > j) values[r] = 0;
+    if (i == j && form.masks) make_finite(values[r]);
     probe.see(values[r]);
     mirrored[r] = 0;
   }
   if (probe.tripped()) factors.status[member] = kNotFinite;
   T* target = factors.triangles.row(member, 0);
   store_step(values, Column<T>{target + left + lane, n, left + lane < n ? n : 0}, top + first);
-  if (top != left) store_step(mirrored, Column<T>{target + top + lane, n, n}, left + first);
+  if (top != left && (form.upper || top / band == left / band))
+    store_step(mirrored, Column<T>{target + top + lane, n, n}, left + first);
   if (triangle != Triangle::kBoth) return;
   found = over_block(found, square.found);
   if (simt::thread() == 0) asymmetries[simt::block()] = {found, 1};
@@ -68,21 +72,21 @@ __global__ void __launch_bounds__(FoldedSquare::kThreads)
 }  // namespace
 
 template <typename T>
-void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Triangle triangle,
-             CholeskyFactors<T> factors) {
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, CholeskyForm form,
+             CholeskyFactors<T> factors, int band) {
   simt::fill_bytes(stream, factors.status, 0, a.count * sizeof(Status));
   const unsigned per_member = FoldedSquare::count(a.rows);
   auto* asymmetries = workspace.take<TileAsymmetry<Real<T>>>(a.count * per_member);
   simt::launch(hermitian_part_kernel<T>, a.count * per_member, FoldedSquare::kThreads, stream, a,
-               triangle, factors, asymmetries);
-  if (triangle == Triangle::kBoth) {
+               form, factors, band, asymmetries);
+  if (form.triangle == Triangle::kBoth) {
     judge_tiles<Real<T>>(stream, asymmetries, a.count, per_member, factors.status);
   }
 }
 
-#define INSTANTIATE(T)                                                            \
-  template void prepare(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
-                        CholeskyFactors<T>);
+#define INSTANTIATE(T)                                                                \
+  template void prepare(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
+                        CholeskyFactors<T>, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

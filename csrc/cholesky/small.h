@@ -31,7 +31,7 @@ class SmallCholesky {
   // The most that leave room for twelve warps.
   static constexpr int kMaxRegisters = sizeof(T) == 4 && N >= 24 && N <= 32 ? 168 : 0;
 
-  static constexpr bool kRefines = false;
+  static constexpr bool kRefines = false, kInverts = false;
 
   Status status;
 
@@ -111,6 +111,7 @@ class SmallCholesky {
     columns.template substitute<true>(factors_.upper);
   }
 
+  static JAXSOLVE_INLINE SideScale<T> scale_for(int level) { return SideScale<T>(level); }
   JAXSOLVE_INLINE int row_of_b(int i) const { return i; }
   JAXSOLVE_INLINE int row_of_x(int i) const { return i; }
   JAXSOLVE_INLINE bool has_shifts() const { return false; }

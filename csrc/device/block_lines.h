@@ -9,9 +9,9 @@ namespace jaxsolve {
 template <typename T>
 struct Strided {
   T* data;
-  int64_t pitch;
+  int pitch;
 
-  JAXSOLVE_INLINE T& operator[](int i) const { return data[i * pitch]; }
+  JAXSOLVE_INLINE T& operator[](int i) const { return data[int64_t{i} * pitch]; }
 };
 
 // Line i has the slot i. All threads call each method together.

@@ -25,6 +25,14 @@ JAXSOLVE_INLINE Bits<T> size_bits(T x) {
   return std::max(magnitude_bits(real(x)), magnitude_bits(imag(x)));
 }
 
+// Their first 32, which compare several times faster than doubles do.
+template <typename T>
+JAXSOLVE_INLINE int size_key(T x) {
+  constexpr int kDropped = 8 * sizeof(Real<T>) - 32;
+  const int key = magnitude_bits(real(x)) >> kDropped;
+  return kIsComplex<T> ? std::max<int>(key, magnitude_bits(imag(x)) >> kDropped) : key;
+}
+
 template <typename B>
 JAXSOLVE_INLINE auto from_bits(B bits) {
   std::conditional_t<sizeof(B) == 4, float, double> x;
@@ -36,6 +44,9 @@ template <typename R>
 struct Binary {
   static constexpr int kBias = Limits<R>::max_exponent - 1, kFraction = Limits<R>::digits - 1;
   static constexpr int kSlack = (kBias + 1) / 4;  // how far the middle of the range reaches
+
+  static constexpr int kKeyFraction =
+      kFraction % 32;  // the bits of a `size_key` below its exponent
 
   static JAXSOLVE_INLINE int exponent_of(R x) {
     return int(magnitude_bits(x) >> kFraction) - kBias;
@@ -77,6 +88,11 @@ class SideScale {
   JAXSOLVE_INLINE explicit SideScale(int highest_level) {
     const int exponent = highest_level == 0 ? 0 : highest_level - kLevelOfOne;
     excess_ = exponent - std::min(std::max(exponent, -B::kSlack), 3 * B::kSlack);
+  }
+
+  // For a side whose small entries may stand for large unknowns. It never shrinks.
+  static JAXSOLVE_INLINE SideScale raising(int highest_level) {
+    return SideScale(std::min(highest_level, +kLevelOfOne));
   }
 
   JAXSOLVE_INLINE T in(T value, int shift = 0) const { return shifted(value, shift - excess_); }

@@ -257,6 +257,7 @@ __device__ __forceinline__ uint64_t multiply_high(uint64_t a, uint64_t b) {
   return __umul64hi(a, b);
 }
 
+__device__ __forceinline__ int count_bits(unsigned bits) { return __popc(bits); }
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
 __device__ __forceinline__ int highest_bit(unsigned bits) { return 31 - __clz(bits); }
 

@@ -33,13 +33,13 @@ struct StripLines {
 
   template <typename R, typename Combine>
   JAXSOLVE_INLINE R join(R value, Combine combine) const {
-    auto& of_threads = simt::shared<Pack<double, kMaxVectorThreads>>();
+    R* of_threads = reinterpret_cast<R*>(&simt::shared<Pack<double, kMaxVectorThreads>>());
     simt::sync_block();
     of_threads[simt::thread()] = value;
     simt::sync_block();
     R joined = 0;
     for (int i = warp_lane(); i < simt::threads(); i += kWarpSize)
-      joined = combine(joined, R(of_threads[i]));
+      joined = combine(joined, of_threads[i]);
     return joined;
   }
 

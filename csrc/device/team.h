@@ -68,7 +68,11 @@ struct Team {
 
   template <typename T>
   static JAXSOLVE_INLINE T max(T value) {
-    return reduce(value, [](T a, T b) { return std::fmax(a, b); });
+    if constexpr (std::is_integral_v<T>) {
+      return reduce(value, [](T a, T b) { return std::max(a, b); });
+    } else {
+      return reduce(value, [](T a, T b) { return std::fmax(a, b); });
+    }
   }
 
   // Bit i is the vote of the team's lane i.

@@ -57,7 +57,9 @@ JAXSOLVE_APART void equilibrate_on_chip(Tile<T> tile, int n, LineShifts* shifts,
 template <typename T>
 class ChipLu {
  public:
-  JAXSOLVE_INLINE explicit ChipLu(const Chip<T>& chip) : chip_(chip), tile_(chip.tile) {}
+  // `pivots` may be null.
+  JAXSOLVE_INLINE ChipLu(const Chip<T>& chip, int* pivots)
+      : chip_(chip), tile_(chip.tile), pivots_(pivots) {}
 
   // The status is right in thread 0.
   JAXSOLVE_INLINE Status factor(bool may_scale) const {
@@ -155,6 +157,8 @@ class ChipLu {
       panel.write(first + outcome.position, row);
       chip_.order[first + outcome.position] = origin;
     }
+    if (pivots_ != nullptr && simt::thread() < panel_width(first))
+      pivots_[i] = first + outcome.exchange;
     return outcome.status;
   }
 
@@ -170,6 +174,7 @@ class ChipLu {
 
   const Chip<T>& chip_;
   Tile<T> tile_;
+  int* pivots_;
 };
 
 }  // namespace jaxsolve

@@ -33,11 +33,14 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
 
 template <typename T>
 LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        Checks checks, Stack<T> triangles) {
+                        Checks checks, Stack<T> triangles, int* pivots) {
   const int64_t rows = a.count * a.rows;
-  const LuFactors<T> factors = {triangles, workspace.take<int>(rows),
-                                workspace.take<LineShifts>(rows), workspace.take<Status>(a.count),
-                                a.data};
+  const LuFactors<T> factors = {triangles,
+                                workspace.take<int>(rows),
+                                workspace.take<LineShifts>(rows),
+                                workspace.take<Status>(a.count),
+                                a.data,
+                                pivots};
   Real<T>* lengths = workspace.take<Real<T>>(rows);
   if (fits_on_chip<T>(a.rows, a.count)) {
     factor_on_chip(stream, a, factors, lengths, /*may_scale=*/true, checks);
@@ -52,7 +55,7 @@ LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<c
   template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*, \
                           bool);                                                                  \
   template LuFactors<T> checked_lu(simt::Stream, const Workspace&, Stack<const T>, Checks,        \
-                                   Stack<T>);
+                                   Stack<T>, int*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -79,15 +79,15 @@ ffi::Error handle_blocked_solve(simt::Stream stream, Input a, Input lu, Input or
   });
 }
 
-ffi::Error handle_packed(simt::Stream stream, Input a, Output lu, Output pivots, Output order,
-                         Output status, ffi::ScratchAllocator scratch, int32_t checks) {
+ffi::Error handle_packed(simt::Stream stream, Input a, Output lu, Output pivots, Output status,
+                         ffi::RemainingRets order, ffi::ScratchAllocator scratch, int32_t checks) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = square_stack<const T>(a);
     const int64_t rows = matrices.count * matrices.rows;
     pack_lu<T>(stream, workspace_of(scratch), matrices, Checks{checks},
-               {stack_like<T>(*lu, matrices), data<int>(*pivots, rows), data<int>(*order, rows),
-                data<Status>(*status, matrices.count)});
+               {stack_like<T>(*lu, matrices), data<int>(*pivots, rows),
+                optional_result<int>(order, 0, rows), data<Status>(*status, matrices.count)});
   });
 }
 
@@ -123,7 +123,9 @@ ffi::Error handle_inverse(simt::Stream stream, Input a, Output inverses, Output 
 
 XLA_FFI_DEFINE_HANDLER(kBlockedSolve, handle_blocked_solve,
                        (bind_with_scratch<6, 2>().Attr<bool>("transpose")));
-XLA_FFI_DEFINE_HANDLER(kPacked, handle_packed, (bind_with_scratch<1, 4>().Attr<int32_t>("checks")));
+XLA_FFI_DEFINE_HANDLER(
+    kPacked, handle_packed,
+    (bind<1, 3>().RemainingRets().Ctx<ffi::ScratchAllocator>().Attr<int32_t>("checks")));
 XLA_FFI_DEFINE_HANDLER(kExchanges, handle_exchanges, (bind<1, 1>()),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kDeterminant, handle_determinant,

@@ -1,6 +1,5 @@
 // A^-1 = U^-1 (L^-1 P). The inverse of L is a triangle too, and takes a third of a solve's work.
-#include "device/block_totals.h"
-#include "device/flat_grid.h"
+#include "device/row_grid.h"
 #include "lu/lu.h"
 
 namespace jaxsolve {
@@ -15,17 +14,15 @@ __global__ void places_kernel(LuFactors<T> factors, int* places, int* excesses) 
   excesses[item] = factors.shifts[item].row;
 }
 
-// A warp takes a row.
 template <typename T>
-__global__ void reorder_columns_kernel(Stack<const T> lower, const int* places, Stack<T> target) {
-  const int64_t n = lower.rows, item = thread_in_grid() / kWarpSize, member = item / n;
-  if (member >= lower.count) return;
-  const int i = item - member * n;
-  const auto entry = [&](int j) {
-    const int k = places[member * n + j];
-    return k <= i ? lower.row(member, i)[k] : T(0);
-  };
-  load_ahead(warp_lane(), n, kWarpSize, entry, [&](int j, T x) { target.row(member, i)[j] = x; });
+__global__ void reorder_columns_kernel(Stack<T> target, Stack<T> lower, const int* places) {
+  const OwnRow own(target);
+  if (!own.exists) return;
+  const T* source = lower.row(own.member, own.index);
+  T* row = target.row(own.member, own.index);
+  places += own.member * target.columns;
+  own.stream([&](int j) { return places[j] <= own.index ? source[places[j]] : T(0); },
+             [&](int j, T entry) { row[j] = entry; });
 }
 
 }  // namespace
@@ -43,9 +40,8 @@ void invert(simt::Stream stream, const Workspace& workspace, Stack<const T> a, C
   const auto job = SideWork<T>::in(workspace, factors, Form::kLu, {{}, inverses, status, 1});
   int* places = workspace.take<int>(a.count * n);
   launch_threads(places_kernel<T>, a.count * n, stream, factors, places, job.excesses);
-  invert_unit_lower<T>(stream, triangles, inverses);
-  launch_threads(reorder_columns_kernel<T>, a.count * n * kWarpSize, stream,
-                 Stack<const T>(inverses), places, job.work);
+  invert_unit_lower<T>(stream, triangles, job.residuals);
+  launch_over_rows(reorder_columns_kernel<T>, stream, job.work, job.residuals, places);
   substitute<T>(stream, workspace, {triangles, true, Reading::kPlain, false}, job.work);
   finish_sides(stream, job);
 }

@@ -12,7 +12,7 @@ namespace jaxsolve {
 template <typename T>
 struct PackedLu {
   Stack<T> triangles;
-  int *pivots, *order;
+  int *pivots, *order;  // the second may be null
   Status* status;
 };
 
@@ -77,10 +77,11 @@ template <typename T>
 void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                LuFactors<T> factors, Real<T>* lengths, bool may_scale);
 
-// The factors' status includes the checks. All but their triangles are in the workspace.
+// The factors' status includes the checks. The rest of them is in the workspace. The order is above
+// that of the small kernels.
 template <typename T>
 LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        Checks checks, Stack<T> triangles);
+                        Checks checks, Stack<T> triangles, int* pivots = nullptr);
 
 // results.cu and inverse.cu: whole operations, for any size.
 

@@ -6,8 +6,8 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-JAXSOLVE_APART Status factor_lu_on_chip(int n, bool may_scale) {
-  return ChipLu<T>(SharedLayout::place<Chip<T>>(n)).factor(may_scale);
+JAXSOLVE_APART Status factor_lu_on_chip(int n, bool may_scale, int* pivots) {
+  return ChipLu<T>(SharedLayout::place<Chip<T>>(n), pivots).factor(may_scale);
 }
 
 template <typename T>
@@ -23,7 +23,8 @@ struct FreshLu {
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage(chip.tile, a, member);
     await_tiles();
-    const Status status = factor_lu_on_chip<T>(chip.n, may_scale);
+    int* pivots = kept.pivots == nullptr ? nullptr : kept.pivots + member * chip.n;
+    const Status status = factor_lu_on_chip<T>(chip.n, may_scale, pivots);
     if (kept.status != nullptr) {
       if (kept.triangles.pitch > 0) store_triangles(chip, kept.triangles, member, Part::kAll);
       if (const int i = simt::thread(); i < chip.n) {

@@ -8,12 +8,6 @@ namespace {
 
 constexpr int kPieceLength = 4 * kStep;
 
-// The upper word of `size_bits`, which is all that a comparison of rows needs.
-template <typename T>
-JAXSOLVE_INLINE uint32_t size_key(T x) {
-  return size_bits(x) >> 8 * (sizeof(Bits<T>) - sizeof(uint32_t));
-}
-
 template <typename T>
 struct Preparation {
   Stack<const T> a;

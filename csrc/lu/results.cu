@@ -37,16 +37,16 @@ __global__ void __launch_bounds__(kFlatBlockThreads)
 
 template <typename T>
 __global__ void pivots_kernel(LuFactors<T> factors, const Status* misfits, PackedLu<T> results) {
-  const int64_t item = thread_in_grid(), member = item / factors.triangles.rows;
+  const int64_t item = thread_in_grid(), member = quotient(item, factors.triangles.rows);
   if (member >= factors.triangles.count) return;
   const int k = item - member * factors.triangles.rows;
   const Status status = factors.status[member] != kOk ? factors.status[member] : misfits[member];
-  write_pivot(results, StoredMember<T>{factors, member}, status, member, k);
+  write_pivot(results, StoredMember<T>{factors, member}, status, member, k, factors.pivots[item]);
   if (k == 0) results.status[member] = status;
 }
 
 __global__ void exchanges_kernel(Stack<const int> orders, int* pivots) {
-  const int64_t item = thread_in_grid(), member = item / orders.columns;
+  const int64_t item = thread_in_grid(), member = quotient(item, orders.columns);
   if (member >= orders.count) return;
   const int* order = orders.row(member, 0);
   pivots[item] = exchange_at(item - member * orders.columns, [&](int i) { return order[i]; });
@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kMaxVectorThreads)
     is_triangle = !(simt::sync_block_any(seen.below) && simt::sync_block_any(seen.above));
   }
   if (warp_in_block() > 0) return;
-  write_determinant(results, StoredMember<T>{factors, member}, factors.status[member],
+  const auto negates = [&](int k) { return factors.pivots[member * n + k] != k; };
+  write_determinant(results, StoredMember<T>{factors, member}, negates, factors.status[member],
                     is_triangle ? a : nullptr, {kWarpSize}, n, member, true);
 }
 
@@ -79,7 +80,8 @@ void pack_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a, 
              PackedLu<T> results) {
   const int n = a.rows;
   if (n <= limits::kSmallWideOrder) return small_lu_results<T>(stream, a, checks, results, {});
-  const LuFactors<T> factors = checked_lu(stream, workspace, a, checks, results.triangles);
+  const LuFactors<T> factors =
+      checked_lu(stream, workspace, a, checks, results.triangles, results.pivots);
   Status* misfits = workspace.take<Status>(a.count);
   simt::fill_bytes(stream, misfits, 0, a.count * sizeof(Status));
   simt::launch(unscale_kernel<T>, a.count * ceil_div(n, kRowsEach), kFlatBlockThreads, stream,
@@ -101,8 +103,10 @@ void find_determinants(simt::Stream stream, const Workspace& workspace, Stack<co
   const int pitch = fits_on_chip<T>(n, a.count) ? 0 : n;
   const int64_t stride = int64_t{n} * std::max(pitch, 1);
   const Stack<T> triangles = {workspace.take<T>(a.count * stride), a.count, n, n, pitch, stride};
-  simt::launch(determinant_kernel<T>, a.count, vector_threads(n), stream,
-               checked_lu(stream, workspace, a, Checks::kAll, triangles), results);
+  simt::launch(
+      determinant_kernel<T>, a.count, vector_threads(n), stream,
+      checked_lu(stream, workspace, a, Checks::kAll, triangles, workspace.take<int>(a.count * n)),
+      results);
 }
 
 #define INSTANTIATE(T)                                                                        \

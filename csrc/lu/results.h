@@ -19,11 +19,10 @@ JAXSOLVE_INLINE int exchange_at(int k, Source source) {
 
 template <typename T, typename Factors>
 JAXSOLVE_INLINE void write_pivot(const PackedLu<T>& results, const Factors& factors, Status status,
-                                 int64_t member, int k) {
-  const auto source = [&](int i) { return status == kOk ? factors.source(i) : i; };
+                                 int64_t member, int k, int exchange) {
   const int64_t place = member * results.triangles.rows + k;
-  results.pivots[place] = exchange_at(k, source);
-  results.order[place] = source(k);
+  results.pivots[place] = status == kOk ? exchange : k;
+  if (results.order != nullptr) results.order[place] = status == kOk ? factors.source(k) : k;
 }
 
 // Undoes the scaling of an entry, and tells whether it survives that. A multiplier counts beside 1,
@@ -76,11 +75,12 @@ struct SplitProduct {
 };
 
 // By a group of lanes, which may have no member. `triangle` is the matrix if it is one: its
-// determinant is then exact, however ill conditioned it is.
-template <typename T, typename Factors>
+// determinant is then exact, however ill conditioned it is. The number of k for which `negates(k)`
+// holds is odd if the permutation is.
+template <typename T, typename Factors, typename Negates>
 JAXSOLVE_INLINE void write_determinant(const Determinants<T>& results, const Factors& factors,
-                                       Status status, const T* triangle, LaneGroup group, int n,
-                                       int64_t member, bool exists) {
+                                       Negates negates, Status status, const T* triangle,
+                                       LaneGroup group, int n, int64_t member, bool exists) {
   using R = Real<T>;
   if (triangle != nullptr) status = kOk;
   SplitProduct<T> product;
@@ -90,9 +90,8 @@ JAXSOLVE_INLINE void write_determinant(const Determinants<T>& results, const Fac
       product.multiply(triangle[k * (n + int64_t{1})], 0);
       continue;
     }
-    const bool stays = exchange_at(k, [&](int i) { return factors.source(i); }) == k;
     const T pivot = factors.at(k, k);
-    product.multiply(stays ? pivot : -pivot, -factors.row_shift(k) - factors.column_shift(k));
+    product.multiply(negates(k) ? -pivot : pivot, -factors.row_shift(k) - factors.column_shift(k));
   }
 #pragma unroll 1
   for (int distance = group.lanes / 2; distance > 0; distance /= 2) {

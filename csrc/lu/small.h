@@ -20,7 +20,8 @@ using CoarseLuSizes = SizeClasses<
     SizeClass<32, 16, 16, 32>>;
 // clang-format on
 
-template <typename RowsLayout>
+// Without `kExactPivots`, candidates in double precision that agree to 20 bits count as equal.
+template <typename RowsLayout, bool kExactPivots = false>
 class SmallLu {
  public:
   using Layout = RowsLayout;
@@ -40,7 +41,7 @@ class SmallLu {
                                        : kRowWords <= 72                         ? 168
                                                                                  : 255;
 
-  static constexpr bool kRefines = true;
+  static constexpr bool kRefines = true, kInverts = true;
 
   Status status = kOk;
 
@@ -68,9 +69,9 @@ class SmallLu {
     for (int slot = 0; slot < kSlots; ++slot) positions[slot] = kUnplaced;
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      const R size = publish_pivot_row(factors_, positions, k);
-      if (status == kOk && size < Limits<T>::min()) status = at_pivot(kSingular, k + 1);
-      if (status == kOk && size > Limits<T>::max()) status = kNotFinite;
+      const Key size = publish_pivot_row(factors_, positions, k);
+      if (status == kOk && size < key_of(Limits<T>::min())) status = at_pivot(kSingular, k + 1);
+      if (status == kOk && size > key_of(Limits<T>::max())) status = kNotFinite;
       Lanes::sync();
       if (k < N - 1) eliminate(factors_, positions, k);
     }
@@ -164,6 +165,7 @@ class SmallLu {
     }
   }
 
+  static JAXSOLVE_INLINE SideScale<T> scale_for(int level) { return SideScale<T>(level); }
   JAXSOLVE_INLINE int row_of_b(int i) const { return transpose_ ? i : stored().source(i); }
   JAXSOLVE_INLINE int row_of_x(int i) const { return transpose_ ? stored().source(i) : i; }
   JAXSOLVE_INLINE bool has_shifts() const { return is_scaled_; }
@@ -175,6 +177,12 @@ class SmallLu {
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
   static constexpr int kUnplaced = N;
+
+  // NaN is above infinity, so that some row always wins and the order stays a permutation.
+  using Key = std::conditional_t<kExactPivots && sizeof(R) == 8, int64_t, int>;
+  static JAXSOLVE_INLINE Key key_of(R size) {
+    return kExactPivots ? Key(magnitude_bits(size)) : size_key(size);
+  }
 
   JAXSOLVE_INLINE Lines<kSlots> lines() const { return Layout::lines(member_.n); }
 
@@ -239,20 +247,19 @@ class SmallLu {
   }
 
   // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.
-  static JAXSOLVE_INLINE Real<T> publish_pivot_row(Factors& factors, int (&positions)[kSlots],
-                                                   int k) {
-    Real<T> best = -1;
+  static JAXSOLVE_INLINE Key publish_pivot_row(Factors& factors, int (&positions)[kSlots], int k) {
+    Key best = -1;
     int best_slot = 0;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      // NaN counts as infinite, so that some row always wins and the order stays a permutation.
-      const Real<T> size = std::fmin(sum_of_parts(factors.rows[slot][k]), Limits<T>::infinity());
+      const T entry = factors.rows[slot][k];
+      const Key size = key_of(kIsComplex<T> ? sum_of_parts(entry) : real(entry));
       if (positions[slot] == kUnplaced && size > best) {
         best = size;
         best_slot = slot;
       }
     }
-    const Real<T> largest = Lanes::max(best);
+    const Key largest = Lanes::max(best);
     const bool won = simt::lowest_bit(Lanes::ballot(best == largest)) == Lanes::lane();
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {

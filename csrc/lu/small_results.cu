@@ -11,6 +11,9 @@ struct SmallResults {
   PackedLu<T> packed;
   Determinants<T> determinants;
 
+  template <typename Layout>
+  JAXSOLVE_INLINE void prepare(typename Layout::Matrix&, int) const {}
+
   template <typename Method, typename Tile>
   JAXSOLVE_INLINE void write(Method& method, Tile& tile, SmallMember<T> member,
                              int64_t first) const {
@@ -20,7 +23,15 @@ struct SmallResults {
     const auto lines = Layout::lines(member.n);
     const int64_t index = first + Lanes::index();
     if (determinants.values != nullptr) {
-      return write_determinant(determinants, factors, method.status,
+      unsigned seen = 0, inversions = 0;
+#pragma unroll
+      for (int i = 0; i < Layout::kOrder; ++i) {
+        inversions ^= seen >> factors.source(i);
+        seen |= 1u << factors.source(i);
+      }
+      const bool is_odd = simt::count_bits(inversions) % 2 != 0;
+      const auto negates = [&](int k) { return is_odd && k == 0; };
+      return write_determinant(determinants, factors, negates, method.status,
                                is_triangle(lines, member) ? member.a : nullptr, lines.group,
                                member.n, index, member.exists);
     }
@@ -39,7 +50,10 @@ struct SmallResults {
     spoil_tile(matrix, member.exists && status != kOk);
     store_matrices(tile.matrices, packed.triangles, first);
     if (!member.exists) return;
-    lines.own([&](int, int k) { write_pivot(packed, factors, status, index, k); });
+    const auto source = [&](int i) { return factors.source(i); };
+    lines.own([&](int, int k) {
+      write_pivot(packed, factors, status, index, k, exchange_at(k, source));
+    });
     if (Lanes::lane() == 0) packed.status[index] = status;
   }
 
@@ -63,7 +77,7 @@ template <typename T>
 void small_lu_results(simt::Stream stream, Stack<const T> a, Checks checks, PackedLu<T> packed,
                       Determinants<T> determinants) {
   CoarseLuSizes::choose<RowLayout, T>(a.rows, [&](auto* layout) {
-    launch_small_factor<SmallLu<std::remove_pointer_t<decltype(layout)>>>(
+    launch_small_factor<SmallLu<std::remove_pointer_t<decltype(layout)>, true>>(
         stream, a, SmallResults<T>{packed, determinants}, false, checks);
   });
 }

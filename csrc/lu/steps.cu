@@ -99,6 +99,9 @@ __global__ void __launch_bounds__(kPanelRows<T>, 1)
   storage.port.store(row, panel, member, outcome.position);
   if (outcome.position >= 0) order[outcome.position] = origin;
   if (peers.index() > 0) return;
+  if (step.factors.pivots != nullptr && simt::thread() < panel.columns) {
+    step.factors.pivots[member * step.n() + first + simt::thread()] = first + outcome.exchange;
+  }
 
   simt::sync_block();
   const RowMoves<kWidth>& moves = *storage.panel.moves;

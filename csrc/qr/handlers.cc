@@ -61,20 +61,57 @@ ffi::Error handle_apply_q(simt::Stream stream, Input packed, Input overlaps, Inp
   });
 }
 
-ffi::Error handle_small_qr(simt::Stream stream, Input a, Output r, Output status,
-                           ffi::RemainingRets q) {
+// Calls `run(a, q, r, status)`.
+template <typename Run>
+ffi::Error with_factors(Input a, Output r, Output status, ffi::RemainingRets q, Run run) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = stack<const T>(a);
     const int64_t batch = matrices.count;
     const int m = matrices.rows, k = stack<T>(*r).rows;
-    require(k <= m);
-    small_qr<T>(stream, matrices, {optional_result<T>(q, 0, batch * m * k), batch, m, k},
-                stack_like<T>(*r, matrices.part(0, 0, k, matrices.columns)),
-                data<Status>(*status, batch));
+    require(k == m || (k == matrices.columns && k < m));
+    run(matrices, Stack<T>{optional_result<T>(q, 0, batch * m * k), batch, m, k},
+        stack_like<T>(*r, matrices.part(0, 0, k, matrices.columns)), data<Status>(*status, batch));
   });
 }
 
+ffi::Error handle_small_qr(simt::Stream stream, Input a, Output r, Output status,
+                           ffi::RemainingRets q) {
+  return with_factors(a, r, status, q, [&](auto... arrays) { small_qr(stream, arrays...); });
+}
+
+ffi::Error handle_finished(simt::Stream stream, Input a, Output r, Output status,
+                           ffi::RemainingRets q, ffi::ScratchAllocator scratch) {
+  return with_factors(a, r, status, q, [&](auto... arrays) {
+    finished_qr(stream, workspace_of(scratch), arrays...);
+  });
+}
+
+ffi::Error handle_packed(simt::Stream stream, Input a, Output packed, Output taus,
+                         ffi::ScratchAllocator scratch) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = stack<const T>(a);
+    packed_qr(stream, workspace_of(scratch), matrices, stack_like<T>(*packed, matrices),
+              data<T>(*taus, matrices.count * std::min(matrices.rows, matrices.columns)));
+  });
+}
+
+ffi::Error handle_overlaps(simt::Stream stream, Input packed, Input taus, Output overlaps) {
+  return dispatch(packed, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = qr_factors<T>(packed, *overlaps);
+    find_overlaps<T>(stream, factors.packed,
+                     data<T>(taus, factors.packed.count * factors.packed.columns),
+                     factors.overlaps);
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kFinished, handle_finished,
+                       (bind<1, 2>().RemainingRets().Ctx<ffi::ScratchAllocator>()));
+XLA_FFI_DEFINE_HANDLER(kPacked, handle_packed, (bind_with_scratch<1, 2>()));
+XLA_FFI_DEFINE_HANDLER(kOverlaps, handle_overlaps, (bind<2, 1>()),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(
     kGels, handle_gels,
     (bind<2, 2>().RemainingRets().Attr<int32_t>("fit").Attr<double>("tolerance")),
@@ -92,6 +129,9 @@ XLA_FFI_DEFINE_HANDLER(kSmallQr, handle_small_qr, (bind<1, 2>().RemainingRets())
 Targets qr_targets() {
   return {{"jaxsolve_small_gels", reinterpret_cast<void*>(kGels)},
           {"jaxsolve_small_qr", reinterpret_cast<void*>(kSmallQr)},
+          {"jaxsolve_qr_factors", reinterpret_cast<void*>(kFinished)},
+          {"jaxsolve_qr_packed", reinterpret_cast<void*>(kPacked)},
+          {"jaxsolve_qr_overlaps", reinterpret_cast<void*>(kOverlaps)},
           {"jaxsolve_qr", reinterpret_cast<void*>(kQr)},
           {"jaxsolve_rank", reinterpret_cast<void*>(kRank)},
           {"jaxsolve_apply_q", reinterpret_cast<void*>(kApplyQ)}};

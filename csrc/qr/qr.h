@@ -56,6 +56,19 @@ void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tole
 template <typename T>
 void small_qr(simt::Stream stream, Stack<const T> a, Stack<T> q, Stack<T> r, Status* status);
 
+// finished.cu: the same for any size; LAPACK's packed form; and the overlaps that go with that.
+
+template <typename T>
+void finished_qr(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Stack<T> q,
+                 Stack<T> r, Status* status);
+
+template <typename T>
+void packed_qr(simt::Stream stream, const Workspace& workspace, Stack<const T> a, Stack<T> packed,
+               T* taus);
+
+template <typename T>
+void find_overlaps(simt::Stream stream, Stack<const T> packed, const T* taus, Stack<T> overlaps);
+
 // driver.cc
 
 // In place, for columns of about unit size and no more of them than rows.

@@ -116,8 +116,8 @@ __global__ void __launch_bounds__(kMaxColumnThreads, 1)
   for (int done = 0; done < n; done += kWidth) {
     const int first = adjoint ? done : last - done;
     const int width = std::min(+kWidth, n - first), rows = x.rows - first;
-    const Column<const T> stored = {factors.packed.row(member, first) + first + j, n,
-                                    j < width ? rows : 0};
+    const Column<const T> stored = {factors.packed.row(member, first) + first + j,
+                                    factors.packed.pitch, j < width ? rows : 0};
     const Column<T> column = {x.row(member, first) + unsigned(simt::block()) % x.columns, x.pitch,
                               rows};
     const auto for_each_group = [&](auto visit) {

@@ -73,9 +73,10 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
     if (i == 0) report_column(sides, member, column, status);
   }
   if (!kIsLu) return;
-  const Real<T> size = largest_part(value);
-  const unsigned tiny = team.ballot(
-      size < GradingProbe<T>::tiny_beside(team.reduce(size, Larger())) && team.lane() < n);
+  GradingProbe<T> grading;
+  if (team.lane() < n) grading.see(value);
+  const int level = team.reduce(grading.level(), [](int a, int b) { return std::max(a, b); });
+  const unsigned tiny = team.ballot(grading.count_below(grading.tiny_beside(level)) > 0);
   const bool may_need_it = has_shifts || (tiny & (tiny - 1)) != 0;
   if (__builtin_expect(simt::ballot(may_need_it) != 0, false)) {
     refine_by_team(factors, sides, kForm, team, member, column, item < items && status == kOk);

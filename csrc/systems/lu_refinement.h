@@ -31,32 +31,43 @@ JAXSOLVE_INLINE bool has_units_on_both_sides(AllLines lines, const Factors& fact
 inline constexpr int kTinyBits = 12;
 constexpr int least_tiny_unknowns(int n) { return 2 + n / 64; }
 
-// Watches the unknowns of one column. It never takes a graded solution for an even one.
+// Watches the unknowns of one column, by their `size_key`s.
 template <typename T>
 class GradingProbe {
  public:
   JAXSOLVE_INLINE void see(T unknown) {
-    const R size = largest_part(unknown);
-    largest_ = std::fmax(largest_, size);
-    second_least_ = std::fmin(second_least_, std::fmax(least_, size));
-    least_ = std::fmin(least_, size);
+    const int key = size_key(unknown);
+    largest_ = std::max(largest_, key);
+    second_least_ = std::min(second_least_, std::max(least_, key));
+    least_ = std::min(least_, key);
   }
 
-  JAXSOLVE_INLINE bool tripped() const { return second_least_ < tiny_beside(largest_); }
+  // The biased exponent of the largest.
+  JAXSOLVE_INLINE int level() const { return largest_ >> Binary<Real<T>>::kKeyFraction; }
+
+  // The keys below this are tiny. Near underflow, only that of zero is.
+  static JAXSOLVE_INLINE int tiny_beside(int level) {
+    return level > kTinyBits ? (level - kTinyBits) << Binary<Real<T>>::kKeyFraction : level > 0;
+  }
+
+  // Two stands for two or more.
+  JAXSOLVE_INLINE int count_below(int tiny) const {
+    return (least_ < tiny) + (second_least_ < tiny);
+  }
+
+  JAXSOLVE_INLINE bool tripped() const { return second_least_ < tiny_beside(level()); }
 
   // Where the lanes of a team have seen the column between them.
   template <typename Lanes>
   JAXSOLVE_INLINE bool tripped_in() const {
-    const R tiny = tiny_beside(Lanes::max(largest_));
+    const int tiny = tiny_beside(Lanes::max(level()));
     const unsigned lanes = Lanes::ballot(least_ < tiny);
     return second_least_ < tiny || (lanes & (lanes - 1)) != 0;
   }
 
-  static JAXSOLVE_INLINE Real<T> tiny_beside(Real<T> largest) { return largest / (1 << kTinyBits); }
-
  private:
-  using R = Real<T>;
-  R largest_ = 0, least_ = Limits<R>::infinity(), second_least_ = Limits<R>::infinity();
+  static constexpr int kHighest = std::numeric_limits<int>::max();
+  int largest_ = 0, least_ = kHighest, second_least_ = kHighest;
 };
 
 // One column of A x = b, or of A^T x = b. Its entries are `pitch` apart.

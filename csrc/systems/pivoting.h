@@ -34,6 +34,7 @@ class PivotedPanel {
   struct Outcome {
     int position;  // of this thread's row, or negative
     Status status;
+    int exchange;  // the position that the lane's step took its row from
   };
 
   // For the block's first `warps` warps. `source` is the row's place in the panel, or negative for
@@ -69,7 +70,7 @@ class PivotedPanel {
       moves->sources[simt::thread()] = moved ? pivot_of_lane.source : simt::thread();
       moves->destinations[simt::thread()] = moved ? position : simt::thread();
     }
-    return {position, judge(pivot_of_lane.key - 1, width, first)};
+    return {position, judge(pivot_of_lane.key - 1, width, first), pivot_of_lane.position};
   }
 
   // For the block's other warps. racecheck reports false hazards after a barrier that leaves some

@@ -13,28 +13,49 @@ JAXSOLVE_INLINE LineShifts shifts_of(const SideWork<T>& job, int64_t member, int
                                      : job.factors.shifts[member * job.work.rows + i];
 }
 
+template <typename T>
+JAXSOLVE_INLINE bool has_shifts(const SideWork<T>& job, int64_t member) {
+  bool is_shifted = false;
+  for_each_in_block(job.work.rows, [&](int i) {
+    const LineShifts of_line = shifts_of(job, member, i);
+    is_shifted |= of_line.row != 0 || of_line.column != 0;
+  });
+  return simt::sync_block_any(is_shifted);
+}
+
 template <typename T, typename AllLines>
-__global__ void __launch_bounds__(kMaxVectorThreads) start_kernel(SideWork<T> job) {
+__global__ void __launch_bounds__(kMaxVectorThreads, 2) start_kernel(SideWork<T> job) {
   const OwnColumn<AllLines> own(job.sides.x);
   const Strided<const T> b = own.of(job.sides.b);
+  const Strided<T> work = own.of(job.work);
+  const auto source = [&](int i) {
+    return job.form == Form::kLu ? source_row(job.factors, own.member, i) : i;
+  };
   const auto shift = [&](int i) { return shift_in(job.form, shifts_of(job, own.member, i)); };
+  const bool is_shifted = has_shifts(job, own.member);
   int level = 0;
-  own.lines.stream([&](int i) { return SideScale<T>::level(b[i], shift(i)); },
-                   [&](int, int of_entry) { level = std::max(level, of_entry); });
+  if (is_shifted) {
+    own.lines.stream([&](int i) { return SideScale<T>::level(b[i], shift(i)); },
+                     [&](int, int of_entry) { level = std::max(level, of_entry); });
+  } else {
+    Real<T> largest = 0;
+    own.lines.stream(
+        [&](int i) { return b[source(i)]; },
+        [&](int i, T value) { largest = std::fmax(largest, largest_part(work[i] = value)); });
+    level = SideScale<T>::level(largest);
+  }
   const SideScale<T> scale(own.lines.join(float(level), Larger()));
   if (own.lines.leads())
     job.excesses[own.member * job.sides.x.columns + own.index] = scale.excess();
-  const auto scaled = [&](int i) {
-    const int source = job.form == Form::kLu ? source_row(job.factors, own.member, i) : i;
-    return scale.in(b[source], shift(source));
-  };
-  own.lines.stream(scaled, [&](int i, T value) { own.of(job.work)[i] = value; });
+  if (!is_shifted && scale.is_one()) return;
+  own.lines.stream([&](int i) { return scale.in(b[source(i)], shift(source(i))); },
+                   [&](int i, T value) { work[i] = value; });
 }
 
 template <typename T, typename AllLines>
 JAXSOLVE_APART Status refine_own_column(const SideWork<T>& job, bool has_units, bool is_wanted) {
   const OwnColumn<AllLines> own(job.sides.x);
-  Strided<T> y = own.of(job.work), r = own.of(job.residuals);
+  Strided<T> y = own.of(job.unknowns), r = own.of(job.residuals);
   return refine_column(
       own.lines, StoredMember<T>{job.factors, own.member},
       solved_column(job.factors.a, job.sides, job.form, own.member, own.index, is_wanted),
@@ -49,24 +70,29 @@ __global__ void __launch_bounds__(kMaxVectorThreads, sizeof(T) == 16 ? 1 : 2)
   const Strided<T> y = own.of(job.work), x = own.of(job.sides.x);
   const auto solved = [&](int i) { return y[i]; };
   const int excess = job.excesses[own.member * job.sides.x.columns + own.index];
+  const bool is_lu = job.form != Form::kCholesky, is_shifted = has_shifts(job, own.member);
   FinitenessProbe<T> probe;
-  Real<T> largest = 0;
-  lines.stream(solved, [&](int i, T value) {
-    const int row = job.form == Form::kTransposedLu ? source_row(job.factors, own.member, i) : i;
-    probe.see(x[row] =
-                  shifted(value, shift_out(job.form, shifts_of(job, own.member, row)) + excess));
-    largest = std::fmax(largest, largest_part(value));
-  });
-  largest = lines.join(probe.tripped() ? Limits<T>::infinity() : largest, Larger());
-  Status status = job.factors.status[own.member];
-  if (status == kOk && largest > Limits<T>::max()) status = kNotFinite;
-  if (job.form != Form::kCholesky) {
-    float tiny_unknowns = 0;
-    lines.stream(solved, [&](int, T value) {
-      tiny_unknowns += largest_part(value) < GradingProbe<T>::tiny_beside(largest);
+  GradingProbe<T> grading;
+  lines.stream(solved, [&](int, T value) { probe.see(value), grading.see(value); });
+  const int tiny = GradingProbe<T>::tiny_beside(lines.join(float(grading.level()), Larger()));
+  float tiny_unknowns = grading.count_below(tiny);
+  if (is_lu && tiny_unknowns == 2) {
+    tiny_unknowns = 0;
+    lines.stream(solved, [&](int, T value) { tiny_unknowns += size_key(value) < tiny; });
+  }
+  if (is_shifted || excess != 0 || x.data != y.data) {
+    lines.stream(solved, [&](int i, T value) {
+      const int row = job.form == Form::kTransposedLu ? source_row(job.factors, own.member, i) : i;
+      const int shift = is_shifted ? shift_out(job.form, shifts_of(job, own.member, row)) : 0;
+      probe.see(x[row] = shift + excess == 0 ? value : shifted(value, shift + excess));
     });
+  }
+  Status status = job.factors.status[own.member];
+  if (lines.join(float(probe.tripped()), Larger()) > 0 && status == kOk) status = kNotFinite;
+  if (is_lu) {
     const bool is_graded = lines.join(tiny_unknowns, Add()) >= least_tiny_unknowns(lines.n);
-    const bool has_units = has_units_on_both_sides(lines, StoredMember<T>{job.factors, own.member});
+    const bool has_units =
+        is_shifted && has_units_on_both_sides(lines, StoredMember<T>{job.factors, own.member});
     const bool is_wanted = lines.exists && status == kOk && (is_graded || has_units);
     if (lines.anywhere(is_wanted)) {
       const Status refined = refine_own_column<T, AllLines>(job, has_units, is_wanted);

@@ -5,7 +5,7 @@
 
 namespace jaxsolve {
 
-// `results.write(method, tile, member, first_member_of_warp)` is called by the whole warp.
+// The whole warp calls `results.prepare` on the staged matrices, and `results.write` at the end.
 template <typename Method, typename Results>
 __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) small_factor_kernel(
     Stack<const typename Method::T> a, Results results, typename Method::Option option,
@@ -16,8 +16,9 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
   typename Layout::Tile& tile = WarpTiles<typename Layout::Tile>::mine();
   stage_matrices(tile.matrices, a, first);
   const auto member = await_member<Layout>(a, first + Layout::Lanes::index());
+  results.template prepare<Layout>(tile.matrices[Layout::Lanes::index()], member.n);
   Method method(tile, member, option);
-  check_alone(method, criteria);
+  test_factors(method, criteria);
   results.write(method, tile, member, first);
 }
 

@@ -66,8 +66,8 @@ JAXSOLVE_INLINE SmallMember<T> await_member(Stack<const T> a, int64_t member) {
 }
 
 template <typename Method>
-JAXSOLVE_INLINE void check_alone(Method& method,
-                                 const SmallCriteria<typename Method::R, Method::N>& criteria) {
+JAXSOLVE_INLINE void test_factors(Method& method,
+                                  const SmallCriteria<typename Method::R, Method::N>& criteria) {
   typename Method::T probe[1][Method::kSlots];
   if (criteria.checks != Checks::kNone) method.check(probe, criteria);
 }
@@ -191,12 +191,12 @@ template <typename T>
 __global__ void join_shares_kernel(SmallSystems<T> systems, int64_t share_length) {
   const int64_t problem = simt::block(), size = systems.n * systems.columns;
   T* x = systems.x + problem * size;
-  FinitenessProbe<T> probe;
+  bool has_failure = false, has_success = false;
   for (int64_t share = simt::thread(); share * share_length < systems.columns;
        share += kSpreadThreads) {
-    probe.see(x[share * share_length]);
+    (std::isnan(real(x[share * share_length])) ? has_failure : has_success) = true;
   }
-  if (!simt::sync_block_any(probe.tripped())) return;
+  if (!simt::sync_block_any(has_failure) || !simt::sync_block_any(has_success)) return;
   for (int64_t i = simt::thread(); i < size; i += kSpreadThreads) x[i] = not_a_number<T>();
   if (simt::thread() == 0 && systems.status != nullptr && systems.status[problem] == kOk) {
     systems.status[problem] = kNotFinite;

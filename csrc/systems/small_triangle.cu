@@ -16,7 +16,7 @@ class SmallTriangle {
   using Option = Triangular<T>;
   static constexpr int N = Layout::kOrder, kLanes = Layout::kLanes, kSlots = Layout::kSlots;
   static constexpr int kMaxRegisters = 0;
-  static constexpr bool kRefines = false;
+  static constexpr bool kRefines = false, kInverts = false;
 
   Status status;
 
@@ -71,11 +71,11 @@ class SmallTriangle {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       y[slot] = b(target_row(slot));
-      is_plain &= SideScale<T>(SideScale<T>::level(y[slot])).is_one();
+      is_plain &= scale_for(SideScale<T>::level(y[slot])).is_one();
     }
     if (simt::ballot(!is_plain) == 0) return SideScale<T>(0);
     const auto lines = Layout::lines(n_);
-    const SideScale<T> scale(lines.template total<float>(
+    const SideScale<T> scale = scale_for(lines.template total<float>(
         Larger(), [&](int slot) { return SideScale<T>::level(y[slot], shift(target_row(slot))); }));
     lines.own([&](int slot, int) { y[slot] = scale.in(y[slot], shift(target_row(slot))); });
     return scale;
@@ -95,6 +95,7 @@ class SmallTriangle {
 
   JAXSOLVE_INLINE int target_row(int slot) const { return row_of_b(Layout::row(slot)); }
 
+  static JAXSOLVE_INLINE SideScale<T> scale_for(int level) { return SideScale<T>::raising(level); }
   JAXSOLVE_INLINE void share_factors() const {}
   JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
     columns.template substitute<true>(factors_.upper);

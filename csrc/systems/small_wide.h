@@ -11,11 +11,16 @@ template <typename T>
 struct LaneSides {
   const T* b;  // or null, for the identity
   T* x;
-  int64_t pitch;
+  unsigned byte_pitch;
   int first_column, count, n;
 
+  template <typename U>
+  JAXSOLVE_INLINE U* row(U* data, unsigned i) const {
+    return simt::advanced(data, i, byte_pitch);
+  }
+
   JAXSOLVE_INLINE T side(int i, int slot) const {
-    return b == nullptr ? T(i == first_column + slot) : b[i * pitch + slot];
+    return b == nullptr ? T(i == first_column + slot) : row(b, i)[slot];
   }
 };
 
@@ -24,42 +29,70 @@ class LaneColumns {
  public:
   using T = typename Layout::Scalar;
   using Matrix = typename Layout::Matrix;
-  static constexpr int N = Layout::kOrder, kSlots = Layout::kSlots;
+  static constexpr int N = Layout::kOrder;
+  // The code for two columns of the largest order would not fit in the instruction cache.
+  static constexpr int kSlots = N > 16 ? 1 : Layout::kSlots;
+  static constexpr int kOfTeam = kSlots * Layout::kLanes;
+
+  template <typename Source>
+  JAXSOLVE_INLINE void load_identity(int first_column, Source source) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot)
+        rows_[i][slot] = T(source(i) == first_column + slot);
+    }
+  }
+
+  JAXSOLVE_INLINE void store(Matrix& tile) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) tile.at(i, column(slot)) = rows_[i][slot];
+    }
+  }
+
+  static JAXSOLVE_INLINE int column(int slot) { return Layout::Lanes::lane() * kSlots + slot; }
 
   // Row i comes from row `source(i)` of `data`, which is b or x.
   template <typename Source>
   JAXSOLVE_INLINE void load(const LaneSides<T>& sides, const T* data, Source source) {
-    const bool is_whole = data != nullptr && has_whole_rows(sides, data);
+    if (data == nullptr)
+      return load_identity(sides.count > 0 ? sides.first_column : -kSlots, source);
+    if (kSlots > 1 && has_whole_rows(sides, data)) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const int row = source(i);
+        rows_[i] = row < sides.n ? *reinterpret_cast<const Row*>(sides.row(data, row)) : Row{};
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const int row = source(i), count = row < sides.n ? sides.count : 0;
-      if (is_whole && count > 0) {
-        rows_[i] = *reinterpret_cast<const Row*>(data + row * sides.pitch);
-        continue;
-      }
+      const int row = source(i);
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        rows_[i][slot] = slot >= count     ? T(0)
-                         : data == nullptr ? T(row == sides.first_column + slot)
-                                           : data[row * sides.pitch + slot];
+        rows_[i][slot] = row < sides.n && slot < sides.count ? sides.row(data, row)[slot] : T(0);
       }
     }
   }
 
   template <typename Target>
   JAXSOLVE_INLINE void store(const LaneSides<T>& sides, Target target) const {
-    const bool is_whole = has_whole_rows(sides, sides.x);
+    if (kSlots > 1 && has_whole_rows(sides, sides.x)) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const int row = target(i);
+        if (row < sides.n) *reinterpret_cast<Row*>(sides.row(sides.x, row)) = rows_[i];
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int row = target(i);
-      if (row >= sides.n) continue;
-      if (is_whole) {
-        *reinterpret_cast<Row*>(sides.x + row * sides.pitch) = rows_[i];
-        continue;
-      }
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        if (slot < sides.count) sides.x[row * sides.pitch + slot] = rows_[i][slot];
+        if (row < sides.n && slot < sides.count) sides.row(sides.x, row)[slot] = rows_[i][slot];
       }
     }
   }
@@ -68,10 +101,12 @@ class LaneColumns {
     bool is_plain = true;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      Real<T> largest = 0;
+      int largest = 0;
 #pragma unroll
-      for (const Row& row : rows_) largest = std::fmax(largest, largest_part(row[slot]));
-      is_plain &= SideScale<T>(SideScale<T>::level(largest)).is_one();
+      for (const Row& row : rows_) largest = std::max(largest, size_key(row[slot]));
+      using B = Binary<Real<T>>;
+      const Real<T> size = largest == 0 ? 0 : B::power((largest >> B::kKeyFraction) - B::kBias);
+      is_plain &= SideScale<T>(SideScale<T>::level(size)).is_one();
     }
     return is_plain;
   }
@@ -129,7 +164,7 @@ class LaneColumns {
 
   static JAXSOLVE_INLINE bool has_whole_rows(const LaneSides<T>& sides, const T* data) {
     return sides.count == kSlots &&
-           (reinterpret_cast<uintptr_t>(data) | sides.pitch * sizeof(T)) % alignof(Row) == 0;
+           (reinterpret_cast<uintptr_t>(data) | sides.byte_pitch) % alignof(Row) == 0;
   }
 
   JAXSOLVE_INLINE void divide(int i, T pivot) {
@@ -152,14 +187,14 @@ JAXSOLVE_INLINE unsigned solve_lane_sides(Method& method, const LaneSides<T>& si
     for (int i = 0; i < sides.n; ++i) {
       level = std::max(level, SideScale<T>::level(sides.side(i, slot), method.shift_of_b(i)));
     }
-    return SideScale<T>(level);
+    return Method::scale_for(level);
   };
   const auto for_each_scaled = [&](auto visit) {
 #pragma unroll 1
     for (int slot = 0; slot < sides.count; ++slot) {
       const SideScale<T> scale = scale_of(slot);
 #pragma unroll 2
-      for (int i = 0; i < sides.n; ++i) visit(scale, i, slot, sides.x[i * sides.pitch + slot]);
+      for (int i = 0; i < sides.n; ++i) visit(scale, i, slot, sides.row(sides.x, i)[slot]);
     }
   };
   LaneColumns<typename Method::Layout> columns;
@@ -185,11 +220,37 @@ JAXSOLVE_INLINE unsigned solve_lane_sides(Method& method, const LaneSides<T>& si
   return Method::kRefines ? columns.graded_slots(sides.n) : 0;
 }
 
+// The usual inverse, which leaves through the tile in whole lines. Tells whether the warp has done
+// that, and has not left the work to `solve_lane_sides`.
+template <typename Method, typename T>
+JAXSOLVE_INLINE bool invert_in_tile(Method& method, const SmallSystems<T>& systems, int64_t first) {
+  using Layout = typename Method::Layout;
+  const int team = Layout::Lanes::index(), n = systems.n;
+  const bool exists = first + team < systems.batch;
+  LaneColumns<Layout> columns;
+  columns.load_identity(columns.column(0), [&](int i) { return method.row_of_b(i); });
+  auto& tiles = WarpTiles<typename Layout::Tile>::mine().matrices;
+  columns.template substitute<false>(tiles[team]);
+  columns.template substitute<true>(tiles[team]);
+  FinitenessProbe<T> probe;
+  columns.show(probe);
+  const bool is_odd = method.has_shifts() || probe.tripped() || columns.graded_slots(n) != 0;
+  if (simt::ballot(exists && is_odd && method.status == kOk) != 0) return false;
+  simt::sync_warp();
+  columns.store(tiles[team]);
+  spoil_tile(tiles[team], exists && method.status != kOk);
+  store_matrices(tiles, Stack<T>{systems.x, systems.batch, n, n}, first);
+  if (exists && Layout::Lanes::lane() == 0) systems.status[first + team] = method.status;
+  return true;
+}
+
 // The `Method` of `small_solve_kernel` also has:
 //   solve(columns)               for `LaneColumns`, after one call of `share_factors`
 //   row_of_b(i), row_of_x(i)     where row i of those comes from, and goes to
 //   has_shifts()                 whether the next two may be other than zero
 //   shift_of_b(i), shift_of_x(i) the exponents that scale row i of those arrays
+//   scale_for(level)             the scale of a column of b
+//   kInverts                     whether b may be null
 template <typename Method>
 __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) small_wide_kernel(
     SmallSystems<typename Method::T> systems, WorkSplit split, typename Method::Option option,
@@ -197,7 +258,7 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
   using Layout = typename Method::Layout;
   using T = typename Layout::Scalar;
   using Lanes = typename Layout::Lanes;
-  constexpr int kSlots = Layout::kSlots;
+  using Columns = LaneColumns<Layout>;
   const int n = systems.n;
   const int64_t first_item = first_item_of_warp<Layout>();
   if (first_item >> split.bits() >= systems.batch) return;
@@ -205,8 +266,11 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
   stage_matrices(tile.matrices, systems.matrices(), first_item, split.bits());
   const Share share = split.share_of(first_item + Lanes::index());
   Method method(tile, await_member<Layout>(systems.matrices(), share.member), option);
-  check_alone(method, criteria);
+  test_factors(method, criteria);
   method.share_factors();
+  if constexpr (Method::kInverts && Columns::kOfTeam == Method::N) {
+    if (systems.b == nullptr && invert_in_tile(method, systems, first_item)) return;
+  }
 
   const int64_t pitch = systems.columns;
   const int64_t columns = std::min(split.columns.length, pitch - share.column);
@@ -218,16 +282,16 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
     const int64_t first = problem * n * pitch + share.column, present = step < steps ? columns : 0;
     FinitenessProbe<T> probe;
 #pragma unroll 1
-    for (int64_t left = 0; left < split.columns.length; left += Method::N) {
-      const int64_t j = left + Lanes::lane() * kSlots;
-      const int count = std::clamp<int64_t>(present - j, 0, kSlots);
+    for (int64_t left = 0; left < split.columns.length; left += Columns::kOfTeam) {
+      const int64_t j = left + Columns::column(0);
+      const int count = std::clamp<int64_t>(present - j, 0, Columns::kSlots);
       const LaneSides<T> sides = {systems.b == nullptr ? nullptr : systems.b + first + j,
                                   systems.x + first + j,
-                                  pitch,
+                                  unsigned(pitch * sizeof(T)),
                                   int(share.column + j),
                                   count,
                                   n};
-      graded |= solve_lane_sides(method, sides, probe);
+      graded |= solve_lane_sides(method, sides, probe) << j % Method::N;
     }
     Status status = method.status;
     if (Lanes::any(probe.tripped()) && status == kOk) status = kNotFinite;
@@ -241,7 +305,7 @@ __global__ void __launch_bounds__(kSmallThreads<Method>, kSmallBlocks<Method>) s
       for (int i = 0; i < n; ++i) systems.x[first + i * pitch + j] = not_a_number<T>();
     }
   }
-  if constexpr (Method::kRefines) method.refine(systems, split, graded << Lanes::lane() * kSlots);
+  if constexpr (Method::kRefines) method.refine(systems, split, graded);
 }
 
 template <typename Method, typename T>

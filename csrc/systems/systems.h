@@ -26,7 +26,8 @@ struct LuFactors {
   int* order;
   LineShifts* shifts;
   Status* status;
-  const T* a = nullptr;  // the matrices themselves, for a solve to refine against
+  const T* a = nullptr;   // the matrices themselves, for a solve to refine against
+  int* pivots = nullptr;  // LAPACK's, if they are wanted
 };
 
 // Entry i of the order, within bounds whatever the caller has put in the array.
@@ -65,7 +66,9 @@ struct SmallSystems {
 
   constexpr Stack<const T> matrices() const { return {a, batch, n, n}; }
   // Fewer columns are sooner solved one at a time.
-  constexpr bool is_wide() const { return n <= limits::kSmallWideOrder && columns >= 3 + n / 8; }
+  constexpr bool is_wide() const {
+    return n <= limits::kSmallWideOrder && columns >= 3 + n / 8 && columns * sizeof(T) >> 32 == 0;
+  }
 };
 
 // One team's matrix. A team past the end of the batch has zeros on the chip, and the last matrix
@@ -121,9 +124,9 @@ struct SideWork {
   LuFactors<T> factors;
   Form form;
   Sides<T> sides;  // for `finish_sides`, a null b is the identity
-  Stack<T> work;   // the scaled columns in the order of the factors, and any spare ones
-  Stack<T> residuals;
-  int* excesses;  // the exponent of two that was taken out of each column
+  Stack<T> work;  // the scaled columns in the order of the factors, and any spare ones; or x itself
+  Stack<T> unknowns, residuals;  // for LU's refinement
+  int* excesses;                 // the exponent of two that was taken out of each column
 
   static SideWork in(const Workspace& workspace, LuFactors<T> factors, Form form, Sides<T> sides,
                      int spare_columns = 0) {
@@ -132,10 +135,13 @@ struct SideWork {
     const auto take = [&](int width) {
       return Stack<T>{workspace.take<T>(batch * n * width), batch, n, width};
     };
+    const Stack<T> unknowns = take(columns + spare_columns);
+    const bool is_in_place = form != Form::kTransposedLu && spare_columns == 0;
     return {factors,
             form,
             sides,
-            take(columns + spare_columns),
+            is_in_place ? sides.x : unknowns,
+            unknowns,
             take(form == Form::kCholesky ? 0 : columns),
             workspace.take<int>(batch * columns)};
   }

@@ -44,7 +44,7 @@ JAXSOLVE_APART bool solve_in_range(const Job<T>& job, const int* shifts, bool is
   const Strided<T> x = own.of(job.sides.x);
   int level = 0;
   lines.own([&](int, int i) { level = std::max(level, SideScale<T>::level(b[i], shifts[i])); });
-  const SideScale<T> scale(lines.join(float(level), Larger()));
+  const auto scale = SideScale<T>::raising(lines.join(float(level), Larger()));
   lines.own([&](int, int i) { x[i] = scale.in(b[i], shifts[i]); });
   lines.substitute(
       [&](int i, int j) { return shifted(job.triangular.at(own.member, i, j), shifts[i]); },
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kMaxVectorThreads, sizeof(T) == 16 ? 1 : 2)
   const OwnColumn<AllLines> own(job.sides.x);
   const AllLines lines = own.lines;
   const Strided<T> x = own.of(job.sides.x);
-  // A row is light only if its pivot is, and a heavy one matters only through its pivot.
+  // A row is light only if its pivot is. A heavy one does harm through its pivot, or by overflow.
   bool has_odd_pivot = false;
   for_each_in_block(job.triangular.unit_diagonal ? 0 : lines.n, [&](int i) {
     has_odd_pivot |= shift_of_row(size_bits(job.triangular.at(own.member, i, i))) != 0;
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(kMaxVectorThreads, sizeof(T) == 16 ? 1 : 2)
   largest = lines.join(largest, Larger());
   bool is_finite = lines.join(float(probe.tripped()), Larger()) == 0;
   has_odd_pivot = simt::sync_block_any(has_odd_pivot);
-  const bool is_in_range = SideScale<T>(SideScale<T>::level(largest)).is_one();
-  const bool is_doubtful = lines.exists && (has_odd_pivot || !is_in_range);
+  const bool is_in_range = SideScale<T>::raising(SideScale<T>::level(largest)).is_one();
+  const bool is_doubtful = lines.exists && (has_odd_pivot || !is_in_range || !is_finite);
   Status status = kOk;
   if (lines.anywhere(is_doubtful)) {
     int* shifts = job.shifts + simt::block() * lines.n;

@@ -1,5 +1,5 @@
-#include "device/flat_grid.h"
 #include "device/messages.h"
+#include "device/row_grid.h"
 #include "device/shared_layout.h"
 #include "triangular/bands.h"
 
@@ -120,20 +120,21 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize)
   for (int i = warp_lane(); i < height; i += kWarpSize) column.set(top + i, bands.adapt(vector[i]));
 }
 
-// A warp takes a row.
 template <typename T>
-__global__ void identity_kernel(Stack<T> x) {
-  const int64_t item = thread_in_grid() / kWarpSize, member = item / x.rows;
-  if (member >= x.count) return;
-  const int i = item - member * x.rows;
-  for (int j = warp_lane(); j < x.rows; j += kWarpSize) x.row(member, i)[j] = T(i == j);
+__global__ void identity_kernel(Stack<T> x, Stack<const Real<T>> signs) {
+  const OwnRow own(x);
+  if (!own.exists) return;
+  const int i = own.index;
+  const T diagonal = i < signs.columns ? signs.row(own.member, 0)[i] : 1;
+  own.stream([&](int j) { return i == j ? diagonal : T(0); },
+             [&](int j, T entry) { x.row(own.member, i)[j] = entry; });
 }
 
 }  // namespace
 
 template <typename T>
-void write_identity(simt::Stream stream, Stack<T> x) {
-  launch_threads(identity_kernel<T>, x.count * x.rows * kWarpSize, stream, x);
+void write_identity(simt::Stream stream, Stack<T> x, Stack<const Real<T>> signs) {
+  launch_over_rows(identity_kernel<T>, stream, x, signs);
 }
 
 template <typename T>
@@ -165,7 +166,7 @@ void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangula
 }
 
 #define INSTANTIATE(T)                                                                    \
-  template void write_identity(simt::Stream, Stack<T>);                                   \
+  template void write_identity(simt::Stream, Stack<T>, Stack<const Real<T>>);             \
   template void substitute_leaf(simt::Stream, Triangular<T>, Stack<T>);                   \
   template void substitute_chain(simt::Stream, const Workspace&, Triangular<T>, Stack<T>, \
                                  const bool*);

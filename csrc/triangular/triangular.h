@@ -47,8 +47,9 @@ template <typename T>
 void substitute_chain(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                       Stack<T> x, const bool* only = nullptr);
 
+// A row of `signs` takes the place of the first ones.
 template <typename T>
-void write_identity(simt::Stream stream, Stack<T> x);
+void write_identity(simt::Stream stream, Stack<T> x, Stack<const Real<T>> signs = {});
 
 // driver.cc: the same for any size.
 

@@ -6,30 +6,20 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsolve._autodiff._rules import nan_where
 from jaxsolve.dense.cholesky._cholesky import cholesky_factor
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense.eigh._routes import decompose_fully
 from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
 from jaxsolve.dense.qr._householder import Reflectors
-from jaxsolve.dense.qr._qr import constant_factors, reduce_to_r
+from jaxsolve.dense.qr._qr import constant_factors, packed_qr
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, substitute
 
 
 def _cholesky(a: Array) -> list[Array]:
-    # An infinite variance masks a variable. A huge one does that too, to within rounding.
-    is_masked = jnp.eye(len(a), dtype=bool) & (a.real == jnp.inf)
-    huge = float(jnp.finfo(a.dtype).max) / 4
-    lower, status = cholesky_factor(
-        jnp.where(is_masked, huge, a),
-        triangle=TRIANGLES["L"],
-        checks=Checks.NONE.value,
-        upper=False,
-    )
-    is_infinite = ((jnp.diagonal(a).real == jnp.inf) & (status == 0))[None, :]
-    return [jnp.where(is_infinite, jnp.where(jnp.eye(len(a), dtype=bool), jnp.inf, 0), lower)]
+    options = {"triangle": TRIANGLES["L"], "checks": Checks.NONE.value}
+    return cholesky_factor(a, upper=False, masks=True, **options)[:1]
 
 
 def _lu(a: Array) -> list[Array]:
@@ -42,11 +32,7 @@ def _qr(a: Array, *, pivoting: bool, full_matrices: bool, use_magma: Any) -> lis
 
 
 def _geqrf(a: Array) -> list[Array]:
-    reflectors, r, status = reduce_to_r(a)
-    (m, n), k = a.shape, len(r)
-    vectors = jnp.pad(jnp.tril(reflectors.packed, -1), ((0, 0), (0, n - k)))
-    taus = jnp.where(reflectors.needless_flips()[1], 0, reflectors.taus())
-    return [nan_where(status != 0, x) for x in (vectors + jnp.pad(r, ((0, m - k), (0, 0))), taus)]
+    return packed_qr(a)
 
 
 def _ormqr(a: Array, taus: Array, c: Array, *, left: bool, transpose: bool) -> list[Array]:

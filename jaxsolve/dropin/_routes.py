@@ -12,21 +12,19 @@ from jaxsolve._jax import _extension, _sharding
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import takes_panels
 from jaxsolve.dense.eigh._routes import route_for
+from jaxsolve.dropin._operations import OPERATIONS
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
-_BATCH = 16
 
-# A call is taken if it reaches one of these pairs of a batch and an order.
-_LEAST_SIZES = {
-    "cholesky": [(_BATCH, 2), (2, 512)],
-    "lu": [(_BATCH, 2), (1, 2048)],
-    "qr": [(_BATCH, 8), (1, 2048)],
-    "geqrf": [(_BATCH, 8), (1, 2048)],
-    "householder_product": [(_BATCH, 8)],
-    "ormqr": [(_BATCH, 2)],
-    "eigh": [(_BATCH, 2), (1, 33)],
-    "triangular_solve": [(_BATCH, 2), (2, 512)],
-}
+
+def _is_faster(name: str, call: Call) -> bool:
+    """The sizes are from `benchmarks/dropin.py sweep`."""
+    n = min(call.shape)
+    if name == "cholesky":
+        return call.batch > 1 or n <= 32  # a larger one alone is cuSOLVER's either way
+    if name in ("geqrf", "householder_product", "ormqr"):
+        return n >= 32
+    return n > 1
 
 
 def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
@@ -48,7 +46,7 @@ def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
 
 def reason_to_leave(name: str, operands: Sequence[Any], parameters: Mapping[str, Any]) -> str:
     """Return why a call of a primitive stays JAX's, or nothing."""
-    if name not in _LEAST_SIZES:
+    if name not in OPERATIONS:
         return "we have no kernel for it"
     if not _extension.load_extension():
         return "the CUDA extension is not loaded"
@@ -62,6 +60,6 @@ def reason_to_leave(name: str, operands: Sequence[Any], parameters: Mapping[str,
     call = Call(a.shape[-2:], a.dtype, math.prod(a.shape[:-2]), 1, operands[-1].shape[-1])
     if reason := _lacks_kernel(name, call, parameters):
         return reason
-    if not any(call.batch >= batch and min(call.shape) >= n for batch, n in _LEAST_SIZES[name]):
-        return "the matrices are too few or too small"
+    if not _is_faster(name, call):
+        return "JAX is as fast at this size"
     return ""

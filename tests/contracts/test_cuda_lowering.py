@@ -1,6 +1,7 @@
 """What is sent to a GPU. These need the extension, but no device."""
 
 import importlib.metadata
+import itertools
 import re
 
 import jax
@@ -72,13 +73,19 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
 
     used = set(sparse_targets)
     for operation in OPERATIONS.values():
-        for n in OWN_GRADIENT, LARGE, BLOCKED:
-            operands = operation.operands(rng, (3,), n)
-            used.update(targets(lower(operation.ours, *operands)))
-            used.update(targets(lower(gradient(operation.ours), *operands)))
+        for n in OWN_GRADIENT, BLOCKED:
+            used.update(targets(lower(operation.ours, *operation.operands(rng, (3,), n))))
+    for name, n in itertools.product(["posv", "gesv"], [OWN_GRADIENT, LARGE, BLOCKED]):
+        function, operands = OPERATIONS[name].ours, OPERATIONS[name].operands(rng, (3,), n)
+        used.update(*(targets(lower(f, *operands)) for f in (function, gradient(function))))
+    used.update(targets(lower(jaxsolve.gels, np.eye(3), np.ones(3))))
     used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
     used.update(targets(lower(lambda a: jaxsolve.lu_factor(a, rcond=0.1), np.eye(3))))
     used.update(targets(lower(jaxsolve.qr, np.eye(3))))
+    with jaxsolve.installed():
+        a = np.ones((100, 40, 40))
+        used.update(targets(lower(lambda a: jnp.linalg.qr(a, "raw"), a)))
+        used.update(targets(lower(jax.lax.linalg.householder_product, a, a[..., 0])))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
     of_jax = {name for name in used if "svd" in name or "pivots_to_permutation" in name}
     assert used - of_jax == set(_cuda.targets())
@@ -93,7 +100,7 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
 
 
 @pytest.mark.parametrize("n", [8, BLOCKED])
-@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet"])
+@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet", "qr"])
 def test_a_factorisation_is_one_call_and_no_other_work(name, n):
     text = lower(getattr(jaxsolve, name), np.ones((3, n, n)))
     assert re.findall(r"stablehlo\.(\w+)", text) == ["custom_call"]

@@ -72,14 +72,15 @@ def test_lu_keeps_its_pivots_and_takes_any_rank(rng, n, dtype):
     a[1], a[2, :, 0], a[3, -1], a[4] = 0, 0, 0, np.eye(n)[::-1]
     a[5] *= np.geomspace(1e-3, 1, n)[:, None]
     _, (lu, pivots, _) = before_and_after(lax.linalg.lu, a)
-    # Past a zero pivot cuBLAS's factors are not LAPACK's, which JAX has on a CPU.
-    for member in 1, 2, 3:
-        [getrf] = scipy.linalg.get_lapack_funcs(["getrf"], [a])
+    # JAX has LAPACK's factors on a CPU. cuBLAS stops at a zero pivot, and picks other complex ones.
+    [getrf] = scipy.linalg.get_lapack_funcs(["getrf"], [a])
+    for member in range(len(a)):
         expected, expected_pivots, _ = getrf(a[member])
         np.testing.assert_array_equal(pivots[member], expected_pivots)
         assert_close(lu[member], expected, 100 * n * np.finfo(dtype).eps)
-    a[1:4] = a[0]
-    assert_unchanged(lax.linalg.lu, a, roundings=100 * n)
+    assert_unchanged(
+        lax.linalg.lu, np.tile(a[4:12].real, (2, 1, 1)).astype(dtype), roundings=100 * n
+    )
 
 
 @ORDERS
@@ -102,7 +103,7 @@ def test_qr(rng, shape, dtype):
 
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-@pytest.mark.parametrize(("m", "n"), [(8, 8), (9, 14), (50, 36)])
+@pytest.mark.parametrize(("m", "n"), [(34, 34), (35, 40), (50, 36)])
 def test_raw_qr_and_products_with_its_reflectors(rng, m, n, dtype):
     a, c = (matrices.gaussian(rng, (2, 8, m, k), dtype) for k in (n, 3))
     a[0, 1], a[0, 2] = 0, np.triu(a[0, 2])
@@ -204,7 +205,8 @@ def test_strict_promotion(rng):
         return lax.linalg.cholesky(a), lax.linalg.lu(a), lax.linalg.qr(a), lax.linalg.eigh(a)[1]
 
     with jax.numpy_dtype_promotion("strict"):
-        assert_unchanged(calls, matrices.positive_definite(rng, BATCH, 8, np.complex64))
+        a = matrices.positive_definite(rng, BATCH, 8, np.complex64)
+        assert_unchanged(calls, a + 8 * np.eye(8, dtype=a.dtype))
 
 
 def test_64_bit_types_enabled_around_the_call_alone(rng):
@@ -243,7 +245,7 @@ A = np.tile(np.eye(8), (16, 1, 1))
 @pytest.mark.parametrize(
     ("function", "a", "why"),
     [
-        (lax.linalg.cholesky, A[0], "too few"),
+        (lax.linalg.cholesky, np.eye(100), "as fast"),
         (lax.linalg.lu, A[..., :5], "square"),
         (lax.linalg.lu, A[:0], "empty"),
         (lax.linalg.lu, jax.ShapeDtypeStruct((40_000, 40_000), np.float32), "too tall"),

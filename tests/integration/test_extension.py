@@ -78,6 +78,7 @@ def test_extension_with_code_for_the_gpu_is_used(built_extension, architectures)
     assert jaxsolve.load_extension()
 
 
+@pytest.mark.sample(4)
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 @pytest.mark.usefixtures("no_extension")
 @every_route

@@ -10,6 +10,7 @@ from support.operations import ON_KERNELS
 from support.whole_operations import OnHost, Public
 
 from jaxsolve import Status
+from jaxsolve.dense.common._sizes import panel_width
 
 # A team of each size, a block, and the blocked solvers.
 _SIZES = [(3, "f4"), (4, "c16"), (7, "c8"), (8, "f8"), (13, "f8"), (16, "f4"), (23, "c16")]
@@ -216,6 +217,7 @@ def test_solve_triangular(rng, way, n, dtype, form, columns):
 
 _SHAPES = [((3, 4), "f4"), ((4, 4), "c8"), ((8, 5), "f8"), ((13, 16), "c16"), ((16, 16), "f4")]
 _SHAPES += [((24, 7), "f4"), ((32, 12), "c8"), ((20, 29), "f8"), ((32, 32), "f4"), ((1, 2), "c16")]
+_SHAPES += [((40, 5), "f8"), ((45, 35), "f4"), ((18, 40), "c16")]
 
 
 @pytest.mark.sample(6)
@@ -235,3 +237,18 @@ def test_qr(rng, way, n, dtype, mode):
     assert not np.tril(r[:5], -1).any()
     assert_near(q[:5], expected_q, 50 * max(n))
     assert_near(r[:5] / scales, expected_r, 50 * max(n))
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(("m", "n", "dtype"), [(9, 4, "f8"), (70, 20, "c16")])
+def test_lapacks_reflectors_on_host(rng, m, n, dtype):
+    a = matrices.gaussian(rng, (3, m, n), dtype)
+    a[1], a[2, 0, 0] = np.triu(a[1].real), np.inf
+    width = min(n, panel_width(a.dtype))
+    outputs = [(a.shape, dtype), ((3, n), dtype), ((3, n, width), dtype)]
+    packed, taus, overlaps = dense_shim.run("qr_packed", [a], outputs)
+    assert_fails_alone(np.array([0, 0, 1]), [0, 0, 1], packed, taus)
+    transposed, expected_taus = np.linalg.qr(a[:2], "raw")
+    assert_near(packed[:2], transposed.mT, 10 * m)
+    np.testing.assert_allclose(taus[:2], expected_taus, atol=1e-13)
+    assert_near(overlaps[:1], dense_shim.qr(a[:1])[1], 10 * m)

@@ -244,6 +244,7 @@ def test_units_do_not_change_a_definite_system(rng):
     assert_close(x * units, np.linalg.solve(m, b), 1e-5)
 
 
+@pytest.mark.sample(3)
 @both_precisions
 @pytest.mark.parametrize("n", [60, 100, 300])
 def test_wilkinsons_matrix_is_solved_or_fails(rng, dtype, n):

@@ -58,6 +58,7 @@ def test_donated_inputs(rng, name):
         assert_close(donating(*map(jnp.array, operands)), operation.reference(*operands))
 
 
+@pytest.mark.sample(4)
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 @pytest.mark.parametrize("commands", ["", "FUSION,CUBLAS,CUSTOM_CALL,WHILE"], ids=["off", "on"])
 @pytest.mark.parametrize("name", NAMES)

@@ -20,10 +20,15 @@ def _sample(cases, count):
     return taken
 
 
-def quick_selection(items):
+def _runs_kernels_on_host(item):
+    return "host" in item.name or (item.path.parent.name == "kernels" and "public" not in item.name)
+
+
+def quick_selection(items, on_gpu):
+    """A GPU spends its samples on the real kernels, and leaves the shim to machines without one."""
     tests = collections.defaultdict(list)
     for item in items:
-        if not item.get_closest_marker("exhaustive"):
+        if not (item.get_closest_marker("exhaustive") or (on_gpu and _runs_kernels_on_host(item))):
             tests[item.path, item.originalname].append(item)
     kept = set()
     for cases in tests.values():

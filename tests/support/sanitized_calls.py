@@ -15,7 +15,10 @@ from jaxsolve import sparse
 from jaxsolve.dense.eigh._routines import _syevd
 from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
+from jaxsolve.dense.qr._householder import Reflectors
+from jaxsolve.dense.qr._qr import packed_qr
 from jaxsolve.dense.triangular._routines import solve_upper
+from jaxsolve.dropin._operations import OPERATIONS
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._methods import Method
 
@@ -87,6 +90,9 @@ def factors(rng):
         a[1, -1, -1] = -1
         assert jaxsolve.cholesky(a, return_info=True)[1].ok[:2].tolist() == [True, False]
         jax.block_until_ready(jax.vmap(solve_upper)(r, b))
+        a[0, 0, 0] = np.inf
+        assert jax.vmap(OPERATIONS["cholesky"])(a)[0][0, 0, 0] == np.inf
+        jax.block_until_ready(jax.vmap(Reflectors.from_lapack)(*jax.vmap(packed_qr)(q)))
 
 
 def least_squares(rng):

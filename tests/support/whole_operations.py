@@ -56,4 +56,4 @@ class OnHost:
     def qr(self, a, mode):
         batch, m, n = a.shape
         k = m if mode == "complete" else min(m, n)
-        return _run("small_qr", [a], [((batch, m, k), a.dtype), ((batch, k, n), a.dtype)], k)
+        return _run("qr_factors", [a], [((batch, m, k), a.dtype), ((batch, k, n), a.dtype)], k)

@@ -34,8 +34,15 @@ def _finished(a: Array, triangle: int, rcond: float | None, upper: bool) -> list
     return [nan_where(factors.status != 0, u if upper else adjoint(u)), factors.status]
 
 
-def _twin(a: Array, *, triangle: int, checks: int, upper: bool) -> list[Array]:
-    return _finished(a, triangle, None if checks == Checks.ALL else 0, upper)
+def _twin(a: Array, *, triangle: int, checks: int, upper: bool, masks: bool) -> list[Array]:
+    """With `masks`, an infinite variance masks its variable, as a huge one nearly does."""
+    rcond = None if checks == Checks.ALL else 0
+    if not masks:
+        return _finished(a, triangle, rcond, upper)
+    is_mask = jnp.eye(a.shape[0], dtype=bool) & (a.real == jnp.inf)
+    finite = jnp.where(is_mask, float(jnp.finfo(a.dtype).max) / 4, a)
+    factor, status = _finished(finite, triangle, rcond, upper)
+    return [jnp.where(is_mask & (status == 0), jnp.inf, factor), status]
 
 
 cholesky_factor = Routine(
@@ -54,7 +61,9 @@ def _cholesky(a: Array, upper: bool, triangle: int, rcond: float | None, return_
         factor, status = (
             _finished(a, triangle, rcond, upper)
             if rcond
-            else cholesky_factor(a, triangle=triangle, checks=checks.value, upper=upper)
+            else cholesky_factor(
+                a, triangle=triangle, checks=checks.value, upper=upper, masks=False
+            )
         )
         return [factor], status
 

@@ -13,7 +13,14 @@ from jaxsolve._autodiff._rules import OwnDerivative, nan_if_failed, nan_where, w
 from jaxsolve._core._arguments import Operand, Shape
 from jaxsolve._core._reporting import reporting
 from jaxsolve._core._scaling import times_power_of_two
-from jaxsolve._core._status import Status, finiteness_status, first_failure, unpack_status
+from jaxsolve._core._status import (
+    Status,
+    finiteness_status,
+    first_failure,
+    first_true,
+    status_if,
+    unpack_status,
+)
 from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
@@ -40,13 +47,15 @@ def _determinant_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any
 def factors_for_determinant(a: Array) -> tuple[Array, LuFactors]:
     """Return `a` or its transpose, and the factors of that.
 
-    The determinant of a triangle is exact however ill conditioned that is, unless pivoting mixes
-    its rows, as it would those of a lower one.
+    A triangle is its own factor, so its determinant is exact however ill conditioned it is.
     """
     a = jnp.where((jnp.triu(a, 1) == 0).all(), a.T, a)
-    factors = checked_factors(Lu(), lax.stop_gradient(a), None).with_matrix(None)
-    is_exact = (jnp.tril(a, -1) == 0).all() & (factors.status == Status.SINGULAR)
-    return a, dataclasses.replace(factors, status=jnp.where(is_exact, 0, factors.status))
+    constant = lax.stop_gradient(a)
+    factors = checked_factors(Lu(), constant, None).with_matrix(None)
+    is_triangle = (jnp.tril(constant, -1) == 0).all() & jnp.isfinite(constant).all()
+    zero, order = first_true(jnp.diagonal(constant) == 0), jnp.arange(a.shape[0], dtype=jnp.int32)
+    own = LuFactors(None, constant, order, 0 * order, status_if(zero > 0, Status.SINGULAR, zero))
+    return a, jax.tree.map(functools.partial(jnp.where, is_triangle), own, factors)
 
 
 def _value(factors: LuFactors, logarithmic: bool) -> list[Array]:

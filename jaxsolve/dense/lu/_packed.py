@@ -53,18 +53,21 @@ def _square_factors(a: Array, rcond: float | None, stored: np.dtype) -> list[Arr
     misfit = status_if((is_lost | (sizes > float(limits.max))).any(), Status.UNSTABLE)
     status = first_failure(factors.status, misfit)
     order = jnp.where(status == 0, factors.order, jnp.arange(len(a), dtype=jnp.int32))
-    return [nan_where(status != 0, packed), exchanges_of(order), order, status]
+    return [nan_where(status != 0, packed), exchanges_of(order), status, order]
 
 
-def _results(shape: Shape, dtype: np.dtype, **_: int) -> list[Result]:
-    return [(shape, dtype), (shape[:1], np.int32), (shape[:1], np.int32), ((), np.int32)]
+def _results(shape: Shape, dtype: np.dtype, checks: int, with_order: bool) -> list[Result]:
+    rows: Result = shape[:1], np.int32
+    return [(shape, dtype), rows, ((), np.int32), *[rows] * with_order]
 
 
-def _twin(a: Array, *, checks: int) -> list[Array]:
-    return _square_factors(a, None if checks == Checks.ALL else 0, a.dtype)
+def _twin(a: Array, *, checks: int, with_order: bool) -> list[Array]:
+    return _square_factors(a, None if checks == Checks.ALL else 0, a.dtype)[: 3 + with_order]
 
 
-_finished_lu = Routine("lu_factor", [2], _results, _twin, takes=ROUTES["lu_factor"])
+_finished_lu = Routine(
+    "lu_factor", [2], _results, _twin, takes=ROUTES["lu_factor"], python_options=["with_order"]
+)
 
 
 def _rectangular_factors(a: Array, stored: np.dtype) -> list[Array]:
@@ -79,23 +82,23 @@ def _rectangular_factors(a: Array, stored: np.dtype) -> list[Array]:
     counts = levels >= levels.max(axis=1, keepdims=True) - limits.nmant
     status = first_failure(status, status_if((underflows & counts).any(), Status.UNSTABLE))
     status = first_failure(status, finiteness_status(packed))
-    return [nan_where(status != 0, packed), pivots, order, status]
+    return [nan_where(status != 0, packed), pivots, status, order]
 
 
 def _factor_member(a: Array, rcond: float | None, stored: np.dtype) -> Outcome:
-    def constants(a: Array) -> list[Array]:
+    def constants(a: Array, with_order: bool) -> list[Array]:
         if a.shape[0] != a.shape[1]:
             return _rectangular_factors(a, stored)
         if rcond or stored != a.dtype:
             return _square_factors(a, rcond, stored)
-        return _finished_lu(a, checks=Checks.beside(rcond).value)
+        return _finished_lu(a, checks=Checks.beside(rcond).value, with_order=with_order)
 
     def plain(a: Array) -> Outcome:
-        packed, pivots, _, status = constants(a)
+        packed, pivots, status, *_ = constants(a, with_order=False)
         return [packed, pivots], status
 
     def differentiable(a: Array) -> Outcome:
-        packed, pivots, order, status = constants(lax.stop_gradient(a))
+        packed, pivots, status, order = constants(lax.stop_gradient(a), with_order=True)
         packed = packed_factors(a[order], identity_if_failed(status, packed))
         return [nan_if_failed(status, packed), pivots], status
 

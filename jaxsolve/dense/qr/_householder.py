@@ -60,6 +60,13 @@ def _qr_results(shape: Shape, dtype: np.dtype) -> list[Result]:
 
 
 _qr = Routine("qr", [2], _qr_results, _qr_twin, in_place=True, takes=ROUTES["qr"])
+_find_overlaps = Routine(
+    "qr_overlaps",
+    [2, 1],
+    lambda shape, dtype: _qr_results(shape * 2, dtype)[1:],
+    lambda packed, taus: [_overlaps(packed, taus)],
+    takes=ROUTES["qr_overlaps"],
+)
 _apply_q = Routine(
     "apply_q",
     [2, 2, 2],
@@ -85,7 +92,7 @@ class Reflectors:
 
     @classmethod
     def from_lapack(cls, packed: Array, taus: Array) -> "Reflectors":
-        return cls(packed[:, : len(taus)], _overlaps(packed[:, : len(taus)], taus))
+        return cls(packed[:, : len(taus)], *_find_overlaps(packed[:, : len(taus)], taus))
 
     def taus(self) -> Array:
         return _taus(self.overlaps)
@@ -98,7 +105,10 @@ class Reflectors:
 
     def times_diagonal(self, diagonal: Array) -> Array:
         """Return the first columns of Q, times these numbers. They are at least the reflectors."""
-        start = jnp.eye(len(self.packed), len(diagonal), dtype=diagonal.dtype) * diagonal[None, :]
+        start = (
+            jnp.eye(self.packed.shape[0], diagonal.shape[0], dtype=diagonal.dtype)
+            * diagonal[None, :]
+        )
         return _apply_q(self.packed, self.overlaps, start, adjoint=False, is_upper=True)[0]
 
     def needless_flips(self) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Q and R as arrays."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_oper
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.qr._factor_derivative import complement, reduced_factors
 from jaxsolve.dense.qr._householder import Reflectors
-from jaxsolve.dense.qr._routes import fits_a_team
+from jaxsolve.dense.qr._routes import ROUTES
 
 Mode = Literal["reduced", "complete", "r"]
 
@@ -32,7 +33,7 @@ class QRResult(NamedTuple):
 jax.export.register_namedtuple_serialization(QRResult, serialized_name="jaxsolve.QRResult")
 
 
-def reduce_to_r(a: Array) -> tuple[Reflectors, Array, Array]:
+def _reduce_to_r(a: Array) -> tuple[Reflectors, Array, Array]:
     """Return the reflectors, the R that LAPACK would give, and the status."""
     n, k = a.shape[1], min(a.shape)
     sizes = largest_part(a, axis=0)
@@ -55,33 +56,62 @@ def _results(shape: Shape, dtype: np.dtype, mode: Mode) -> list[Result]:
     return results[:2] if mode == "r" else results
 
 
-def _by_reflectors(a: Array, mode: Mode) -> list[Array]:
-    reflectors, r, status = reduce_to_r(a)
-    missing = len(a) - len(r) if mode == "complete" else 0
+def _expanded(reflectors: Reflectors, r: Array, status: Array, mode: Mode) -> list[Array]:
+    missing = reflectors.packed.shape[0] - r.shape[0] if mode == "complete" else 0
     r = nan_where(status != 0, jnp.pad(r, ((0, missing), (0, 0))))
     if mode == "r":
         return [r, status]
     flips = jnp.pad(reflectors.needless_flips()[0], (0, missing), constant_values=1)
-    return [r, status, reflectors.times_diagonal(nan_where(status != 0, flips.astype(a.dtype)))]
+    # This waits for R: two batches of LAPACK calls side by side can deadlock.
+    q = reflectors.times_diagonal(jnp.where(status == 0, flips, 0).astype(r.dtype))
+    return [r, status, nan_where(status != 0, q)]
 
 
-_small_qr = Routine("small_qr", [2], _results, _by_reflectors, python_options=["mode"])
+def _twin(a: Array, *, mode: Mode) -> list[Array]:
+    return _expanded(*_reduce_to_r(a), mode)
+
+
+def _packed_twin(a: Array) -> list[Array]:
+    reflectors, r, status = _reduce_to_r(a)
+    (m, n), k = a.shape, len(r)
+    vectors = jnp.pad(jnp.tril(reflectors.packed, -1), ((0, 0), (0, n - k)))
+    taus = jnp.where(reflectors.needless_flips()[1], 0, reflectors.taus())
+    return [nan_where(status != 0, x) for x in (vectors + jnp.pad(r, ((0, m - k), (0, 0))), taus)]
+
+
+def _routine(name: str, twin: Callable[..., list[Array]]) -> Routine:
+    return Routine(name, [2], _results, twin, takes=ROUTES[name], python_options=["mode"])
+
+
+_factors = _routine("small_qr", _routine("qr_factors", _twin))
+
+# LAPACK's reflectors below R, and their taus.
+packed_qr = Routine(
+    "qr_packed",
+    [2],
+    lambda shape, dtype: [(shape, dtype), ((min(shape),), dtype)],
+    _packed_twin,
+    takes=ROUTES["qr_packed"],
+)
 
 
 def constant_factors(a: Array, mode: Mode) -> Outcome:
-    r, status, *q = (_small_qr if fits_a_team(a.shape) else _by_reflectors)(a, mode=mode)
+    r, status, *q = _factors(a, mode=mode)
     return [*q, r], status
 
 
 def _differentiable_factors(a: Array, mode: Mode) -> Outcome:
     (m, n), k, constant = a.shape, min(a.shape), lax.stop_gradient(a)
     has_complement = mode == "complete" and m > n
-    routine = _small_qr if fits_a_team(a.shape) and not has_complement else _by_reflectors
-    r, status, whole = routine(constant, mode="complete" if has_complement else "reduced")
+    if has_complement:  # whose derivative needs the reflectors
+        reflectors, r, status = _reduce_to_r(constant)
+        r, status, whole = _expanded(reflectors, r, status, mode)
+    else:
+        r, status, whole = _factors(constant, mode="reduced")
     whole = identity_if_failed(status, whole)
     q, r = reduced_factors(a, whole[:, :k], identity_if_failed(status, r[:k]))
     if has_complement:
-        _, is_skipped = reduce_to_r(constant)[0].needless_flips()
+        _, is_skipped = reflectors.needless_flips()
         reflected = scale_columns(q, jnp.where(is_skipped, -1, 1))
         reflected = jnp.where(status == 0, reflected, -jnp.eye(m, n, dtype=a.dtype))
         q = jnp.concatenate([q, complement(reflected, whole[:, n:])], axis=1)

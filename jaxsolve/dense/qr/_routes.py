@@ -27,6 +27,10 @@ ROUTES = {
     "qr": takes_panels,  # or else cuSOLVER
     "rank": _tests_rank_in_one_launch,  # or else substitutions and products
     "apply_q": always,
+    "small_qr": lambda call: max(call.shape) <= limit("SmallQrSide"),  # or else qr_factors
+    "qr_factors": takes_panels,  # or else cuSOLVER, as for the next
+    "qr_packed": takes_panels,
+    "qr_overlaps": has_one_problem,
 }
 
 
@@ -35,11 +39,6 @@ def is_small(tall: Shape, dtype: np.dtype, columns: int) -> bool:
     m, n = tall
     is_one_panel = is_known((m, n, columns)) and m <= panel_rows(dtype) and n <= panel_width(dtype)
     return is_one_panel and columns <= 32
-
-
-def fits_a_team(a: Shape) -> bool:
-    """Tell whether `small_qr` goes before `qr` and `apply_q`."""
-    return is_known(a) and max(a) <= limit("SmallQrSide")
 
 
 def row_blocks(tall: Shape, dtype: np.dtype) -> int:

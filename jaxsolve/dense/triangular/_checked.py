@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 
 from jaxsolve._core._scaling import (
+    column_excess,
     exponents,
     largest_part,
     part_size,
-    solve_shifted,
     times_power_of_two,
 )
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
@@ -36,8 +36,10 @@ def _twin(a: Array, b: Array, *, upper: bool, reading: int, unit_diagonal: bool)
         shifts = jnp.clip(levels, -limits.maxexp // 4, limits.maxexp - _HEADROOM) - levels
         entries = times_power_of_two(entries, shifts[:, None])
     plain = Triangular(upper != (reading == Reading.PLAIN), Reading.PLAIN, unit_diagonal)
-    substitute = functools.partial(plain.substitute, entries)
-    x = solve_shifted(substitute, b, shifts, jnp.zeros(1, jnp.int32))
+    # A column never shrinks: in L y = b, a tiny entry may stand for a large unknown of U x = y.
+    excess = jnp.minimum(column_excess(b, shifts[:, None], -1 / 4, 1), 0)
+    x = plain.substitute(entries, times_power_of_two(b, shifts[:, None] - excess))
+    x = times_power_of_two(x, excess)
     return list(checked_solution(x, status))
 
 

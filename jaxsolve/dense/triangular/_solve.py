@@ -6,13 +6,13 @@ import numbers
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._autodiff._linear_solve import Solver, differentiable_solve
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
-from jaxsolve._core._status import first_failure
 from jaxsolve.dense.common._sides import checked_operands, solve_batch
 from jaxsolve.dense.common._solutions import Solution
 from jaxsolve.dense.triangular._checked import checked_substitution
@@ -51,7 +51,7 @@ def solve_in_turn(forms: tuple[Triangular, ...], a: Array, b: Array) -> Solution
     for form in forms:
         b, status = differentiable_solve(form, a, _Substitution(lax.stop_gradient(a), form), b)
         statuses.append(status)
-    return b, functools.reduce(first_failure, statuses)
+    return b, functools.reduce(jnp.maximum, statuses)  # a zero pivot goes before a bad `b`
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4))

@@ -39,6 +39,7 @@ def test_hard_matrices(rng, dtype, n, method):
     assert_same_spectrum(a, jaxsolve.eigvalsh(a, method=method), w)
 
 
+@pytest.mark.sample(3)
 @pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545])
@@ -57,6 +58,7 @@ def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
         assert_same_spectrum(hard, values[-len(hard) :], w[-len(hard) :])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
 @pytest.mark.parametrize(
     ("n", "dtype"),

@@ -82,6 +82,7 @@ if ON_KERNELS:
     SUBSETS += [(1030, 1, 2, np.float32), (LARGE, 2, 4, np.complex128)]
 
 
+@pytest.mark.sample(8)
 @pytest.mark.parametrize(("n", "lo", "hi", "dtype"), SUBSETS)
 def test_subsets_of_hard_matrices(rng, n, lo, hi, dtype):
     a = matrices.hard_hermitian(rng, n, dtype)[:: 1 + n // 200]

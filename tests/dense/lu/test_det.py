@@ -114,3 +114,9 @@ def test_fourth_derivative_in_single_precision():
     d = np.float32([np.diag(np.arange(7) < rank) for rank in range(5)])
     found = jax.jit(jax.vmap(function, (None, 0)))(np.float32(0), d)
     np.testing.assert_allclose(found, [0, 0, 0, 24, 96], atol=1e-4)
+
+
+def test_a_triangle_that_no_scaling_keeps_in_range():
+    a = np.float32([[1e-30, 0, 0], [1e30, 1e-30, 0], [1, 1e30, 1e38]])
+    values = jaxsolve.det(a), jax.jvp(jaxsolve.det, [a], [a])[0]
+    np.testing.assert_allclose(values, 1e-22, rtol=1e-6)

@@ -118,3 +118,16 @@ def test_rectangular_factors_at_the_ends_of_the_range():
 def test_units_that_half_precision_cannot_store():
     a = np.float16([[[1e4, 1e4], [1e-4, 2e-4]], [[1e-4, 2e-4], [1e4, 3e4]]])
     assert jaxsolve.lu_factor(a, return_info=True)[1].code.tolist() == [Status.UNSTABLE] * 2
+
+
+@pytest.mark.parametrize(("n", "columns"), [(2, 1), (2, 9), (40, 1)])
+def test_rows_at_both_ends_of_the_range(n, columns):
+    a = np.diag(np.float32([1e-37, 1e37, *[1] * (n - 2)]))
+    x = jaxsolve.lu_solve(jaxsolve.lu_factor(a), a @ np.ones((n, columns), np.float32))
+    np.testing.assert_allclose(x, 1, rtol=1e-6)
+
+
+def test_a_zero_pivot_is_reported_before_a_bad_side():
+    factors = np.array([[1.0, 1], [0, 0]]), np.arange(2)
+    _, info = jaxsolve.lu_solve(factors, np.array([np.nan, 1]), return_info=True)
+    assert (info.code, info.index) == (Status.SINGULAR, 2)

@@ -39,6 +39,11 @@ def test_any_rank_and_any_units(rng, dtype):
     assert np.all(errors <= 1e-6 * np.linalg.norm(a, axis=1, keepdims=True))
 
 
+def test_a_symbolic_number_of_rows():
+    a = jax.ShapeDtypeStruct(jax.export.symbolic_shape("m + 4, 4"), np.float32)
+    assert jax.eval_shape(jaxsolve.qr, a).Q.shape == a.shape
+
+
 def test_an_r_that_overflows_fails():
     (q, r), info = jaxsolve.qr(np.full((4, 1), 3e38, np.float32), return_info=True)
     assert info.code == Status.NOT_FINITE

@@ -116,6 +116,7 @@ def test_factors_pass_through_jit_scan_and_indexing(rng, kind):
     assert_close(jax.tree.map(lambda x: x[1], stack).solve(b), solutions[1])
 
 
+@pytest.mark.sample(3)
 @pytest.mark.skipif(not ON_GPU, reason="needs two kinds of device")
 @KINDS
 @ORDERS

@@ -45,6 +45,7 @@ def test_large_orders(rng, solver, matrix, dtype, batch, n, columns):
     assert_solves(a, b, solver(a, b))
 
 
+@pytest.mark.sample(4)
 @pytest.mark.skipif(not ON_KERNELS, reason="only the GPU has these routes")
 @SOLVERS
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -70,6 +70,14 @@ def test_the_ends_of_the_range():
     np.testing.assert_allclose(x, [[1, 1], [1e-30, 1e30], [1e-2, 1e-2]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("n", [2, 33])
+def test_a_heavy_row_whose_products_would_overflow(n):
+    a = np.eye(n, dtype=np.float32)
+    a[-1, 0], a[-1, -1] = 3e38, 1e30
+    x = jaxsolve.solve_triangular(a, np.full(n, 4, np.float32), lower=True)
+    np.testing.assert_allclose(x, [4] * (n - 1) + [-1.2e9], rtol=1e-6)
+
+
 def test_linear_transpose(rng):
     a, b = np.triu(matrices.positive_definite(rng, (), 4, np.float64)), rng.normal(size=4)
     [y] = jax.linear_transpose(lambda b: jaxsolve.solve_triangular(a, b), b)(b)

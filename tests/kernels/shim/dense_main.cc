@@ -32,7 +32,7 @@ class Call {
     } else if (routine == "chip_gesv") {
       gesv_on_chip<T>(nullptr, a, Checks(option(1)), sides(n_, n_));
     } else if (routine == "cholesky") {
-      factor_cholesky<T>(nullptr, workspace_, a, Triangle(option(0)),
+      factor_cholesky<T>(nullptr, workspace_, a, {Triangle(option(0))},
                          {matrices(kOut, n_, n_), array<Status>(kOut, 1)});
     } else if (routine == "lu") {
       const LuFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
@@ -97,7 +97,7 @@ class Call {
   void run_operation(const std::string& routine, Stack<const T> a) {
     const auto statuses = [&] { return array<Status>(kOut, 1); };
     if (routine == "cholesky_factor") {
-      finished_cholesky<T>(nullptr, workspace_, a, Triangle::kBoth, Checks::kAll, option(0) != 0,
+      finished_cholesky<T>(nullptr, workspace_, a, {Triangle::kBoth, option(0) != 0}, Checks::kAll,
                            {matrices(kOut, n_, n_), statuses()});
     } else if (routine == "lu_factor") {
       const PackedLu<T> packed = {matrices(kOut, n_, n_), array<int>(kOut, n_),
@@ -117,9 +117,16 @@ class Call {
       if (n_ > limits::kSmallWideOrder) return solve_triangle(nullptr, workspace_, form, all);
       solve_small_triangle<T>(
           nullptr, {a.data, all.b.data, all.x.data, all.status, batch_, 1, columns_, n_}, form);
-    } else if (routine == "small_qr") {
+    } else if (routine == "qr_factors") {
       const Stack<T> q = matrices(kOut, m_, option(0)), r = matrices(kOut, option(0), n_);
-      small_qr(nullptr, a, q, r, statuses());
+      if (std::max(m_, n_) <= limits::kSmallQrSide) return small_qr(nullptr, a, q, r, statuses());
+      finished_qr(nullptr, workspace_, a, q, r, statuses());
+    } else if (routine == "qr_packed") {
+      const Stack<T> packed = matrices(kOut, m_, n_);
+      T* taus = array<T>(kOut, n_);
+      packed_qr(nullptr, workspace_, a, packed, taus);
+      const QrFactors<T> factors = {packed, overlaps(kOut)};
+      find_overlaps<T>(nullptr, packed, taus, factors.overlaps);
     } else {
       throw std::invalid_argument("there is no routine " + routine);
     }

@@ -194,6 +194,7 @@ void atomic_max(T* largest, T value) {
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
 inline uint64_t multiply_high(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 
+inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
 inline int lowest_bit(unsigned bits) { return __builtin_ctz(bits); }
 inline int highest_bit(unsigned bits) { return 31 - __builtin_clz(bits); }
 
