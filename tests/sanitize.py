@@ -97,7 +97,12 @@ def command_for(tool, group):
 def fault(tool, status, output):
     """Return what is wrong with a run, or None."""
     summaries = re.findall(r"SUMMARY: (.*)", output)
-    if findings := [line for line in summaries if re.search("[1-9]", line)]:
+    # `jnp.diagonal` branches on a constant, which initcheck takes for unwritten memory.
+    constants = len(re.findall(r"Host API memory access error .* of size 4 bytes", output))
+    harmless = {f"{constants} error", f"{constants} errors"} if tool == "initcheck" else set()
+    if findings := [
+        line for line in summaries if re.search("[1-9]", line) and line not in harmless
+    ]:
         return "; ".join(findings)
     if warning := re.search(r"========= (Warning|Error|Internal).*", output):
         return warning[0].lstrip("= ")

@@ -57,7 +57,7 @@ JAXSOLVE_APART Status refine_own_column(const SideWork<T>& job, bool has_units, 
   const OwnColumn<AllLines> own(job.sides.x);
   Strided<T> y = own.of(job.unknowns), r = own.of(job.residuals);
   return refine_column(
-      own.lines, StoredMember<T>{job.factors, own.member},
+      AllLines{own.lines.n, is_wanted}, StoredMember<T>{job.factors, own.member},
       solved_column(job.factors.a, job.sides, job.form, own.member, own.index, is_wanted),
       has_units, y, r);
 }

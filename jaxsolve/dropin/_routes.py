@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxsolve._core._arguments import is_known
+from jaxsolve._core._limits import limit
 from jaxsolve._jax import _extension, _sharding
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import takes_panels
@@ -17,14 +18,25 @@ from jaxsolve.dropin._operations import OPERATIONS
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
+def _substitution_is_faster(call: Call) -> bool:
+    n, size = call.shape[0], call.dtype.itemsize
+    if call.batch == 1:
+        return n <= 64 or size == 4 or (size == 8 and call.columns > 1)
+    return size == 4 or call.batch <= 4096 or not (8 < n <= 16 and 8 < call.columns <= 16)
+
+
 def _is_faster(name: str, call: Call) -> bool:
-    """The sizes are from `benchmarks/dropin.py sweep`."""
-    n = min(call.shape)
-    if name == "cholesky":
-        return call.batch > 1 or n <= 32  # a larger one alone is cuSOLVER's either way
-    if name in ("geqrf", "householder_product", "ormqr"):
-        return n >= 32
-    return n > 1
+    """Measured beside JAX on Hopper, as by `benchmarks/dropin.py sweep`."""
+    (m, n), k = call.shape, min(call.shape)
+    is_shared_well = m <= 256 * call.batch  # a block finds the overlaps of a whole panel
+    return {
+        "cholesky": call.batch > 1 or n <= 32,  # a larger one alone is cuSOLVER's either way
+        "qr": max(m, n) <= limit("SmallQrSide") or k >= (3 if m >= n else 32),
+        "geqrf": k >= 32,
+        "householder_product": k >= 16 and is_shared_well,
+        "ormqr": k > 32 and is_shared_well,
+        "triangular_solve": _substitution_is_faster(call),
+    }.get(name, True) and max(m, n) > 1
 
 
 def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
@@ -57,7 +69,8 @@ def reason_to_leave(name: str, operands: Sequence[Any], parameters: Mapping[str,
         return "an operand is empty, or has a symbolic shape"
     if any(any(_sharding.mesh_axes(x)[a.ndim - 2 :]) for x in operands):
         return "the axes of a matrix are sharded"
-    call = Call(a.shape[-2:], a.dtype, math.prod(a.shape[:-2]), 1, operands[-1].shape[-1])
+    columns = operands[-1].shape[-1 if parameters.get("left_side", True) else -2]
+    call = Call(a.shape[-2:], a.dtype, math.prod(a.shape[:-2]), 1, columns)
     if reason := _lacks_kernel(name, call, parameters):
         return reason
     if not _is_faster(name, call):

@@ -79,7 +79,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
         function, operands = OPERATIONS[name].ours, OPERATIONS[name].operands(rng, (3,), n)
         used.update(*(targets(lower(f, *operands)) for f in (function, gradient(function))))
     used.update(targets(lower(jaxsolve.gels, np.eye(3), np.ones(3))))
-    used.update(targets(lower(jaxsolve.gesv, np.eye(400), np.ones(400))))
+    used.update(targets(lower(gradient(jaxsolve.gesv), np.eye(400), np.ones(400))))
     used.update(targets(lower(lambda a: jaxsolve.lu_factor(a, rcond=0.1), np.eye(3))))
     used.update(targets(lower(jaxsolve.qr, np.eye(3))))
     with jaxsolve.installed():

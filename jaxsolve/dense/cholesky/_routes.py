@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from jaxsolve._core._arguments import Shape, is_known
+from jaxsolve._core._arguments import Shape
 from jaxsolve._core._limits import limit
 from jaxsolve.dense.common._sizes import (
     always,
     fits_on_chip,
     has_one_problem,
-    is_small_at_any_width,
 )
 from jaxsolve.dense.systems._routes import (
     checks_while_solving,
     solves_in_one_launch,
+    suits_a_team,
 )
 
 ROUTES = {
@@ -27,6 +27,4 @@ ROUTES = {
 
 
 def is_small(b: Shape, dtype: np.dtype) -> bool:
-    """Tell whether `small_posv` goes before `chip_posv`, as a derivative must know."""
-    has_few_columns = not is_known(b) or b[1] <= 12  # the largest classes solve one at a time
-    return is_small_at_any_width(b) or (has_few_columns and b[0] <= limit("SmallPosvOrder", dtype))
+    return suits_a_team(b, dtype, limit("SmallPosvOrder", dtype))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jaxsolve._core._arguments import Shape, is_known
 from jaxsolve._core._limits import limit, limits
 from jaxsolve._jax import _extension
 from jaxsolve._jax._routine import Call
@@ -14,11 +13,6 @@ def always(call: Call) -> bool:
 
 def has_one_problem(call: Call) -> bool:
     return call.problems == 1
-
-
-def is_small_at_any_width(b: Shape) -> bool:
-    """Tell whether a team of lanes solves for these right-hand sides, however many they are."""
-    return is_known(b[:1]) and b[0] <= limit("SmallWideOrder")
 
 
 def panel_width(dtype: np.dtype) -> int:

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsolve._core._scaling import split_product
-from jaxsolve.dense.common._sizes import is_small_at_any_width
 from jaxsolve.dense.common._solutions import (
     Solution,
     slogdet_of_diagonal,
 )
 from jaxsolve.dense.lu._equilibration import equilibration
+from jaxsolve.dense.lu._routes import is_small
 from jaxsolve.dense.lu._routines import (
     chip_gesv,
     gesv_by_factors,
@@ -99,7 +99,7 @@ class Lu:
         return FreshFactors(LuFactors(a, *factors), lengths, checks)
 
     def is_small(self, b: Array) -> bool:
-        return is_small_at_any_width(b.shape)
+        return is_small(b.shape, b.dtype)
 
     def solve_fused(
         self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool

@@ -1,7 +1,11 @@
 """Which calls go to which of LU's kernels. A call that a target declines goes to its twin."""
 
+import numpy as np
+
+from jaxsolve._core._arguments import Shape
+from jaxsolve._core._limits import limit
 from jaxsolve.dense.common._sizes import always, fits_on_chip, takes_panels
-from jaxsolve.dense.systems._routes import checks_while_solving, solves_in_one_launch
+from jaxsolve.dense.systems._routes import checks_while_solving, solves_in_one_launch, suits_a_team
 
 ROUTES = {
     "chip_gesv": fits_on_chip,  # or else lu and lu_checked_solve
@@ -15,3 +19,7 @@ ROUTES = {
     "determinant": takes_panels,
     "inverse": takes_panels,
 }
+
+
+def is_small(b: Shape, dtype: np.dtype) -> bool:
+    return suits_a_team(b, dtype, limit("SmallWideOrder"))

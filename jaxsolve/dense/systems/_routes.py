@@ -14,6 +14,14 @@ def may_fuse(a: Shape, dtype: np.dtype) -> bool:
     return is_known(a) and a[0] <= largest_on_chip(dtype, batch=1)
 
 
+def suits_a_team(b: Shape, dtype: np.dtype, largest_order: int) -> bool:
+    """Tell whether a small kernel goes before the one on the chip, as a derivative must know."""
+    has_few_columns = not is_known(b) or b[1] <= 12
+    # The code for many complex columns of a higher order overflows the instruction cache.
+    widest = 16 if dtype.kind == "c" else limit("SmallWideOrder")
+    return b[0] <= (largest_order if has_few_columns else widest)
+
+
 def solves_in_one_launch(call: Call) -> bool:
     """Tell whether stored factors fit on the chip, or are best streamed through it."""
     is_small = call.shape[0] <= (limit("MaxStreamedOrder") if call.dtype.itemsize <= 8 else 192)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsolve._core._arguments import is_known
+from jaxsolve._core._limits import limit
 from jaxsolve._core._scaling import (
     column_excess,
     exponents,
@@ -16,7 +18,7 @@ from jaxsolve._core._scaling import (
 from jaxsolve._core._status import Status, finiteness_status, first_failure, first_true, status_if
 from jaxsolve._jax._primitive import solution_results
 from jaxsolve._jax._routine import Routine
-from jaxsolve.dense.common._sizes import always, is_small_at_any_width
+from jaxsolve.dense.common._sizes import always
 from jaxsolve.dense.common._solutions import Solution, checked_solution
 from jaxsolve.dense.triangular._routines import Reading
 from jaxsolve.dense.triangular._triangular import Triangular
@@ -49,7 +51,7 @@ _large = Routine("solve_triangle", [2, 2], _results, _twin, layout="joined", tak
 
 
 def checked_substitution(form: Triangular, a: Array, b: Array) -> Solution:
-    routine = _small if is_small_at_any_width(b.shape) else _large
+    routine = _small if is_known(a.shape) and len(a) <= limit("SmallWideOrder") else _large
     x, status = routine(
         a, b, upper=not form.lower, reading=form.reading.value, unit_diagonal=form.unit_diagonal
     )

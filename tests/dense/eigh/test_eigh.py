@@ -96,6 +96,7 @@ def test_large_sizes(rng, batch, n):
 
 
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
+@pytest.mark.exhaustive  # cuSOLVER's workspace is gigabytes
 @pytest.mark.parametrize(("batch", "n", "method"), [(40_000, 6, "cusolver"), (70_000, 33, "auto")])
 def test_more_members_than_are_taken_at_once(rng, batch, n, method):
     a = matrices.hermitian(rng, (batch,), n, np.float32)
