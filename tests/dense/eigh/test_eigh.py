@@ -39,7 +39,7 @@ def test_hard_matrices(rng, dtype, n, method):
     assert_same_spectrum(a, jaxsolve.eigvalsh(a, method=method), w)
 
 
-@pytest.mark.sample(3)
+@pytest.mark.exhaustive  # takes over a gigabyte of a GPU
 @pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545])

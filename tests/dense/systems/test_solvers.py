@@ -62,6 +62,7 @@ def test_both_sides_of_each_change_of_route(rng, solver, matrix, dtype):
         assert_solves(a[-2:], b[-2:], np.asarray(solver(a, b))[-2:])
 
 
+@pytest.mark.exhaustive  # takes over a gigabyte of a GPU
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU shares a panel between blocks")
 def test_more_shared_panels_than_the_gpu_holds_at_once(rng):
     a = np.resize(matrices.general(rng, (3,), 1100, np.float32), (70, 1100, 1100))
@@ -98,6 +99,7 @@ def test_sizes_that_are_cut_into_pieces(rng, solver, matrix, batch, n, columns):
     assert_solves(a, b, solver(a, b))
 
 
+@pytest.mark.exhaustive  # takes over a gigabyte of a GPU
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
 @SOLVERS
 def test_more_large_members_than_one_vendor_call_takes(rng, solver, matrix):
