@@ -76,11 +76,14 @@ def operands_of(case: Case) -> list[jax.Array]:
 
 
 def departure(case: Case, operands: list[jax.Array], result: Any) -> float:
-    """Return how far the first member's result is from LAPACK's, relative to its size."""
+    """Return how far the first member's result is from LAPACK's, or an inverse's backward error."""
     with jax.default_device(jax.devices("cpu")[0]):
         first = [np.asarray(x[0]).astype(np.result_type(x.dtype, float)) for x in operands]
         expected = jax.tree.leaves(OF_JAX[case.operation](*first))
     found = [np.asarray(x[0]) for x in jax.tree.leaves(result)]
+    if case.operation == "inv":  # whose forward error grows with the condition number
+        residual = first[0] @ found[0] - np.eye(len(first[0]))
+        return float(np.abs(residual).max() / (np.abs(first[0]) @ np.abs(found[0])).max())
     if case.operation == "lu_factor":  # a near tie may change the pivots, but not the determinant
         found, expected = ([np.log(np.abs(np.diagonal(x[0]))).sum()] for x in (found, expected))
     return max(np.abs(x - y).max() / np.abs(y).max() for x, y in zip(found, expected, strict=True))
