@@ -15,7 +15,9 @@ def in_order(x: Array, order: Array) -> Array:
 
 
 def _exchanges_twin(row: Array) -> list[Array]:
-    """Row j has left its place by step k if j < k, so that place is the first of order[k],
+    """Find the place that each step k takes its row from.
+
+    Row j has left its own by then if j < k, so that place is the first of order[k],
     order[order[k]] and so on that is at least k. All steps search at once, in strides that halve.
     """
     [order] = row

@@ -104,7 +104,7 @@ class Reflectors:
         return _apply_q(self.packed, self.overlaps, b, adjoint=adjoint, is_upper=False)[0]
 
     def times_diagonal(self, diagonal: Array) -> Array:
-        """Return the first columns of Q, times these numbers. They are at least the reflectors."""
+        """Return the first columns of Q, times these numbers: no fewer than the reflectors."""
         start = (
             jnp.eye(self.packed.shape[0], diagonal.shape[0], dtype=diagonal.dtype)
             * diagonal[None, :]
