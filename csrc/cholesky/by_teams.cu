@@ -6,7 +6,7 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-__global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, CholeskyFactors<T> factors,
+__global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, SquareFactors<T> factors,
                                 int lane_bits) {
   const TeamMatrix<T> matrix(a, lane_bits);
   const Tile<T> tile = matrix.tile;
@@ -40,12 +40,12 @@ __global__ void cholesky_kernel(Stack<const T> a, Triangle triangle, CholeskyFac
 
 template <typename T>
 void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                     CholeskyFactors<T> factors) {
+                     SquareFactors<T> factors) {
   launch_factorization(stream, cholesky_kernel<T>, a, triangle, factors);
 }
 
 #define INSTANTIATE(T) \
-  template void factor_by_teams(simt::Stream, Stack<const T>, Triangle, CholeskyFactors<T>);
+  template void factor_by_teams(simt::Stream, Stack<const T>, Triangle, SquareFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -29,7 +29,7 @@ void small_wide_posv(simt::Stream stream, const SmallSystems<T>& systems, Triang
 
 template <typename T>
 void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
-                     CholeskyFactors<T> factors);
+                     SquareFactors<T> factors);
 
 // on_chip.cu
 
@@ -39,39 +39,44 @@ void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Chec
 
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
-                    CholeskyFactors<T> factors, Checks checks = Checks::kNone);
+                    SquareFactors<T> factors, Checks checks = Checks::kNone);
 
 // In place, for a diagonal block of a matrix whose status is already set.
 template <typename T>
-void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots);
+void factor_leaf(simt::Stream stream, SquareFactors<T> leaf, int earlier_pivots);
 
 // preparation.cu: the copy that the blocked factorisation overwrites, and its first status. It has
 // zeros below the diagonal, but only in a `band` if the form's factor will go there.
 
 template <typename T>
 void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, CholeskyForm form,
-             CholeskyFactors<T> factors, int band);
+             SquareFactors<T> factors, int band);
 
 // null_vector.cu: tells the singular members from the others that are not positive definite.
 
 template <typename T>
 void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                   Triangle triangle, CholeskyFactors<T> factors, bool* is_singular);
+                   Triangle triangle, SquareFactors<T> factors, bool* is_singular);
 
 // finished.cu: U or its adjoint, tested, with zeros in the other triangle and NaN if it fails.
 
 template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                       CholeskyForm form, Checks checks, CholeskyFactors<T> factors);
+                       CholeskyForm form, Checks checks, SquareFactors<T> factors);
 
-// driver.cc: for any size.
+// driver.cc
 
 // U has junk below it, up to so far from the diagonal.
 inline constexpr int kMaxBand = 256;
 
 // A form's factor is left to `finished_cholesky`.
 template <typename T>
+void blocked_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                      CholeskyForm form, SquareFactors<T> factors);
+
+// For any size.
+template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                     CholeskyForm form, CholeskyFactors<T> factors);
+                     Triangle triangle, SquareFactors<T> factors);
 
 }  // namespace jaxsolve

@@ -1,4 +1,5 @@
 #include "cholesky/cholesky.h"
+#include "device/halves.h"
 #include "vendor/blocked.h"
 
 namespace jaxsolve {
@@ -7,7 +8,7 @@ namespace {
 // Left-looking on two levels: each band of rows is brought up to date by one product, and then
 // each of its leaves by another.
 template <typename T>
-void factor_by_bands(simt::Stream stream, CholeskyFactors<T> factors, int band) {
+void factor_by_bands(simt::Stream stream, SquareFactors<T> factors, int band) {
   const Stack<T> u = factors.triangles;
   const int n = u.rows, leaf = kMaxLeafOrder;
   for (int first = 0; first < n; first += leaf) {
@@ -30,11 +31,9 @@ void factor_by_bands(simt::Stream stream, CholeskyFactors<T> factors, int band) 
 }  // namespace
 
 template <typename T>
-void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                     CholeskyForm form, CholeskyFactors<T> factors) {
+void blocked_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                      CholeskyForm form, SquareFactors<T> factors) {
   const int n = a.rows;
-  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, form.triangle, factors);
-  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, form, factors);
   const int band = n <= 768 ? 64 : n <= 1536 ? 128 : kMaxBand;
   prepare(stream, workspace, a, form, factors, a.count == 1 ? n : band);
   // For one matrix, cuSOLVER's steps follow each other sooner than our launches do.
@@ -44,9 +43,21 @@ void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<cons
   factor_by_bands(stream, factors, band);
 }
 
-#define INSTANTIATE(T)                                                                        \
-  template void factor_cholesky(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
-                                CholeskyFactors<T>);
+template <typename T>
+void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                     Triangle triangle, SquareFactors<T> factors) {
+  if (a.rows <= kMaxTeamOrder) return factor_by_teams(stream, a, triangle, factors);
+  if (fits_on_chip<T>(a.rows, a.count)) return factor_on_chip(stream, a, {triangle}, factors);
+  in_halves(stream, workspace, a, [&](BatchPart part) {
+    blocked_cholesky(part.stream, part.workspace, part.of(a), {triangle}, part.of(factors));
+  });
+}
+
+#define INSTANTIATE(T)                                                                         \
+  template void blocked_cholesky(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
+                                 SquareFactors<T>);                                            \
+  template void factor_cholesky(simt::Stream, const Workspace&, Stack<const T>, Triangle,      \
+                                SquareFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -3,6 +3,7 @@
 #include "cholesky/small.h"
 #include "cholesky/squares.h"
 #include "device/flat_grid.h"
+#include "device/halves.h"
 #include "systems/small_factor.h"
 
 namespace jaxsolve {
@@ -12,7 +13,7 @@ using Sizes = CoarseCholeskySizes<SizeClass<64, 32, 0, 0>>;
 
 template <typename T>
 struct SmallResults {
-  CholeskyFactors<T> factors;
+  SquareFactors<T> factors;
   CholeskyForm form;
 
   template <typename Layout>
@@ -83,11 +84,25 @@ __global__ void __launch_bounds__(FoldedSquare::kThreads) mirror_kernel(Stack<T>
   }
 }
 
+template <typename T>
+void factor_and_mirror(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                       CholeskyForm form, Checks checks, SquareFactors<T> factors) {
+  const int n = a.rows;
+  blocked_cholesky(stream, workspace, a, form, factors);
+  if (checks != Checks::kNone) {
+    Real<T>* roots = workspace.take<Real<T>>(a.count * n);
+    launch_threads(roots_of_diagonal_kernel<T>, a.count * n, stream, a, roots);
+    check_and_solve<T>(stream, workspace, factors, roots, checks, factors.status);
+  }
+  simt::launch(mirror_kernel<T>, a.count * FoldedSquare::count(n), FoldedSquare::kThreads, stream,
+               factors.triangles, form.upper);
+}
+
 }  // namespace
 
 template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                       CholeskyForm form, Checks checks, CholeskyFactors<T> factors) {
+                       CholeskyForm form, Checks checks, SquareFactors<T> factors) {
   const int n = a.rows;
   if (n <= Sizes::kLargest<T>) {
     return Sizes::choose<RowLayout, T>(n, [&](auto* layout) {
@@ -98,15 +113,9 @@ void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<co
   if (fits_on_chip<T>(n, a.count)) {
     factor_on_chip(stream, a, form, factors, checks);
   } else {
-    factor_cholesky(stream, workspace, a, form, factors);
-    if (checks != Checks::kNone) {
-      Real<T>* roots = workspace.take<Real<T>>(a.count * n);
-      launch_threads(roots_of_diagonal_kernel<T>, a.count * n, stream, a, roots);
-      check_and_solve<T>(stream, workspace, {factors.triangles, nullptr, nullptr, factors.status},
-                         roots, checks, factors.status);
-    }
-    simt::launch(mirror_kernel<T>, a.count * FoldedSquare::count(n), FoldedSquare::kThreads, stream,
-                 factors.triangles, form.upper);
+    in_halves(stream, workspace, a, [&](BatchPart part) {
+      factor_and_mirror(part.stream, part.workspace, part.of(a), form, checks, part.of(factors));
+    });
   }
   if (form.masks)
     launch_threads(restore_masks_kernel<T>, a.count * n, stream, a, factors.triangles);
@@ -115,7 +124,7 @@ void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<co
 
 #define INSTANTIATE(T)                                                                          \
   template void finished_cholesky(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
-                                  Checks, CholeskyFactors<T>);
+                                  Checks, SquareFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -28,7 +28,7 @@ ffi::Error handle_cholesky(simt::Stream stream, Input a, Output upper, Output st
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     require(a.dimensions() == upper->dimensions());
-    factor_cholesky(stream, workspace_of(scratch), stack<const T>(a), {Triangle{triangle}},
+    factor_cholesky(stream, workspace_of(scratch), stack<const T>(a), Triangle{triangle},
                     cholesky_factors<T>(*upper, *status));
   });
 }
@@ -48,7 +48,7 @@ ffi::Error handle_cholesky_check(simt::Stream stream, Input upper, Input factor_
                                  Input lengths, Output verdicts, ffi::ScratchAllocator scratch,
                                  int32_t checks) {
   return dispatch(upper, [&](auto zero) {
-    check_alone(stream, scratch, cholesky_as_lu<decltype(zero)>(upper, factor_status), lengths,
+    check_alone(stream, scratch, cholesky_factors<decltype(zero)>(upper, factor_status), lengths,
                 checks, verdicts);
   });
 }
@@ -57,7 +57,7 @@ ffi::Error handle_cholesky_checked_solve(simt::Stream stream, Input upper, Input
                                          Input lengths, Input b, Output x, Output status,
                                          ffi::ScratchAllocator scratch, int32_t checks) {
   return dispatch(upper, [&](auto zero) {
-    checked_solve(stream, scratch, cholesky_as_lu<decltype(zero)>(upper, factor_status), lengths,
+    checked_solve(stream, scratch, cholesky_factors<decltype(zero)>(upper, factor_status), lengths,
                   checks, b, x, status);
   });
 }
@@ -66,7 +66,7 @@ ffi::Error handle_cholesky_solve(simt::Stream stream, Input upper, Input factor_
                                  Output x, Output status) {
   return dispatch(upper, [&](auto zero) {
     using T = decltype(zero);
-    const auto factors = cholesky_as_lu<T>(upper, factor_status);
+    const auto factors = cholesky_factors<T>(upper, factor_status);
     solve_factored<T>(stream, factors, Form::kCholesky,
                       square_sides<T>(factors.triangles, b, x, status));
   });

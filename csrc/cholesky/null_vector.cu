@@ -11,7 +11,7 @@ template <typename T>
 struct Search {
   Stack<const T> a;
   Triangle triangle;
-  CholeskyFactors<T> factors;
+  SquareFactors<T> factors;
   Real<T> tolerance;
   T* vectors;  // one for each block
   bool* is_singular;
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kMaxVectorThreads)
 
 template <typename T>
 void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                   Triangle triangle, CholeskyFactors<T> factors, bool* is_singular) {
+                   Triangle triangle, SquareFactors<T> factors, bool* is_singular) {
   const int64_t share = ceil_div(a.count, 32 * simt::current_device().multiprocessors);
   const int64_t blocks = ceil_div(a.count, share);
   const Real<T> tolerance = 4 * Criteria<Real<T>>(Checks::kAll, a.rows).least_singular_value;
@@ -91,7 +91,7 @@ void find_singular(simt::Stream stream, const Workspace& workspace, Stack<const 
 
 #define INSTANTIATE(T)                                                                  \
   template void find_singular(simt::Stream, const Workspace&, Stack<const T>, Triangle, \
-                              CholeskyFactors<T>, bool*);
+                              SquareFactors<T>, bool*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -17,7 +17,7 @@ struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
   Stack<const T> a;
   CholeskyForm form;
-  CholeskyFactors<T> kept = {};
+  SquareFactors<T> kept = {};
   bool is_leaf = false;
   int earlier_pivots = 0;
 
@@ -61,22 +61,22 @@ void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Chec
 
 template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
-                    CholeskyFactors<T> factors, Checks checks) {
+                    SquareFactors<T> factors, Checks checks) {
   launch_on_chip<T>(stream, FreshCholesky<T>{a, form, factors}, a, {}, checks, nullptr,
                     checks == Checks::kNone ? nullptr : factors.status);
 }
 
 template <typename T>
-void factor_leaf(simt::Stream stream, CholeskyFactors<T> leaf, int earlier_pivots) {
+void factor_leaf(simt::Stream stream, SquareFactors<T> leaf, int earlier_pivots) {
   const Stack<const T> a = leaf.triangles;
   launch_on_chip(stream, FreshCholesky<T>{a, {Triangle::kUpper}, leaf, true, earlier_pivots}, a);
 }
 
-#define INSTANTIATE(T)                                                                         \
-  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);        \
-  template void factor_on_chip(simt::Stream, Stack<const T>, CholeskyForm, CholeskyFactors<T>, \
-                               Checks);                                                        \
-  template void factor_leaf(simt::Stream, CholeskyFactors<T>, int);
+#define INSTANTIATE(T)                                                                       \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);      \
+  template void factor_on_chip(simt::Stream, Stack<const T>, CholeskyForm, SquareFactors<T>, \
+                               Checks);                                                      \
+  template void factor_leaf(simt::Stream, SquareFactors<T>, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -17,7 +17,7 @@ struct Square {
 
 template <typename T>
 __global__ void __launch_bounds__(FoldedSquare::kThreads)
-    hermitian_part_kernel(Stack<const T> a, CholeskyForm form, CholeskyFactors<T> factors, int band,
+    hermitian_part_kernel(Stack<const T> a, CholeskyForm form, SquareFactors<T> factors, int band,
                           TileAsymmetry<Real<T>>* asymmetries) {
   constexpr int kSlots = FoldedSquare::kSlots;
   const int lane = warp_lane(), n = a.rows;
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(FoldedSquare::kThreads)
 
 template <typename T>
 void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, CholeskyForm form,
-             CholeskyFactors<T> factors, int band) {
+             SquareFactors<T> factors, int band) {
   simt::fill_bytes(stream, factors.status, 0, a.count * sizeof(Status));
   const unsigned per_member = FoldedSquare::count(a.rows);
   auto* asymmetries = workspace.take<TileAsymmetry<Real<T>>>(a.count * per_member);
@@ -86,7 +86,7 @@ void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, 
 
 #define INSTANTIATE(T)                                                                \
   template void prepare(simt::Stream, const Workspace&, Stack<const T>, CholeskyForm, \
-                        CholeskyFactors<T>, int);
+                        SquareFactors<T>, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

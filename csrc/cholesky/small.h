@@ -107,8 +107,8 @@ class SmallCholesky {
   }
 
   JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
-    columns.template substitute<false>(factors_.upper);
-    columns.template substitute<true>(factors_.upper);
+    columns.template substitute<false>(factors_.upper, n_);
+    columns.template substitute<true>(factors_.upper, n_);
   }
 
   static JAXSOLVE_INLINE SideScale<T> scale_for(int level) { return SideScale<T>(level); }

@@ -11,12 +11,17 @@ namespace jaxsolve {
 template <typename T>
 using Bits = std::conditional_t<sizeof(Real<T>) == 4, uint32_t, uint64_t>;
 
+template <typename R>
+JAXSOLVE_INLINE Bits<R> to_bits(R x) {
+  Bits<R> bits;
+  std::memcpy(&bits, &x, sizeof x);
+  return bits;
+}
+
 // Sizes compare as these do, with NaN above infinity.
 template <typename R>
 JAXSOLVE_INLINE Bits<R> magnitude_bits(R x) {
-  Bits<R> bits;
-  std::memcpy(&bits, &x, sizeof x);
-  return bits & ~Bits<R>{0} >> 1;
+  return to_bits(x) & ~Bits<R>{0} >> 1;
 }
 
 // Those of the larger part.

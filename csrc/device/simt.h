@@ -45,8 +45,14 @@ inline Device current_device() {
     return value;
   };
   return {attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin), attribute(cudaDevAttrL2CacheSize)};
 }
+
+// Always the same one, since the vendor's handles stay with a stream.
+Stream stream_beside(Stream stream);
+
+// What is put on `waiting` from now on starts after all that `other` has been given so far.
+void wait_for(Stream waiting, Stream other);
 
 #ifdef __CUDACC__
 

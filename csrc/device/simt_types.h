@@ -15,7 +15,9 @@ struct Shape {
 };
 
 struct Device {
-  int multiprocessors, shared_bytes;  // the most for one block
+  int multiprocessors;
+  int shared_bytes;  // the most for one block
+  int cache_bytes;   // of the second level
 };
 
 // 16 bytes that other blocks may be writing or reading meanwhile. Each word moves whole, but

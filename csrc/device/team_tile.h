@@ -23,8 +23,16 @@ struct TeamTile {
   JAXSOLVE_INLINE RowPack& pack(int i, int p) { return packs[i * kPitch + p]; }
   JAXSOLVE_INLINE T& at(int i, unsigned j) { return pack(i, j / kPackSize)[j % kPackSize]; }
 
+  // One more row, in the padding of the others.
+  struct SpareRow {};
+  JAXSOLVE_INLINE RowPack& pack(SpareRow, int p) {
+    static_assert(kPitch > kPacks && kRows >= kPacks);
+    return pack(p, kPacks);
+  }
+
   // Moves the whole packs that cover columns [begin, end) of row i.
-  JAXSOLVE_INLINE void read(int i, T (&values)[kColumns], int begin, int end) {
+  template <typename Row>
+  JAXSOLVE_INLINE void read(Row i, T (&values)[kColumns], int begin, int end) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       if ((p + 1) * kPackSize <= begin || p * kPackSize >= end) continue;
@@ -34,7 +42,8 @@ struct TeamTile {
     }
   }
 
-  JAXSOLVE_INLINE void write(int i, const T (&values)[kColumns], int begin, int end) {
+  template <typename Row>
+  JAXSOLVE_INLINE void write(Row i, const T (&values)[kColumns], int begin, int end) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       if ((p + 1) * kPackSize <= begin || p * kPackSize >= end) continue;

@@ -2,9 +2,8 @@
 //
 // The search is over the floats' bit patterns, so it ends at neighbouring floats however small the
 // eigenvalue.
-#include <cstring>
-
 #include "device/flat_grid.h"
+#include "device/scaling.h"
 #include "eigh/stages.h"
 
 namespace jaxsolve {
@@ -13,51 +12,36 @@ namespace {
 // Unsigned integers that are in the same order as the floats.
 template <typename T>
 struct Ordinal {
-  using Type = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  static constexpr Type kSign = Type{1} << (8 * sizeof(T) - 1);
+  static constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
 
-  static JAXSOLVE_INLINE Type of(T value) {
-    Type bits;
-    std::memcpy(&bits, &value, sizeof(T));
+  static JAXSOLVE_INLINE Bits<T> of(T value) {
+    const Bits<T> bits = to_bits(value);
     return bits & kSign ? ~bits : bits | kSign;
   }
 
-  static JAXSOLVE_INLINE T value(Type ordinal) {
-    const Type bits = ordinal & kSign ? ordinal ^ kSign : ~ordinal;
-    T result;
-    std::memcpy(&result, &bits, sizeof(T));
-    return result;
+  static JAXSOLVE_INLINE T value(Bits<T> ordinal) {
+    return from_bits(ordinal & kSign ? ordinal ^ kSign : ~ordinal);
   }
 };
 
-// The 32 bits that hold a float's sign and exponent. Integer arithmetic on them is the cheaper.
-template <typename T>
-struct Words {
-  uint32_t words[sizeof(T) / 4];
-
-  JAXSOLVE_INLINE explicit Words(T value) { std::memcpy(words, &value, sizeof(T)); }
-  JAXSOLVE_INLINE uint32_t& top() { return words[sizeof(T) / 4 - 1]; }
-  JAXSOLVE_INLINE T value() const {
-    T result;
-    std::memcpy(&result, words, sizeof(T));
-    return result;
-  }
-};
-
+// It works on the 32 bits that hold a pivot's sign and exponent, which is the cheaper.
 template <typename T>
 JAXSOLVE_INLINE int count_below(const TridiagonalRow<T>* rows, int n, T x) {
-  // A coupling's square over this cannot overflow, and beside the largest entry it is nothing.
-  const uint32_t least_pivot = Words<T>(0x1p-44).top();
+  constexpr int kLow = 8 * sizeof(T) - 32;
   constexpr uint32_t kSign = 1u << 31;
+  // A coupling's square over this cannot overflow, and beside the largest entry it is nothing.
+  const uint32_t least_pivot = size_key(T(0x1p-44));
   int count = 0;
   T reciprocal = 0;
 #pragma unroll 8
   for (int i = 0; i < n; ++i) {
     const TridiagonalRow<T> row = rows[i];
-    Words<T> pivot(std::fma(-row.coupling * row.coupling, reciprocal, row.diagonal - x));
-    count += pivot.top() >> 31;
-    pivot.top() = std::max(pivot.top() & ~kSign, least_pivot) | (pivot.top() & kSign);
-    reciprocal = simt::normal_reciprocal(pivot.value());
+    const Bits<T> pivot =
+        to_bits(std::fma(-row.coupling * row.coupling, reciprocal, row.diagonal - x));
+    const uint32_t top = pivot >> kLow, low = kLow == 0 ? 0 : pivot;
+    const uint32_t raised = std::max(top & ~kSign, least_pivot) | (top & kSign);
+    count += top >> 31;
+    reciprocal = simt::normal_reciprocal(from_bits(Bits<T>{raised} << kLow | low));
   }
   return count;
 }
@@ -66,7 +50,7 @@ JAXSOLVE_INLINE int count_below(const TridiagonalRow<T>* rows, int n, T x) {
 // one eigenvalue or several, cut it together.
 template <typename T>
 __global__ void bisect_kernel(Tridiagonals<T> matrices, Subset subset, int lanes, T* values) {
-  using Key = typename Ordinal<T>::Type;
+  using Key = Bits<T>;
   const int n = matrices.n, lane = warp_lane(), threads = round_up(subset.count * lanes, kWarpSize);
   const int64_t member = thread_in_grid() / threads;
   if (member >= matrices.batch) return;

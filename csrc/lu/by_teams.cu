@@ -6,8 +6,8 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-__global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengths, bool may_scale,
-                          int lane_bits) {
+__global__ void lu_kernel(Stack<const T> a, SquareFactors<T> factors, Real<T>* lengths,
+                          bool may_scale, int lane_bits) {
   using R = Real<T>;
   const TeamMatrix<T> matrix(a, lane_bits);
   const Tile<T> tile = matrix.tile;
@@ -65,13 +65,13 @@ __global__ void lu_kernel(Stack<const T> a, LuFactors<T> factors, Real<T>* lengt
 }  // namespace
 
 template <typename T>
-void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                     bool may_scale) {
+void factor_by_teams(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
+                     Real<T>* lengths, bool may_scale) {
   launch_factorization(stream, lu_kernel<T>, a, factors, lengths, may_scale);
 }
 
 #define INSTANTIATE(T) \
-  template void factor_by_teams(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool);
+  template void factor_by_teams(simt::Stream, Stack<const T>, SquareFactors<T>, Real<T>*, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

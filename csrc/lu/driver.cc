@@ -1,22 +1,18 @@
+#include "device/halves.h"
 #include "lu/lu.h"
 #include "vendor/blocked.h"
 
 namespace jaxsolve {
+namespace {
 
 // Crout's order within a band of columns, and one product for all that lies beyond it.
 template <typename T>
-void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-               LuFactors<T> factors, Real<T>* lengths, bool may_scale) {
+void blocked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                SquareFactors<T> factors, Real<T>* lengths, bool may_scale, int band) {
   constexpr int kWidth = kPanelWidth<T>;
   const int n = a.rows;
-  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths, may_scale);
-  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths, may_scale);
   prepare(stream, workspace, a, factors, lengths, may_scale);
   const Stack<T> lu = factors.triangles;
-  // A wide band saves passes over the matrices, but takes longer steps.
-  const int64_t kilobytes_each =
-      (a.count * a.stride * sizeof(T) >> 10) / simt::current_device().multiprocessors;
-  const int band = kilobytes_each < 132 ? kWidth : kilobytes_each < 504 ? 64 : 128;
   auto* moves = workspace.take<RowMoves<kWidth>>(a.count);
   PostOffice post(workspace);
   for (int first = 0; first < n; first += kWidth) {
@@ -31,16 +27,34 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   }
 }
 
+}  // namespace
+
 template <typename T>
-LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        Checks checks, Stack<T> triangles, int* pivots) {
+void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+               SquareFactors<T> factors, Real<T>* lengths, bool may_scale) {
+  const int n = a.rows;
+  if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths, may_scale);
+  if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths, may_scale);
+  // A wide band saves passes over the matrices, but takes longer steps.
+  const int64_t kilobytes_each =
+      (a.count * a.stride * sizeof(T) >> 10) / simt::current_device().multiprocessors;
+  const int band = kilobytes_each < 132 ? kPanelWidth<T> : kilobytes_each < 504 ? 64 : 128;
+  in_halves(stream, workspace, a, [&](BatchPart part) {
+    blocked_lu(part.stream, part.workspace, part.of(a), part.of(factors), lengths + part.first * n,
+               may_scale, band);
+  });
+}
+
+template <typename T>
+SquareFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                            Checks checks, Stack<T> triangles, int* pivots) {
   const int64_t rows = a.count * a.rows;
-  const LuFactors<T> factors = {triangles,
-                                workspace.take<int>(rows),
-                                workspace.take<LineShifts>(rows),
-                                workspace.take<Status>(a.count),
-                                a.data,
-                                pivots};
+  const SquareFactors<T> factors = {triangles,
+                                    workspace.take<Status>(a.count),
+                                    workspace.take<int>(rows),
+                                    workspace.take<LineShifts>(rows),
+                                    a.data,
+                                    pivots};
   Real<T>* lengths = workspace.take<Real<T>>(rows);
   if (fits_on_chip<T>(a.rows, a.count)) {
     factor_on_chip(stream, a, factors, lengths, /*may_scale=*/true, checks);
@@ -51,11 +65,11 @@ LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<c
   return factors;
 }
 
-#define INSTANTIATE(T)                                                                            \
-  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*, \
-                          bool);                                                                  \
-  template LuFactors<T> checked_lu(simt::Stream, const Workspace&, Stack<const T>, Checks,        \
-                                   Stack<T>, int*);
+#define INSTANTIATE(T)                                                                         \
+  template void factor_lu(simt::Stream, const Workspace&, Stack<const T>, SquareFactors<T>,    \
+                          Real<T>*, bool);                                                     \
+  template SquareFactors<T> checked_lu(simt::Stream, const Workspace&, Stack<const T>, Checks, \
+                                       Stack<T>, int*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -6,7 +6,7 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-LuFactors<T> with_matrices(LuFactors<T> factors, Input a) {
+SquareFactors<T> with_matrices(SquareFactors<T> factors, Input a) {
   factors.a = stack_like<const T>(a, factors.triangles).data;
   return factors;
 }

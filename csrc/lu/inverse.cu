@@ -1,4 +1,5 @@
 // A^-1 = U^-1 (L^-1 P). The inverse of L is a triangle too, and takes a third of a solve's work.
+#include "device/halves.h"
 #include "device/row_grid.h"
 #include "lu/lu.h"
 
@@ -7,8 +8,8 @@ namespace {
 
 // The scales of the identity's columns are left to the end.
 template <typename T>
-__global__ void places_kernel(LuFactors<T> factors, int* places, int* excesses) {
-  const int64_t n = factors.triangles.rows, item = thread_in_grid(), member = item / n;
+__global__ void places_kernel(SquareFactors<T> factors, int* places, int* excesses) {
+  const int64_t n = factors.triangles.rows, item = thread_in_grid(), member = quotient(item, n);
   if (member >= factors.triangles.count) return;
   places[member * n + source_row(factors, member, item - member * n)] = item - member * n;
   excesses[item] = factors.shifts[item].row;
@@ -25,6 +26,20 @@ __global__ void reorder_columns_kernel(Stack<T> target, Stack<T> lower, const in
              [&](int j, T entry) { row[j] = entry; });
 }
 
+template <typename T>
+void invert_factors(simt::Stream stream, const Workspace& workspace, SquareFactors<T> factors,
+                    Stack<T> inverses, Status* status) {
+  const Stack<T> triangles = factors.triangles;
+  const int n = triangles.rows;
+  const auto job = SideWork<T>::in(workspace, factors, Form::kLu, {{}, inverses, status, 1});
+  int* places = workspace.take<int>(triangles.count * n);
+  launch_threads(places_kernel<T>, triangles.count * n, stream, factors, places, job.excesses);
+  invert_unit_lower<T>(stream, triangles, job.residuals);
+  launch_over_rows(reorder_columns_kernel<T>, stream, job.work, job.residuals, places);
+  substitute<T>(stream, workspace, {triangles, true, Reading::kPlain, false}, job.work);
+  finish_sides(stream, job);
+}
+
 }  // namespace
 
 template <typename T>
@@ -36,14 +51,11 @@ void invert(simt::Stream stream, const Workspace& workspace, Stack<const T> a, C
                               false, checks);
   }
   const Stack<T> triangles = {workspace.take<T>(a.count * a.stride), a.count, n, n};
-  const LuFactors<T> factors = checked_lu(stream, workspace, a, checks, triangles);
-  const auto job = SideWork<T>::in(workspace, factors, Form::kLu, {{}, inverses, status, 1});
-  int* places = workspace.take<int>(a.count * n);
-  launch_threads(places_kernel<T>, a.count * n, stream, factors, places, job.excesses);
-  invert_unit_lower<T>(stream, triangles, job.residuals);
-  launch_over_rows(reorder_columns_kernel<T>, stream, job.work, job.residuals, places);
-  substitute<T>(stream, workspace, {triangles, true, Reading::kPlain, false}, job.work);
-  finish_sides(stream, job);
+  const SquareFactors<T> factors = checked_lu(stream, workspace, a, checks, triangles);
+  in_halves(stream, workspace, a, [&](BatchPart part) {
+    invert_factors(part.stream, part.workspace, part.of(factors), part.of(inverses),
+                   status + part.first);
+  });
 }
 
 #define INSTANTIATE(T) \

@@ -44,8 +44,8 @@ void small_lu_results(simt::Stream stream, Stack<const T> a, Checks checks, Pack
 // by_teams.cu
 
 template <typename T>
-void factor_by_teams(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                     bool may_scale);
+void factor_by_teams(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
+                     Real<T>* lengths, bool may_scale);
 
 // on_chip.cu
 
@@ -54,34 +54,34 @@ void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T>
 
 // Triangles with a pitch of zero get only their diagonals.
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                    bool may_scale, Checks checks = Checks::kNone);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
+                    Real<T>* lengths, bool may_scale, Checks checks = Checks::kNone);
 
 // preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
 
 template <typename T>
 void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-             LuFactors<T> factors, Real<T>* lengths, bool may_scale);
+             SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
 
 // steps.cu
 
 // Factors the panel at column `first`, then moves the other columns' rows, and finds the panel's
 // rows of U. Those still lack the updates from the columns [`begin`, `first`).
 template <typename T>
-void eliminate_panel(simt::Stream stream, PostOffice& post, LuFactors<T> factors,
+void eliminate_panel(simt::Stream stream, PostOffice& post, SquareFactors<T> factors,
                      RowMoves<kPanelWidth<T>>* moves, int begin, int first);
 
 // driver.cc: for any size.
 
 template <typename T>
 void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-               LuFactors<T> factors, Real<T>* lengths, bool may_scale);
+               SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
 
 // The factors' status includes the checks. The rest of them is in the workspace. The order is above
 // that of the small kernels.
 template <typename T>
-LuFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        Checks checks, Stack<T> triangles, int* pivots = nullptr);
+SquareFactors<T> checked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                            Checks checks, Stack<T> triangles, int* pivots = nullptr);
 
 // results.cu and inverse.cu: whole operations, for any size.
 

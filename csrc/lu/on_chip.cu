@@ -14,7 +14,7 @@ template <typename T>
 struct FreshLu {
   static constexpr Form kForm = Form::kLu;
   Stack<const T> a;
-  LuFactors<T> kept = {};
+  SquareFactors<T> kept = {};
   Real<T>* lengths = nullptr;
   bool may_scale = true;
 
@@ -47,15 +47,16 @@ void gesv_on_chip(simt::Stream stream, Stack<const T> a, Checks checks, Sides<T>
 }
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, LuFactors<T> factors, Real<T>* lengths,
-                    bool may_scale, Checks checks) {
+void factor_on_chip(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
+                    Real<T>* lengths, bool may_scale, Checks checks) {
   launch_on_chip<T>(stream, FreshLu<T>{a, factors, lengths, may_scale}, a, {}, checks, nullptr,
                     checks == Checks::kNone ? nullptr : factors.status);
 }
 
-#define INSTANTIATE(T)                                                        \
-  template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>); \
-  template void factor_on_chip(simt::Stream, Stack<const T>, LuFactors<T>, Real<T>*, bool, Checks);
+#define INSTANTIATE(T)                                                                         \
+  template void gesv_on_chip(simt::Stream, Stack<const T>, Checks, Sides<T>);                  \
+  template void factor_on_chip(simt::Stream, Stack<const T>, SquareFactors<T>, Real<T>*, bool, \
+                               Checks);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

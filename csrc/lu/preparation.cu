@@ -11,7 +11,7 @@ constexpr int kPieceLength = 4 * kStep;
 template <typename T>
 struct Preparation {
   Stack<const T> a;
-  LuFactors<T> factors;
+  SquareFactors<T> factors;
   Real<T>* lengths;
   int pieces;
   uint32_t* row_keys;      // (batch, n), from zeros
@@ -157,7 +157,7 @@ __global__ void scale_kernel(Preparation<T> job) {
 
 template <typename T>
 void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-             LuFactors<T> factors, Real<T>* lengths, bool may_scale) {
+             SquareFactors<T> factors, Real<T>* lengths, bool may_scale) {
   const int64_t lines = a.count * a.rows, zeros = lines + 2 * a.count;
   const int pieces = ceil_div(a.rows, kPieceLength);
   uint32_t* keys = workspace.take<uint32_t>(zeros);
@@ -180,9 +180,9 @@ void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
   launch_threads(scale_kernel<T>, lines, stream, job);
 }
 
-#define INSTANTIATE(T)                                                                          \
-  template void prepare(simt::Stream, const Workspace&, Stack<const T>, LuFactors<T>, Real<T>*, \
-                        bool);
+#define INSTANTIATE(T)                                                                    \
+  template void prepare(simt::Stream, const Workspace&, Stack<const T>, SquareFactors<T>, \
+                        Real<T>*, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -12,14 +12,12 @@ constexpr int kRowsEach = 128;  // for a block to unscale
 // `misfits` starts as kOk.
 template <typename T>
 __global__ void __launch_bounds__(kFlatBlockThreads)
-    unscale_kernel(LuFactors<T> factors, Status* misfits) {
+    unscale_kernel(SquareFactors<T> factors, Status* misfits) {
   const int n = factors.triangles.rows, strips = ceil_div(n, kRowsEach);
   const int64_t member = simt::block() / strips;
   const int top = simt::block() % strips * kRowsEach, end = std::min(n, top + kRowsEach);
   const StoredMember<T> stored = {factors, member};
-  bool is_scaled = false;
-  for_each_in_block(n, [&](int i) { is_scaled |= stored.row_shift(i) || stored.column_shift(i); });
-  if (!simt::sync_block_any(is_scaled) || factors.status[member] != kOk) return;
+  if (!stored.has_shifts() || factors.status[member] != kOk) return;
   bool fits = true;
   for (int i = top + warp_in_block(); i < end; i += warps_in_block()) {
     T* row = factors.triangles.row(member, i);
@@ -36,7 +34,8 @@ __global__ void __launch_bounds__(kFlatBlockThreads)
 }
 
 template <typename T>
-__global__ void pivots_kernel(LuFactors<T> factors, const Status* misfits, PackedLu<T> results) {
+__global__ void pivots_kernel(SquareFactors<T> factors, const Status* misfits,
+                              PackedLu<T> results) {
   const int64_t item = thread_in_grid(), member = quotient(item, factors.triangles.rows);
   if (member >= factors.triangles.count) return;
   const int k = item - member * factors.triangles.rows;
@@ -55,7 +54,7 @@ __global__ void exchanges_kernel(Stack<const int> orders, int* pivots) {
 // A block takes a member.
 template <typename T>
 __global__ void __launch_bounds__(kMaxVectorThreads)
-    determinant_kernel(LuFactors<T> factors, Determinants<T> results) {
+    determinant_kernel(SquareFactors<T> factors, Determinants<T> results) {
   const int64_t member = simt::block(), n = factors.triangles.rows;
   const T* a = factors.a + member * n * n;
   bool is_triangle = Occupancy<T>::has_empty_corner(a, n);
@@ -80,7 +79,7 @@ void pack_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a, 
              PackedLu<T> results) {
   const int n = a.rows;
   if (n <= limits::kSmallWideOrder) return small_lu_results<T>(stream, a, checks, results, {});
-  const LuFactors<T> factors =
+  const SquareFactors<T> factors =
       checked_lu(stream, workspace, a, checks, results.triangles, results.pivots);
   Status* misfits = workspace.take<Status>(a.count);
   simt::fill_bytes(stream, misfits, 0, a.count * sizeof(Status));

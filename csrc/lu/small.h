@@ -67,13 +67,11 @@ class SmallLu {
     int positions[kSlots];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) positions[slot] = kUnplaced;
+    if constexpr (kIsRolled) {
+      eliminate_in_loops(positions);
+    } else {
 #pragma unroll
-    for (int k = 0; k < N; ++k) {
-      const Key size = publish_pivot_row(factors_, positions, k);
-      if (status == kOk && size < key_of(Limits<T>::min())) status = at_pivot(kSingular, k + 1);
-      if (status == kOk && size > key_of(Limits<T>::max())) status = kNotFinite;
-      Lanes::sync();
-      if (k < N - 1) eliminate(factors_, positions, k);
+      for (int k = 0; k < N; ++k) take_step(positions, k, {k, N}, k);
     }
     reorder(positions);
   }
@@ -157,11 +155,11 @@ class SmallLu {
 
   JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
     if (transpose_) {
-      columns.template substitute<true, true>(factors_.upper);
-      columns.template substitute<false, true>(factors_.upper);
+      columns.template substitute<true, true>(factors_.upper, member_.n);
+      columns.template substitute<false, true>(factors_.upper, member_.n);
     } else {
-      columns.template substitute<false>(factors_.upper);
-      columns.template substitute<true>(factors_.upper);
+      columns.template substitute<false>(factors_.upper, member_.n);
+      columns.template substitute<true>(factors_.upper, member_.n);
     }
   }
 
@@ -176,7 +174,14 @@ class SmallLu {
  private:
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
-  static constexpr int kUnplaced = N;
+  static constexpr int kUnplaced = N, kPackSize = Layout::kPackSize;
+  // Unrolled, the steps for these would overflow the instruction cache.
+  static constexpr bool kIsRolled = kIsComplex<T> && N > 16;
+
+  // A range of the columns in the registers.
+  struct Columns {
+    int begin, end;
+  };
 
   // NaN is above infinity, so that some row always wins and the order stays a permutation.
   using Key = std::conditional_t<kExactPivots && sizeof(R) == 8, int64_t, int>;
@@ -246,13 +251,61 @@ class SmallLu {
     return review_lu(lines(), at, criteria, lengths, x, is_amplified);
   }
 
-  // Makes the unplaced row with the largest entry in column k row k of U. Returns that size.
-  static JAXSOLVE_INLINE Key publish_pivot_row(Factors& factors, int (&positions)[kSlots], int k) {
+  // Each turn takes the pivots of one pack, hands that to the tile, and moves the others up, so
+  // that the next turn's are in the same registers. It stops where the padding starts.
+  JAXSOLVE_INLINE void eliminate_in_loops(int (&positions)[kSlots]) {
+    constexpr int kWidthStep = 8;
+    const int end = round_up(member_.n, kPackSize);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (Layout::row(slot) >= end) positions[slot] = Layout::row(slot);
+    }
+    int first = 0;
+#pragma unroll
+    for (int width = N; width > 0; width -= kWidthStep) {
+#pragma unroll 1
+      for (; end - first > width - kWidthStep; first += kPackSize) {
+#pragma unroll
+        for (int c = 0; c < kPackSize; ++c) {
+          take_step(positions, first + c, {c, width}, typename Layout::Matrix::SpareRow{});
+          Lanes::sync();
+        }
+#pragma unroll
+        for (int slot = 0; slot < kSlots; ++slot) {
+          T(&row)[N] = factors_.rows[slot];
+          typename Layout::RowPack finished;
+#pragma unroll
+          for (int c = 0; c < kPackSize; ++c) finished[c] = row[c];
+          factors_.upper.pack(Layout::row(slot), first / kPackSize) = finished;
+#pragma unroll
+          for (int j = 0; j < N; ++j) row[j] = j + kPackSize < width ? row[j + kPackSize] : T(0);
+        }
+      }
+    }
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot)
+      factors_.upper.read(Layout::row(slot), factors_.rows[slot], 0, N);
+    Lanes::sync();
+  }
+
+  // Step k, whose pivot is in the first of `columns`. Its row passes through the tile's row `via`.
+  template <typename Row>
+  JAXSOLVE_INLINE void take_step(int (&positions)[kSlots], int k, Columns columns, Row via) {
+    const Key size = publish_pivot_row(positions, k, columns, via);
+    if (status == kOk && size < key_of(Limits<T>::min())) status = at_pivot(kSingular, k + 1);
+    if (status == kOk && size > key_of(Limits<T>::max())) status = kNotFinite;
+    Lanes::sync();
+    if (columns.begin < N - 1) eliminate(positions, columns, via);
+  }
+
+  // Places the unplaced row with the largest candidate, and returns that size.
+  template <typename Row>
+  JAXSOLVE_INLINE Key publish_pivot_row(int (&positions)[kSlots], int k, Columns columns, Row via) {
     Key best = -1;
     int best_slot = 0;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const T entry = factors.rows[slot][k];
+      const T entry = factors_.rows[slot][columns.begin];
       const Key size = key_of(kIsComplex<T> ? sum_of_parts(entry) : real(entry));
       if (positions[slot] == kUnplaced && size > best) {
         best = size;
@@ -265,24 +318,28 @@ class SmallLu {
     for (int slot = 0; slot < kSlots; ++slot) {
       if (won && slot == best_slot) {
         positions[slot] = k;
-        factors.upper.write(k, factors.rows[slot], k, N);
+        factors_.upper.write(via, factors_.rows[slot], columns.begin, columns.end);
       }
     }
     return largest;
   }
 
-  static JAXSOLVE_INLINE void eliminate(Factors& factors, const int (&positions)[kSlots], int k) {
+  template <typename Row>
+  JAXSOLVE_INLINE void eliminate(const int (&positions)[kSlots], Columns columns, Row via) {
+    const int k = columns.begin;
     T pivot_row[N];
-    factors.upper.read(k, pivot_row, k, N);
+    factors_.upper.read(via, pivot_row, k, columns.end);
     const Divisor<T> pivot(pivot_row[k]);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      T(&row)[N] = factors.rows[slot];
+      T(&row)[N] = factors_.rows[slot];
       const bool unplaced = positions[slot] == kUnplaced;
       const T multiplier = unplaced ? pivot.divide(row[k]) : T(0);
       if (unplaced) row[k] = multiplier;
 #pragma unroll
-      for (int j = k + 1; j < N; ++j) row[j] = multiply_add(-multiplier, pivot_row[j], row[j]);
+      for (int j = 0; j < N; ++j) {
+        if (j > k && j < columns.end) row[j] = multiply_add(-multiplier, pivot_row[j], row[j]);
+      }
     }
   }
 

@@ -68,7 +68,7 @@ struct PanelStorage {
 
 template <typename T>
 struct Step {
-  LuFactors<T> factors;
+  SquareFactors<T> factors;
   RowMoves<kPanelWidth<T>>* moves;
   int begin, first;
 
@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(kRowsThreads, sizeof(T) == 4 ? 6 : 2)
 }  // namespace
 
 template <typename T>
-void eliminate_panel(simt::Stream stream, PostOffice& post, LuFactors<T> factors,
+void eliminate_panel(simt::Stream stream, PostOffice& post, SquareFactors<T> factors,
                      RowMoves<kPanelWidth<T>>* moves, int begin, int first) {
   const Step<T> step = {factors, moves, begin, first};
   const int64_t batch = factors.triangles.count;
@@ -185,8 +185,8 @@ void eliminate_panel(simt::Stream stream, PostOffice& post, LuFactors<T> factors
                stream, step, blocks);
 }
 
-#define INSTANTIATE(T)                                                   \
-  template void eliminate_panel(simt::Stream, PostOffice&, LuFactors<T>, \
+#define INSTANTIATE(T)                                                       \
+  template void eliminate_panel(simt::Stream, PostOffice&, SquareFactors<T>, \
                                 RowMoves<kPanelWidth<T>>*, int, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

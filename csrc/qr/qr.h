@@ -11,6 +11,10 @@ namespace jaxsolve {
 template <typename T>
 struct QrFactors {
   Stack<T> packed, overlaps;
+
+  constexpr QrFactors members(int64_t first, int64_t count) const {
+    return {packed.members(first, count), overlaps.members(first, count)};
+  }
 };
 
 // steps.cu

@@ -178,9 +178,7 @@ void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel) {
     simt::launch(
         qr_panel_kernel<T>,
         {ceil_div(members, grid.members()) * peers.count, grid.threads(), bytes, peers.count},
-        stream,
-        QrFactors<T>{panel.packed.members(first, members), panel.overlaps.members(first, members)},
-        grid, rows, peers);
+        stream, panel.members(first, members), grid, rows, peers);
   };
   share_panels<T>(stream, post, panel.packed.count, panel.packed.rows, launch);
 }

@@ -6,8 +6,8 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-JAXSOLVE_APART void refine_by_team(LuFactors<T> factors, Sides<T> sides, Form form, LaneGroup team,
-                                   int64_t member, int column, bool is_solved) {
+JAXSOLVE_APART void refine_by_team(SquareFactors<T> factors, Sides<T> sides, Form form,
+                                   LaneGroup team, int64_t member, int column, bool is_solved) {
   const Status status =
       refine_if_needed(Lines<1>{team, sides.x.rows}, StoredMember<T>{factors, member},
                        solved_column(factors.a, sides, form, member, column, is_solved));
@@ -25,7 +25,7 @@ constexpr int kBlocks = sizeof(Real<T>) == 4 ? 16
 // A team takes a column, with a lane for each row.
 template <typename T, Form kForm>
 __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 0 : kBlocks<T>)
-    solve_kernel(LuFactors<T> factors, Sides<T> sides, int lane_bits) {
+    solve_kernel(SquareFactors<T> factors, Sides<T> sides, int lane_bits) {
   const LaneGroup team = {1 << lane_bits};
   const int n = sides.x.rows, columns = sides.x.columns, i = std::min(team.lane(), n - 1);
   const int64_t item = thread_in_grid() >> lane_bits, items = sides.x.count * columns;
@@ -75,10 +75,13 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
   if (!kIsLu) return;
   GradingProbe<T> grading;
   if (team.lane() < n) grading.see(value);
-  const int level = team.reduce(grading.level(), [](int a, int b) { return std::max(a, b); });
-  const unsigned tiny = team.ballot(grading.count_below(grading.tiny_beside(level)) > 0);
-  const bool may_need_it = has_shifts || (tiny & (tiny - 1)) != 0;
-  if (__builtin_expect(simt::ballot(may_need_it) != 0, false)) {
+  const auto may_need_it = [&](int level) {
+    const unsigned tiny = team.ballot(grading.count_below(grading.tiny_beside(level)) > 0);
+    return simt::ballot(has_shifts || (tiny & (tiny - 1)) != 0) != 0;
+  };
+  // The warp's level is no lower than the team's, and takes one instruction.
+  if (__builtin_expect(!may_need_it(simt::warp_max(grading.level())), true)) return;
+  if (may_need_it(team.reduce(grading.level(), [](int a, int b) { return std::max(a, b); }))) {
     refine_by_team(factors, sides, kForm, team, member, column, item < items && status == kOk);
   }
 }
@@ -86,7 +89,7 @@ __global__ void __launch_bounds__(kFlatBlockThreads, kForm == Form::kCholesky ? 
 }  // namespace
 
 template <typename T>
-void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
+void solve_by_teams(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides) {
   const int lane_bits = bits_for(sides.x.rows);
   const auto kernel = form == Form::kCholesky ? solve_kernel<T, Form::kCholesky>
                       : form == Form::kLu     ? solve_kernel<T, Form::kLu>
@@ -98,7 +101,7 @@ void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
   launch_by_columns(stream, sides, launch);
 }
 
-#define INSTANTIATE(T) template void solve_by_teams(simt::Stream, LuFactors<T>, Form, Sides<T>);
+#define INSTANTIATE(T) template void solve_by_teams(simt::Stream, SquareFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -12,7 +12,7 @@ template <typename T>
 struct Job {
   using R = Real<T>;
 
-  LuFactors<T> factors;
+  SquareFactors<T> factors;
   const R* lengths;
   Criteria<R> criteria;
   Status* verdicts;
@@ -20,13 +20,12 @@ struct Job {
   Stack<T> y;
   bool *is_amplified, *is_suspect;
 
-  constexpr bool is_lu() const { return factors.order != nullptr; }
   constexpr int n() const { return factors.triangles.rows; }
   constexpr T& x(int64_t member, int i) const { return work.row(member, i)[work.columns - 1]; }
   constexpr R length(int64_t member, int i) const { return lengths[member * n() + i]; }
 
   JAXSOLVE_INLINE R start(int64_t member, int i) const {
-    return scattered_value<R>(i) * (is_lu() ? 1 : length(member, i));
+    return scattered_value<R>(i) * (factors.is_lu() ? 1 : length(member, i));
   }
 };
 
@@ -132,7 +131,7 @@ __global__ void team_kernel(Job<T> job, int lane_bits) {
   R start = 0, lengths[1] = {};
   lines.own([&](int, int i) { start = job.start(member, i), lengths[0] = job.length(member, i); });
   T x[1] = {start};
-  const bool is_lu = job.is_lu();
+  const bool is_lu = job.factors.is_lu();
   lines.substitute([&](int i, int k) { return is_lu ? at(i, k) : conj(at(k, i)); }, false, is_lu,
                    x);
   const bool is_amplified =
@@ -157,7 +156,7 @@ __global__ void team_kernel(Job<T> job, int lane_bits) {
 }  // namespace
 
 template <typename T>
-void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,
+void check_and_solve(simt::Stream stream, const Workspace& workspace, SquareFactors<T> factors,
                      const Real<T>* lengths, Checks checks, Status* verdicts, Sides<T> sides) {
   const Stack<const T> triangles = factors.triangles;
   const int64_t batch = triangles.count;
@@ -169,15 +168,16 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   if (fits_on_chip<T>(n, batch))
     return check_on_chip(stream, factors, lengths, checks, verdicts, sides);
   job.verdicts = columns == 1 ? verdicts : workspace.take<Status>(batch);
-  auto of_sides = SideWork<T>::in(workspace, factors, job.is_lu() ? Form::kLu : Form::kCholesky,
-                                  sides, /*spare_columns=*/1);
+  auto of_sides =
+      SideWork<T>::in(workspace, factors, job.factors.is_lu() ? Form::kLu : Form::kCholesky, sides,
+                      /*spare_columns=*/1);
   job.work = of_sides.work;
   const auto substitute = [&](bool upper, Reading reading, Stack<T> x, const bool* only = nullptr) {
     substitute_chain<T>(stream, workspace, {triangles, upper, reading, !upper}, x, only);
   };
   simt::launch(start_probe_kernel<T>, batch, threads, stream, job);
   if (columns > 1) start_sides(stream, of_sides);
-  if (job.is_lu()) {
+  if (job.factors.is_lu()) {
     job.y = {workspace.take<T>(batch * n), batch, n, 1};
     job.is_suspect = workspace.take<bool>(2 * batch);
     job.is_amplified = job.is_suspect + batch;
@@ -199,8 +199,8 @@ void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<
   if (columns > 1) finish_sides(stream, of_sides);
 }
 
-#define INSTANTIATE(T)                                                                        \
-  template void check_and_solve(simt::Stream, const Workspace&, LuFactors<T>, const Real<T>*, \
+#define INSTANTIATE(T)                                                                            \
+  template void check_and_solve(simt::Stream, const Workspace&, SquareFactors<T>, const Real<T>*, \
                                 Checks, Status*, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

@@ -118,21 +118,15 @@ class ChipSolver {
     }
     substitute_column<false>(lower(), chip_.n, Source{*this, shifts ? x.read_only() : b, shifts},
                              target);
-    substitute_column<true>(upper(), chip_.n, target, target);
-    if (shifts) {
-#pragma unroll 4
-      for (int i = 0; i < chip_.n; ++i) target.set(i, scale.out(target.get(i), shift_of_x(i)));
-    }
     FinitenessProbe<T> probe;
     GradingProbe<T> grading;
-#pragma unroll 1
-    for (const int first : Steps<>{0, chip_.n}) {
-      T values[kStep];
-      load_step(values, x, first);
-#pragma unroll
-      for (int r = 0; r < kStep; ++r) {
-        probe.see(values[r]);
-        if (kIsLu && first + r < chip_.n) grading.see(values[r]);
+    substitute_column<true>(upper(), chip_.n, target, WatchedTarget{target, probe, grading});
+    if (shifts) {
+#pragma unroll 4
+      for (int i = 0; i < chip_.n; ++i) {
+        const T value = scale.out(target.get(i), shift_of_x(i));
+        target.set(i, value);
+        probe.see(value);
       }
     }
     return {!probe.tripped(), kIsLu && grading.tripped()};
@@ -221,6 +215,17 @@ class ChipSolver {
 
     JAXSOLVE_INLINE T get(int i) const { return x.get(solver.target_row(i)); }
     JAXSOLVE_INLINE void set(int i, T value) const { x.set(solver.target_row(i), value); }
+  };
+
+  struct WatchedTarget : Target {
+    FinitenessProbe<T>& probe;
+    GradingProbe<T>& grading;
+
+    JAXSOLVE_INLINE void set(int i, T value) const {
+      Target::set(i, value);
+      probe.see(value);
+      if (kIsLu && i < this->solver.chip_.n) grading.see(value);
+    }
   };
 
   JAXSOLVE_INLINE TileTriangle<T> lower() const {

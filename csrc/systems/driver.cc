@@ -3,7 +3,7 @@
 namespace jaxsolve {
 
 template <typename T>
-void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
+void solve_factored(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides) {
   const int n = sides.x.rows;
   if (n <= 24 && int64_t{n} * n * sides.x.columns <= 1024)
     return solve_by_teams(stream, factors, form, sides);
@@ -12,8 +12,8 @@ void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
 }
 
 template <typename T>
-void solve_blocked(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors, Form form,
-                   Sides<T> sides) {
+void solve_blocked(simt::Stream stream, const Workspace& workspace, SquareFactors<T> factors,
+                   Form form, Sides<T> sides) {
   const auto job = SideWork<T>::in(workspace, factors, form, sides);
   const bool is_plain = form == Form::kLu;
   start_sides(stream, job);
@@ -24,9 +24,9 @@ void solve_blocked(simt::Stream stream, const Workspace& workspace, LuFactors<T>
   finish_sides(stream, job);
 }
 
-#define INSTANTIATE(T)                                                      \
-  template void solve_factored(simt::Stream, LuFactors<T>, Form, Sides<T>); \
-  template void solve_blocked(simt::Stream, const Workspace&, LuFactors<T>, Form, Sides<T>);
+#define INSTANTIATE(T)                                                          \
+  template void solve_factored(simt::Stream, SquareFactors<T>, Form, Sides<T>); \
+  template void solve_blocked(simt::Stream, const Workspace&, SquareFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -67,7 +67,7 @@ JAXSOLVE_INLINE void multiply_rows(const Storage<T>& tiles, int n, int columns) 
 // A block takes a member.
 template <typename T>
 __global__ void __launch_bounds__(threads_for(kMaxGradientOrder))
-    gradient_kernel(Stack<const T> y, Stack<const T> x, bool is_hermitian, Stack<T> gradient) {
+    gradient_kernel(Stack<const T> x, Stack<const T> y, bool is_hermitian, Stack<T> gradient) {
   const int n = x.rows;
   const int64_t member = simt::block();
   const auto tiles = SharedLayout::place<Storage<T>>(n, x.columns);
@@ -102,7 +102,7 @@ void matrix_gradient(simt::Stream stream, Stack<const T> x, Stack<const T> y, bo
   }
   const simt::Shape shape = {x.count, threads_for(x.rows),
                              SharedLayout::bytes<Storage<T>>(x.rows, x.columns)};
-  simt::launch(gradient_kernel<T>, shape, stream, y, x, is_hermitian, gradient);
+  simt::launch(gradient_kernel<T>, shape, stream, x, y, is_hermitian, gradient);
 }
 
 #define INSTANTIATE(T)                                                                \

@@ -7,7 +7,7 @@ namespace {
 template <typename T>
 struct StoredCholesky {
   static constexpr Form kForm = Form::kCholesky;
-  CholeskyFactors<T> factors;
+  SquareFactors<T> factors;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     stage<T>(chip.tile, factors.triangles, member, Reading::kPlain, Part::kUpper);
@@ -22,7 +22,7 @@ struct StoredCholesky {
 template <typename T, Form kStoredForm>
 struct StoredLu {
   static constexpr Form kForm = kStoredForm;
-  LuFactors<T> factors;
+  SquareFactors<T> factors;
 
   JAXSOLVE_INLINE const T* matrices() const { return factors.a; }
 
@@ -63,30 +63,29 @@ bool fits_on_chip(int n, int64_t batch) {
 }
 
 template <typename T>
-void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
+void solve_on_chip(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides) {
   const auto launch = [&](auto source) {
     launch_on_chip<T>(stream, source, factors.triangles, sides);
   };
-  if (form == Form::kCholesky) launch(StoredCholesky<T>{{factors.triangles, factors.status}});
+  if (form == Form::kCholesky) launch(StoredCholesky<T>{factors});
   if (form == Form::kLu) launch(StoredLu<T, Form::kLu>{factors});
   if (form == Form::kTransposedLu) launch(StoredLu<T, Form::kTransposedLu>{factors});
 }
 
 template <typename T>
-void check_on_chip(simt::Stream stream, LuFactors<T> factors, const Real<T>* lengths, Checks checks,
-                   Status* verdicts, Sides<T> sides) {
+void check_on_chip(simt::Stream stream, SquareFactors<T> factors, const Real<T>* lengths,
+                   Checks checks, Status* verdicts, Sides<T> sides) {
   const auto launch = [&](auto source) {
     launch_on_chip<T>(stream, source, factors.triangles, sides, checks, lengths, verdicts);
   };
-  factors.order == nullptr ? launch(StoredCholesky<T>{{factors.triangles, factors.status}})
-                           : launch(StoredLu<T, Form::kLu>{factors});
+  factors.is_lu() ? launch(StoredLu<T, Form::kLu>{factors}) : launch(StoredCholesky<T>{factors});
 }
 
-#define INSTANTIATE(T)                                                                     \
-  template void check_on_chip(simt::Stream, LuFactors<T>, const Real<T>*, Checks, Status*, \
-                              Sides<T>);                                                   \
-  template bool fits_on_chip<T>(int, int64_t);                                             \
-  template void solve_on_chip(simt::Stream, LuFactors<T>, Form, Sides<T>);
+#define INSTANTIATE(T)                                                                         \
+  template void check_on_chip(simt::Stream, SquareFactors<T>, const Real<T>*, Checks, Status*, \
+                              Sides<T>);                                                       \
+  template bool fits_on_chip<T>(int, int64_t);                                                 \
+  template void solve_on_chip(simt::Stream, SquareFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

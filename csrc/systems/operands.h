@@ -39,40 +39,33 @@ Sides<T> square_sides(Stack<const T> a, Input b, Output x, Output status) {
 }
 
 template <typename T>
-CholeskyFactors<T> cholesky_factors(Input upper, Input status) {
+SquareFactors<T> cholesky_factors(Input upper, Input status) {
   const Stack<T> triangles = square_stack<T>(upper);
   return {triangles, data<Status>(status, triangles.count)};
 }
 
 template <typename T>
-LuFactors<T> lu_factors(Input lu, Input order, Input shifts, Input status) {
+SquareFactors<T> lu_factors(Input lu, Input order, Input shifts, Input status) {
   const Stack<T> triangles = square_stack<T>(lu);
   const int64_t rows = triangles.count * triangles.rows;
-  return {triangles, data<int>(order, rows), data<LineShifts>(shifts, rows),
-          data<Status>(status, triangles.count)};
-}
-
-// In the form that the solves take.
-template <typename T>
-LuFactors<T> cholesky_as_lu(Input upper, Input status) {
-  const CholeskyFactors<T> factors = cholesky_factors<T>(upper, status);
-  return {factors.triangles, nullptr, nullptr, factors.status};
+  return {triangles, data<Status>(status, triangles.count), data<int>(order, rows),
+          data<LineShifts>(shifts, rows)};
 }
 
 template <typename T>
-Real<T>* lengths_for(const LuFactors<T>& factors, Input lengths) {
+Real<T>* lengths_for(const SquareFactors<T>& factors, Input lengths) {
   return data<Real<T>>(lengths, factors.triangles.count * factors.triangles.rows);
 }
 
 template <typename T>
-void check_alone(simt::Stream stream, ffi::ScratchAllocator& scratch, LuFactors<T> factors,
+void check_alone(simt::Stream stream, ffi::ScratchAllocator& scratch, SquareFactors<T> factors,
                  Input lengths, int32_t checks, Output verdicts) {
   check_and_solve(stream, workspace_of(scratch), factors, lengths_for(factors, lengths),
                   Checks{checks}, data<Status>(*verdicts, factors.triangles.count));
 }
 
 template <typename T>
-void checked_solve(simt::Stream stream, ffi::ScratchAllocator& scratch, LuFactors<T> factors,
+void checked_solve(simt::Stream stream, ffi::ScratchAllocator& scratch, SquareFactors<T> factors,
                    Input lengths, int32_t checks, Input b, Output x, Output status) {
   check_and_solve(stream, workspace_of(scratch), factors, lengths_for(factors, lengths),
                   Checks{checks}, nullptr, square_sides<T>(factors.triangles, b, x, status));

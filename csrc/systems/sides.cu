@@ -13,16 +13,6 @@ JAXSOLVE_INLINE LineShifts shifts_of(const SideWork<T>& job, int64_t member, int
                                      : job.factors.shifts[member * job.work.rows + i];
 }
 
-template <typename T>
-JAXSOLVE_INLINE bool has_shifts(const SideWork<T>& job, int64_t member) {
-  bool is_shifted = false;
-  for_each_in_block(job.work.rows, [&](int i) {
-    const LineShifts of_line = shifts_of(job, member, i);
-    is_shifted |= of_line.row != 0 || of_line.column != 0;
-  });
-  return simt::sync_block_any(is_shifted);
-}
-
 template <typename T, typename AllLines>
 __global__ void __launch_bounds__(kMaxVectorThreads, 2) start_kernel(SideWork<T> job) {
   const OwnColumn<AllLines> own(job.sides.x);
@@ -32,7 +22,7 @@ __global__ void __launch_bounds__(kMaxVectorThreads, 2) start_kernel(SideWork<T>
     return job.form == Form::kLu ? source_row(job.factors, own.member, i) : i;
   };
   const auto shift = [&](int i) { return shift_in(job.form, shifts_of(job, own.member, i)); };
-  const bool is_shifted = has_shifts(job, own.member);
+  const bool is_shifted = StoredMember<T>{job.factors, own.member}.has_shifts();
   int level = 0;
   if (is_shifted) {
     own.lines.stream([&](int i) { return SideScale<T>::level(b[i], shift(i)); },
@@ -70,7 +60,8 @@ __global__ void __launch_bounds__(kMaxVectorThreads, sizeof(T) == 16 ? 1 : 2)
   const Strided<T> y = own.of(job.work), x = own.of(job.sides.x);
   const auto solved = [&](int i) { return y[i]; };
   const int excess = job.excesses[own.member * job.sides.x.columns + own.index];
-  const bool is_lu = job.form != Form::kCholesky, is_shifted = has_shifts(job, own.member);
+  const bool is_lu = job.form != Form::kCholesky,
+             is_shifted = StoredMember<T>{job.factors, own.member}.has_shifts();
   FinitenessProbe<T> probe;
   GradingProbe<T> grading;
   lines.stream(solved, [&](int, T value) { probe.see(value), grading.see(value); });

@@ -98,7 +98,7 @@ class SmallTriangle {
   static JAXSOLVE_INLINE SideScale<T> scale_for(int level) { return SideScale<T>::raising(level); }
   JAXSOLVE_INLINE void share_factors() const {}
   JAXSOLVE_INLINE void solve(LaneColumns<Layout>& columns) {
-    columns.template substitute<true>(factors_.upper);
+    columns.template substitute<true>(factors_.upper, n_);
   }
   JAXSOLVE_INLINE int row_of_b(int i) const { return is_reversed_ && i < n_ ? n_ - 1 - i : i; }
   JAXSOLVE_INLINE int row_of_x(int i) const { return row_of_b(i); }

@@ -136,12 +136,13 @@ class LaneColumns {
 
   // With the tile's upper triangle, or its lower one and a unit diagonal; or with a transpose.
   template <bool kUpper, bool kTransposed = false>
-  JAXSOLVE_INLINE void substitute(Matrix& a) {
+  JAXSOLVE_INLINE void substitute(Matrix& a, int n) {
     Layout::Lanes::sync();  // keeps the compiler from holding the factors in registers
     constexpr bool kBackward = kUpper != kTransposed;
 #pragma unroll
     for (int step = 0; step < N; ++step) {
       const int i = kBackward ? N - 1 - step : step;
+      if (kSkipsPadding && i >= n) continue;
       T entries[N];
       a.read(i, entries, kUpper ? i : 0, kUpper ? N : i);
       if (kUpper && kTransposed) divide(i, entries[i]);
@@ -161,6 +162,8 @@ class LaneColumns {
 
  private:
   using Row = Pack<T, kSlots>;
+  // Only steps this long repay the branch.
+  static constexpr bool kSkipsPadding = kIsComplex<T> && N > 16;
 
   static JAXSOLVE_INLINE bool has_whole_rows(const LaneSides<T>& sides, const T* data) {
     return sides.count == kSlots &&
@@ -230,8 +233,8 @@ JAXSOLVE_INLINE bool invert_in_tile(Method& method, const SmallSystems<T>& syste
   LaneColumns<Layout> columns;
   columns.load_identity(columns.column(0), [&](int i) { return method.row_of_b(i); });
   auto& tiles = WarpTiles<typename Layout::Tile>::mine().matrices;
-  columns.template substitute<false>(tiles[team]);
-  columns.template substitute<true>(tiles[team]);
+  columns.template substitute<false>(tiles[team], n);
+  columns.template substitute<true>(tiles[team], n);
   FinitenessProbe<T> probe;
   columns.show(probe);
   const bool is_odd = method.has_shifts() || probe.tripped() || columns.graded_slots(n) != 0;

@@ -65,7 +65,7 @@ JAXSOLVE_INLINE void substitute_bands(const Storage<T>& storage, Bands<T, kBackw
 // A block takes a member, and a warp a column.
 template <typename T>
 __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
-    streamed_kernel(LuFactors<T> factors, Form form, Sides<T> sides) {
+    streamed_kernel(SquareFactors<T> factors, Form form, Sides<T> sides) {
   const int n = sides.x.rows, column = warp_in_block();
   const int64_t member = simt::block();
   const auto storage = SharedLayout::place<Storage<T>>(n);
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kChainColumns* kWarpSize, 1)
 }  // namespace
 
 template <typename T>
-void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides) {
+void solve_streamed(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides) {
   if (sides.x.rows > kMaxStreamedOrder || sides.x.columns > kChainColumns) {
     throw std::invalid_argument("the streamed solve does not take so many rows or columns");
   }
@@ -131,7 +131,7 @@ void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<
                     [&] { simt::launch(streamed_kernel<T>, shape, stream, factors, form, sides); });
 }
 
-#define INSTANTIATE(T) template void solve_streamed(simt::Stream, LuFactors<T>, Form, Sides<T>);
+#define INSTANTIATE(T) template void solve_streamed(simt::Stream, SquareFactors<T>, Form, Sides<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

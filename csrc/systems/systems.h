@@ -7,32 +7,43 @@
 
 namespace jaxsolve {
 
-// A = U^H U, with U in the upper triangle.
-template <typename T>
-struct CholeskyFactors {
-  Stack<T> triangles;
-  Status* status;
-};
-
 // The exponents of two that scale row i and column i.
 struct alignas(4) LineShifts {
   int16_t row, column;
 };
 
-// With S the scaled matrix, S[order] = L U, where L has a unit diagonal.
+// Cholesky's are A = U^H U, with U in the upper triangle. LU's are S[order] = L U, where S is the
+// scaled matrix and L has a unit diagonal.
 template <typename T>
-struct LuFactors {
+struct SquareFactors {
   Stack<T> triangles;
-  int* order;
-  LineShifts* shifts;
   Status* status;
+
+  // LU's alone.
+  int* order = nullptr;
+  LineShifts* shifts = nullptr;
   const T* a = nullptr;   // the matrices themselves, for a solve to refine against
   int* pivots = nullptr;  // LAPACK's, if they are wanted
+
+  constexpr bool is_lu() const { return order != nullptr; }
+
+  constexpr SquareFactors members(int64_t first, int64_t count) const {
+    const int64_t n = triangles.rows;
+    const auto from = [&](auto* array, int64_t size) {
+      return array ? array + first * size : array;
+    };
+    return {triangles.members(first, count),
+            status + first,
+            from(order, n),
+            from(shifts, n),
+            from(a, n * n),
+            from(pivots, n)};
+  }
 };
 
 // Entry i of the order, within bounds whatever the caller has put in the array.
 template <typename T>
-constexpr int source_row(const LuFactors<T>& factors, int64_t member, int i) {
+constexpr int source_row(const SquareFactors<T>& factors, int64_t member, int i) {
   const unsigned n = factors.triangles.rows, row = factors.order[member * n + i];
   return row < n ? row : n - 1;
 }
@@ -81,7 +92,6 @@ struct SmallMember {
 };
 
 // The two triangles that a solve goes through: Cholesky's, those of LU, or those of LU transposed.
-// For the first, the factors come without `order` and `shifts`.
 enum class Form { kCholesky, kLu, kTransposedLu };
 
 // The shift of entry i of a right-hand side, before its rows are permuted, or that of x after.
@@ -95,7 +105,7 @@ constexpr int shift_out(Form form, LineShifts of_line) {
 // by_teams.cu: up to a warp's lanes take a matrix.
 
 template <typename T>
-void solve_by_teams(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+void solve_by_teams(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides);
 
 // on_chip.cu: a block takes a matrix, in shared memory.
 
@@ -103,33 +113,33 @@ template <typename T>
 bool fits_on_chip(int n, int64_t batch);
 
 template <typename T>
-void solve_on_chip(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+void solve_on_chip(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides);
 
 // As `check_and_solve`.
 template <typename T>
-void check_on_chip(simt::Stream stream, LuFactors<T> factors, const Real<T>* lengths, Checks checks,
-                   Status* verdicts, Sides<T> sides);
+void check_on_chip(simt::Stream stream, SquareFactors<T> factors, const Real<T>* lengths,
+                   Checks checks, Status* verdicts, Sides<T> sides);
 
 // checked_solve.cu: tests stored factors, and either writes `verdicts`, which include the factors'
 // statuses, or solves for `sides`. For Cholesky's, the lengths are the roots of the diagonal of A.
 
 template <typename T>
-void check_and_solve(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors,
+void check_and_solve(simt::Stream stream, const Workspace& workspace, SquareFactors<T> factors,
                      const Real<T>* lengths, Checks checks, Status* verdicts, Sides<T> sides = {});
 
 // sides.cu: the first and last steps of a blocked solve.
 
 template <typename T>
 struct SideWork {
-  LuFactors<T> factors;
+  SquareFactors<T> factors;
   Form form;
   Sides<T> sides;  // for `finish_sides`, a null b is the identity
   Stack<T> work;  // the scaled columns in the order of the factors, and any spare ones; or x itself
   Stack<T> unknowns, residuals;  // for LU's refinement
   int* excesses;                 // the exponent of two that was taken out of each column
 
-  static SideWork in(const Workspace& workspace, LuFactors<T> factors, Form form, Sides<T> sides,
-                     int spare_columns = 0) {
+  static SideWork in(const Workspace& workspace, SquareFactors<T> factors, Form form,
+                     Sides<T> sides, int spare_columns = 0) {
     const int64_t batch = factors.triangles.count;
     const int n = factors.triangles.rows, columns = sides.x.columns;
     const auto take = [&](int width) {
@@ -165,18 +175,18 @@ void solve_triangle(simt::Stream stream, const Workspace& workspace, Triangular<
 // streamed.cu: for up to `kChainColumns` columns.
 
 template <typename T>
-void solve_streamed(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+void solve_streamed(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides);
 
 // driver.cc
 
 // With factors that fit on the chip, or for few columns.
 template <typename T>
-void solve_factored(simt::Stream stream, LuFactors<T> factors, Form form, Sides<T> sides);
+void solve_factored(simt::Stream stream, SquareFactors<T> factors, Form form, Sides<T> sides);
 
 // With LU's factors of any size.
 template <typename T>
-void solve_blocked(simt::Stream stream, const Workspace& workspace, LuFactors<T> factors, Form form,
-                   Sides<T> sides);
+void solve_blocked(simt::Stream stream, const Workspace& workspace, SquareFactors<T> factors,
+                   Form form, Sides<T> sides);
 
 // failures.cu
 

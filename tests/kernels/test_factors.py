@@ -1,5 +1,6 @@
 """Each kernel of the public factorisations, on a batch that mixes plain members with hard ones."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -14,7 +15,7 @@ from jaxsolve.dense.common._sizes import panel_width
 
 # A team of each size, a block, and the blocked solvers.
 _SIZES = [(3, "f4"), (4, "c16"), (7, "c8"), (8, "f8"), (13, "f8"), (16, "f4"), (23, "c16")]
-_SIZES += [(32, "f4"), (35, "c8"), (50, "f4"), (70, "c16")]
+_SIZES += [(19, "c8"), (27, "f8"), (32, "c16"), (32, "f4"), (35, "c8"), (50, "f4"), (70, "c16")]
 _PUBLIC_SIZES = [*_SIZES, (128, "f4"), (200, "f8"), (300, "f4")] if ON_KERNELS else [(13, "f4")]
 
 
@@ -143,6 +144,19 @@ def test_inv(rng, way, n, dtype):
     inverse, codes = way.inv(a)
     assert_fails_alone(codes, FAILURES, inverse)
     assert_near(columns.mT * inverse[:4] * rows.mT, np.linalg.inv(plain.astype("c16")), 20 * n)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs two real streams")
+@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "qr"])
+def test_public_factors_of_a_batch_that_outgrows_the_cache(rng, name):
+    few = matrices.positive_definite(rng, (5,), 260, "f4")
+    few[3, 0, 0] = np.nan
+    places = rng.integers(5, size=201)
+    *expected, expected_codes = getattr(Public(), name)(few)
+    *results, codes = getattr(Public(), name)(few[places])
+    assert_fails_alone(codes, expected_codes[places].tolist(), results[0])
+    for result, of_few in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, of_few[places], atol=1e-4 * np.nanmax(np.abs(of_few)))
 
 
 def test_an_inverse_by_three_bands_on_host(rng):

@@ -32,33 +32,33 @@ class Call {
     } else if (routine == "chip_gesv") {
       gesv_on_chip<T>(nullptr, a, Checks(option(1)), sides(n_, n_));
     } else if (routine == "cholesky") {
-      factor_cholesky<T>(nullptr, workspace_, a, {Triangle(option(0))},
+      factor_cholesky<T>(nullptr, workspace_, a, Triangle(option(0)),
                          {matrices(kOut, n_, n_), array<Status>(kOut, 1)});
     } else if (routine == "lu") {
-      const LuFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
+      const SquareFactors<T> factors = lu_factors(kOut, matrices(kOut, n_, n_));
       factor_lu<T>(nullptr, workspace_, a, factors, array<Real<T>>(kOut, n_), /*may_scale=*/true);
     } else if (routine.find("_check") != std::string::npos) {
       const bool solves = routine.find("_solve") != std::string::npos;
-      const LuFactors<T> factors = routine[0] != 'l' ? cholesky_as_lu(a)
-                                   : solves          ? lu_factors_of(a)
-                                                     : lu_factors(kIn, a);
+      const SquareFactors<T> factors = routine[0] != 'l' ? cholesky_factors(a)
+                                       : solves          ? lu_factors_of(a)
+                                                         : lu_factors(kIn, a);
       const Real<T>* lengths = array<Real<T>>(kIn, n_);
       Status* verdicts = solves ? nullptr : array<Status>(kOut, 1);
       check_and_solve(nullptr, workspace_, factors, lengths, Checks(option(1)), verdicts,
                       solves ? sides(n_, n_) : Sides<T>{});
     } else if (routine == "cholesky_is_singular") {
-      const CholeskyFactors<T> factors = {a, array<Status>(kIn, 1)};
+      const SquareFactors<T> factors = cholesky_factors(a);
       const Stack<T> given = matrices(kIn, n_, n_);
       find_singular<T>(nullptr, workspace_, given, Triangle(option(0)), factors,
                        array<bool>(kOut, 1));
     } else if (routine == "cholesky_solve") {
-      const LuFactors<T> factors = cholesky_as_lu(a);
+      const SquareFactors<T> factors = cholesky_factors(a);
       solve_factored(nullptr, factors, Form::kCholesky, sides(n_, n_));
     } else if (routine == "lu_solve") {
-      const LuFactors<T> factors = lu_factors_of(a);
+      const SquareFactors<T> factors = lu_factors_of(a);
       solve_factored(nullptr, factors, option(0) ? Form::kTransposedLu : Form::kLu, sides(n_, n_));
     } else if (routine == "lu_blocked_solve") {
-      const LuFactors<T> factors = lu_factors_of(a);
+      const SquareFactors<T> factors = lu_factors_of(a);
       solve_blocked(nullptr, workspace_, factors, option(0) ? Form::kTransposedLu : Form::kLu,
                     sides(n_, n_));
     } else if (routine == "substitute") {
@@ -148,19 +148,19 @@ class Call {
 
   Stack<T> overlaps(Way way) { return matrices(way, n_, std::min(n_, kPanelWidth<T>)); }
 
-  LuFactors<T> lu_factors(Way way, Stack<T> triangles) {
-    return {triangles, array<int>(way, n_), array<LineShifts>(way, n_), array<Status>(way, 1)};
+  SquareFactors<T> lu_factors(Way way, Stack<T> triangles) {
+    int* order = array<int>(way, n_);
+    LineShifts* shifts = array<LineShifts>(way, n_);
+    return {triangles, array<Status>(way, 1), order, shifts};
   }
 
-  LuFactors<T> lu_factors_of(Stack<T> a) {
-    LuFactors<T> factors = lu_factors(kIn, matrices(kIn, n_, n_));
+  SquareFactors<T> lu_factors_of(Stack<T> a) {
+    SquareFactors<T> factors = lu_factors(kIn, matrices(kIn, n_, n_));
     factors.a = a.data;
     return factors;
   }
 
-  LuFactors<T> cholesky_as_lu(Stack<T> upper) {
-    return {upper, nullptr, nullptr, array<Status>(kIn, 1)};
-  }
+  SquareFactors<T> cholesky_factors(Stack<T> upper) { return {upper, array<Status>(kIn, 1)}; }
 
   Sides<T> sides(int given, int found) {
     return {matrices(kIn, given, columns_), matrices(kOut, found, columns_),

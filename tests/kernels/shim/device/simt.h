@@ -22,7 +22,9 @@ namespace jaxsolve::simt {
 
 using Stream = void*;
 
-inline Device current_device() { return {3, 99 * 1024}; }
+inline Device current_device() { return {3, 99 * 1024, 128 * 1024}; }
+inline Stream stream_beside(Stream stream) { return stream; }
+inline void wait_for(Stream, Stream) {}
 
 namespace host {
 

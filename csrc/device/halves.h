@@ -1,0 +1,50 @@
+// A blocked algorithm's launches take turns at waiting for arithmetic, for memory and for each
+// other. Two halves of a batch, on two streams, fill each other's gaps.
+#pragma once
+
+#include "device/simt.h"
+#include "device/stack.h"
+#include "device/workspace.h"
+
+namespace jaxsolve {
+
+// Some members of a batch, and where to work on them.
+struct BatchPart {
+  simt::Stream stream;
+  const Workspace& workspace;
+  int64_t first, count;
+
+  template <typename Members>
+  Members of(const Members& all) const {
+    return all.members(first, count);
+  }
+};
+
+// Calls `work(part)` for the whole batch of `a`, or for each half. `stream` waits for both.
+template <typename T, typename Work>
+void in_halves(simt::Stream stream, const Workspace& workspace, Stack<T> a, Work work) {
+  // For less, the host takes longer over twice the launches than the GPU saves.
+  const int64_t bytes = a.count * a.rows * a.columns * sizeof(T);
+  if (a.count < 4 || bytes < simt::current_device().cache_bytes) {
+    return work(BatchPart{stream, workspace, 0, a.count});
+  }
+  const simt::Stream beside = simt::stream_beside(stream);
+  // Memory is free only in the order of `stream`, to which another thread may be adding work.
+  const Workspace shared([&](size_t size) {
+    void* memory = workspace.take<char>(size);
+    simt::wait_for(beside, stream);
+    return memory;
+  });
+  const int64_t half = a.count / 2;
+  simt::wait_for(beside, stream);
+  try {
+    work(BatchPart{beside, shared, 0, half});
+    work(BatchPart{stream, workspace, half, a.count - half});
+  } catch (...) {
+    simt::wait_for(stream, beside);
+    throw;
+  }
+  simt::wait_for(stream, beside);
+}
+
+}  // namespace jaxsolve

@@ -1,0 +1,31 @@
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "device/simt.h"
+
+namespace jaxsolve::simt {
+
+Stream stream_beside(Stream stream) {
+  static std::mutex mutex;
+  static std::map<std::pair<int, Stream>, Stream> streams;
+  int device;
+  check(cudaGetDevice(&device), "cudaGetDevice");
+  const std::lock_guard lock(mutex);
+  Stream& beside = streams[{device, stream}];
+  if (beside == nullptr) {
+    check(cudaStreamCreateWithFlags(&beside, cudaStreamNonBlocking), "cudaStreamCreate");
+  }
+  return beside;
+}
+
+void wait_for(Stream waiting, Stream other) {
+  cudaEvent_t event;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  cudaError_t error = cudaEventRecord(event, other);
+  if (error == cudaSuccess) error = cudaStreamWaitEvent(waiting, event);
+  cudaEventDestroy(event);
+  check(error, "a wait for a stream");
+}
+
+}  // namespace jaxsolve::simt
