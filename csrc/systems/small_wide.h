@@ -107,6 +107,10 @@ class LaneColumns {
       using B = Binary<Real<T>>;
       const Real<T> size = largest == 0 ? 0 : B::power((largest >> B::kKeyFraction) - B::kBias);
       is_plain &= SideScale<T>(SideScale<T>::level(size)).is_one();
+      if (sizeof(Real<T>) == 8 && largest == 0) {  // as the key of a tiny subnormal is
+#pragma unroll
+        for (const Row& row : rows_) is_plain &= size_bits(row[slot]) == 0;
+      }
     }
     return is_plain;
   }

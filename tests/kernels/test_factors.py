@@ -148,10 +148,18 @@ def test_inv(rng, way, n, dtype):
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs two real streams")
 @pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "qr"])
-def test_public_factors_of_a_batch_that_outgrows_the_cache(rng, name):
-    few = matrices.positive_definite(rng, (5,), 260, "f4")
+@pytest.mark.parametrize(
+    ("batch", "n", "dtype"),
+    [
+        (255, 260, "f4"),
+        pytest.param(263, 160, "c8", marks=pytest.mark.exhaustive),  # a half fits on the chip
+        pytest.param(65, 1100, "f4", marks=pytest.mark.exhaustive),  # blocks share the panels
+    ],
+)
+def test_public_factors_of_a_batch_that_outgrows_the_cache(rng, name, batch, n, dtype):
+    few = matrices.positive_definite(rng, (5,), n, dtype)
     few[3, 0, 0] = np.nan
-    places = rng.integers(5, size=201)
+    places = rng.integers(5, size=batch)
     *expected, expected_codes = getattr(Public(), name)(few)
     *results, codes = getattr(Public(), name)(few[places])
     assert_fails_alone(codes, expected_codes[places].tolist(), results[0])
@@ -227,6 +235,15 @@ def test_solve_triangular(rng, way, n, dtype, form, columns):
     failures = [0 if is_unit else Status.SINGULAR, Status.NOT_FINITE, Status.NOT_FINITE]
     assert_fails_alone(codes, [0, 0, 0, 0, *failures], x)
     assert_solves(matrix[:4], b[:4], x[:4] / sizes[:4])
+
+
+def test_subnormal_columns_keep_their_digits_on_host(rng):
+    matrix = np.triu(matrices.general(rng, (1,), 8, "f8")) + 4 * np.eye(8)
+    b = rng.integers(-99, 99, (1, 8, 8)).astype("f8")
+    x, _ = OnHost().solve_triangular(
+        np.ldexp(matrix, -100), np.ldexp(b, -1070), lower=False, trans=0, unit_diagonal=False
+    )
+    assert_solves(matrix, b, np.ldexp(x, 970))
 
 
 _SHAPES = [((3, 4), "f4"), ((4, 4), "c8"), ((8, 5), "f8"), ((13, 16), "c16"), ((16, 16), "f4")]
