@@ -136,7 +136,7 @@ class Divisor {
     if constexpr (kIsComplex<T>) {
       const Real<T> scale = simt::rough_reciprocal(largest_part(value));
       const T scaled = value * scale;
-      reciprocal_ = conj(scaled) * simt::rough_reciprocal(norm_squared(scaled)) * scale;
+      reciprocal_ = conj(scaled) * simt::normal_reciprocal(norm_squared(scaled)) * scale;
     } else {
       reciprocal_ = simt::rough_reciprocal(value);
     }

@@ -2,6 +2,8 @@
 // other. Two halves of a batch, on two streams, fill each other's gaps.
 #pragma once
 
+#include <algorithm>
+
 #include "device/simt.h"
 #include "device/stack.h"
 #include "device/workspace.h"
@@ -23,9 +25,10 @@ struct BatchPart {
 // Calls `work(part)` for the whole batch of `a`, or for each half. `stream` waits for both.
 template <typename T, typename Work>
 void in_halves(simt::Stream stream, const Workspace& workspace, Stack<T> a, Work work) {
-  // For less, the host takes longer over twice the launches than the GPU saves.
+  // Fewer or smaller matrices wait for the launches themselves, and would wait for twice as many.
+  const simt::Device device = simt::current_device();
   const int64_t bytes = a.count * a.rows * a.columns * sizeof(T);
-  if (a.count < 4 || bytes < simt::current_device().cache_bytes) {
+  if (a.count <= std::max(device.multiprocessors, 3) || bytes < device.cache_bytes) {
     return work(BatchPart{stream, workspace, 0, a.count});
   }
   const simt::Stream beside = simt::stream_beside(stream);

@@ -68,7 +68,13 @@ struct Team {
 
   template <typename T>
   static JAXSOLVE_INLINE T max(T value) {
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (kLanes == kWarpSize && std::is_same_v<T, int>) {
+      constexpr uint32_t kSign = 1u << 31;
+      return simt::warp_max(value ^ kSign) ^ kSign;
+    } else if constexpr (kLanes == kWarpSize && std::is_same_v<T, int64_t>) {
+      const int own = value >> 32, high = max(own);
+      return uint64_t(high) << 32 | simt::warp_max(own == high ? uint32_t(value) : 0);
+    } else if constexpr (std::is_integral_v<T>) {
       return reduce(value, [](T a, T b) { return std::max(a, b); });
     } else {
       return reduce(value, [](T a, T b) { return std::fmax(a, b); });

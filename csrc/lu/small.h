@@ -20,8 +20,9 @@ using CoarseLuSizes = SizeClasses<
     SizeClass<32, 16, 16, 32>>;
 // clang-format on
 
-// Without `kExactPivots`, candidates in double precision that agree to 20 bits count as equal.
-template <typename RowsLayout, bool kExactPivots = false>
+// `kIsCoarse` is for the classes above. Without `kExactPivots`, candidates in double precision that
+// agree to 20 bits count as equal.
+template <typename RowsLayout, bool kIsCoarse = false, bool kExactPivots = false>
 class SmallLu {
  public:
   using Layout = RowsLayout;
@@ -175,8 +176,8 @@ class SmallLu {
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
   static constexpr int kUnplaced = N, kPackSize = Layout::kPackSize;
-  // Unrolled, the steps for these would overflow the instruction cache.
-  static constexpr bool kIsRolled = kIsComplex<T> && N > 16;
+  // Unrolled, these would overflow the instruction cache, or spend long on their padding.
+  static constexpr bool kIsRolled = N > 16 && (kIsComplex<T> || (kIsCoarse && sizeof(T) == 8));
 
   // A range of the columns in the registers.
   struct Columns {

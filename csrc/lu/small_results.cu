@@ -77,7 +77,7 @@ template <typename T>
 void small_lu_results(simt::Stream stream, Stack<const T> a, Checks checks, PackedLu<T> packed,
                       Determinants<T> determinants) {
   CoarseLuSizes::choose<RowLayout, T>(a.rows, [&](auto* layout) {
-    launch_small_factor<SmallLu<std::remove_pointer_t<decltype(layout)>, true>>(
+    launch_small_factor<SmallLu<std::remove_pointer_t<decltype(layout)>, true, true>>(
         stream, a, SmallResults<T>{packed, determinants}, false, checks);
   });
 }

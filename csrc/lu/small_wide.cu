@@ -7,8 +7,8 @@ void small_wide_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool t
                      Checks checks) {
   static_assert(CoarseLuSizes::kLargest<T> == limits::kSmallWideOrder);
   CoarseLuSizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
-    launch_small_wide<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems, transpose,
-                                                                        checks);
+    launch_small_wide<SmallLu<std::remove_pointer_t<decltype(layout)>, true>>(stream, systems,
+                                                                              transpose, checks);
   });
 }
 

@@ -12,22 +12,50 @@ QrFactors<T> panel_at(QrFactors<T> factors, int first) {
           factors.overlaps.part(first, 0, width, width)};
 }
 
-// `scratch` has room for a panel's width of rows of x.
+// Applies panels of up to `width` reflectors, each to some part of x.
 template <typename T>
-void apply_panel(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> x, T* scratch) {
-  const int width = panel.packed.columns;
-  const Stack<T> weights = {scratch, x.count, width, x.columns};
-  const Stack<T> reflectors = panel.packed.from(width, 0), below = x.from(width, 0);
-  if (below.rows > 0) multiply<T>(stream, {reflectors, Reading::kAdjoint}, {below}, weights, false);
-  reflect_top(stream, panel, adjoint, weights, x);
-  if (below.rows > 0) multiply<T>(stream, {reflectors}, {weights}, below, /*subtract=*/true);
-}
+class PanelProducts {
+ public:
+  PanelProducts(const Workspace& workspace, int width, Stack<T> x) {
+    const int64_t room = int64_t{simt::current_device().multiprocessors} * kColumnsToFill;
+    const bool is_idle = x.count > 1 && x.count * x.columns < room;  // cuBLAS splits one itself
+    splits_ = std::is_same_v<T, float> && is_idle && x.columns >= kColumnsToFill &&
+              x.rows <= kMostPieces * kPieceRows;
+    scratch_ = workspace.take<T>(x.count * pieces_for(x.rows) * width * x.columns);
+  }
+
+  void apply(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> x) const {
+    const int width = panel.packed.columns;
+    const Stack<T> reflectors = panel.packed.from(width, 0), below = x.from(width, 0);
+    const int pieces = width == kPanelWidth<T> ? pieces_for(below.rows) : 1;
+    const Stack<T> weights = {scratch_, x.count, pieces * width, x.columns};
+    if (pieces > 1) {
+      if constexpr (std::is_same_v<T, float>) sum_by_pieces(stream, reflectors, below, weights);
+    } else if (below.rows > 0) {
+      multiply<T>(stream, {reflectors, Reading::kAdjoint}, {below}, weights, false);
+    }
+    reflect_top(stream, panel, adjoint, weights, x);
+    if (below.rows == 0) return;
+    multiply<T>(stream, {reflectors}, {weights.part(0, 0, width, x.columns)}, below,
+                /*subtract=*/true);
+  }
+
+ private:
+  static constexpr int kColumnsToFill = 256, kMostPieces = 32;
+
+  int pieces_for(int rows) const {
+    return splits_ && rows > 3 * kPieceRows ? ceil_div(rows, kPieceRows) : 1;
+  }
+
+  bool splits_;
+  T* scratch_;
+};
 
 template <typename T>
 void reduce_panels(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors) {
   constexpr int kWidth = kPanelWidth<T>;
   const Stack<T> a = factors.packed;
-  T* scratch = workspace.take<T>(a.count * kWidth * std::max(a.columns - kWidth, 0));
+  const PanelProducts<T> products(workspace, kWidth, a.from(0, std::min(kWidth, a.columns)));
   if (a.columns > kWidth && a.columns % kWidth != 0) {
     simt::fill_bytes(stream, factors.overlaps.data, 0,
                      a.count * factors.overlaps.stride * sizeof(T));
@@ -36,7 +64,7 @@ void reduce_panels(simt::Stream stream, const Workspace& workspace, QrFactors<T>
   for (int first = 0; first < a.columns; first += kWidth) {
     reduce_panel(stream, post, panel_at(factors, first));
     if (first + kWidth >= a.columns) break;
-    apply_panel(stream, panel_at(factors, first), true, a.from(first, first + kWidth), scratch);
+    products.apply(stream, panel_at(factors, first), true, a.from(first, first + kWidth));
   }
 }
 
@@ -44,12 +72,11 @@ template <typename T>
 void apply_panels(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors,
                   bool adjoint, Stack<T> x, bool is_upper) {
   constexpr int kWidth = kPanelWidth<T>;
-  const int n = factors.packed.columns, width = factors.overlaps.columns;
-  T* scratch = workspace.take<T>(x.count * width * x.columns);
+  const int n = factors.packed.columns;
+  const PanelProducts<T> products(workspace, factors.overlaps.columns, x);
   for (int done = 0; done < n; done += kWidth) {
     const int first = adjoint ? done : (n - 1) / kWidth * kWidth - done;
-    apply_panel(stream, panel_at(factors, first), adjoint, x.from(first, is_upper ? first : 0),
-                scratch);
+    products.apply(stream, panel_at(factors, first), adjoint, x.from(first, is_upper ? first : 0));
   }
 }
 

@@ -23,8 +23,8 @@ template <typename T>
 void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel);
 
 // One step of x <- H x or H^H x, for a panel's product H = I - V T V^H. `weights` comes as the part
-// of V^H x from the rows below the panel's triangle, and leaves as T V^H x or T^H V^H x. The
-// triangle's rows of x are finished.
+// of V^H x from the rows below the panel's triangle, in one piece or more, and its first piece
+// leaves as T V^H x or T^H V^H x. The triangle's rows of x are finished.
 template <typename T>
 void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> weights,
                  Stack<T> x);
@@ -32,6 +32,13 @@ void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T>
 // x <- Q x or Q^H x. A block takes a column.
 template <typename T>
 void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, Stack<T> x);
+
+// long_sums.cu: V^H x for a whole panel, as one block of `sums` for each piece of the rows.
+
+inline constexpr int kPieceRows = 128;
+
+void sum_by_pieces(simt::Stream stream, Stack<const float> reflectors, Stack<const float> x,
+                   Stack<float> sums);
 
 // rank.cu: `r` is from `a` with its columns times `scales`, and fits on the chip.
 

@@ -34,7 +34,7 @@ def _is_faster(name: str, call: Call) -> bool:
         "qr": max(m, n) <= limit("SmallQrSide") or k >= (3 if m >= n else 32),
         "geqrf": k >= 32,
         "householder_product": k >= 16 and is_shared_well,
-        "ormqr": k > 32 and is_shared_well,
+        "ormqr": k > 32 and is_shared_well and (call.batch <= 32 or k >= 256),
         "triangular_solve": _substitution_is_faster(call),
     }.get(name, True) and max(m, n) > 1
 

@@ -1,13 +1,12 @@
 """Each kernel of the public factorisations, on a batch that mixes plain members with hard ones."""
 
-import jax
 import numpy as np
 import pytest
 import scipy.linalg
 from support import dense_shim, matrices
 from support.accuracy import assert_solves, widen
 from support.matrices import adjoint
-from support.operations import ON_KERNELS
+from support.operations import ON_GPU, ON_KERNELS
 from support.whole_operations import OnHost, Public
 
 from jaxsolve import Status
@@ -146,14 +145,14 @@ def test_inv(rng, way, n, dtype):
     assert_near(columns.mT * inverse[:4] * rows.mT, np.linalg.inv(plain.astype("c16")), 20 * n)
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs two real streams")
+@pytest.mark.skipif(not ON_GPU, reason="needs two real streams")
 @pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "qr"])
 @pytest.mark.parametrize(
     ("batch", "n", "dtype"),
     [
         (255, 260, "f4"),
         pytest.param(263, 160, "c8", marks=pytest.mark.exhaustive),  # a half fits on the chip
-        pytest.param(65, 1100, "f4", marks=pytest.mark.exhaustive),  # blocks share the panels
+        pytest.param(151, 530, "c8", marks=pytest.mark.exhaustive),  # blocks share the panels
     ],
 )
 def test_public_factors_of_a_batch_that_outgrows_the_cache(rng, name, batch, n, dtype):
@@ -268,6 +267,14 @@ def test_qr(rng, way, n, dtype, mode):
     assert not np.tril(r[:5], -1).any()
     assert_near(q[:5], expected_q, 50 * max(n))
     assert_near(r[:5] / scales, expected_r, 50 * max(n))
+
+
+@pytest.mark.skipif(not ON_GPU, reason="too large to emulate")
+@pytest.mark.parametrize("shape", [(2, 611, 305), (3, 450, 700)], ids=str)
+def test_public_qr_of_a_few_large_matrices(rng, shape):
+    a = matrices.gaussian(rng, shape, "f4")
+    for found, expected in zip(Public().qr(a)[:2], np.linalg.qr(a.astype("f8")), strict=True):
+        assert_near(found, expected, 2000)
 
 
 @pytest.mark.sample(1)

@@ -123,6 +123,7 @@ def eigenproblems(rng):
 
 def shared_panels(rng):
     run_cases(rng, Case("gesv", F64, 1, 530, columns=2), Case("gels", F64, 1, 70, rows=530))
+    assert jaxsolve.qr(rng.normal(size=(2, 450, 290)).astype(F32), return_info=True)[1].ok.all()
 
 
 def shared_reductions(rng):
