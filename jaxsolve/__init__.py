@@ -17,7 +17,8 @@ from jaxsolve.dense.eigh import EighResult, eigh, eigvalsh
 from jaxsolve.dense.functions import hermitian_function, hermitian_power, spectral_projector
 from jaxsolve.dense.lu import det, gesv, lu_factor, lu_solve
 from jaxsolve.dense.qr import QRResult, qr
-from jaxsolve.dense.solve import Factorization, factorize, gels, inv, slogdet, solve
+from jaxsolve.dense.solve import Factorization, factorize, gels, inv, pinv, slogdet, solve
+from jaxsolve.dense.svd import PolarResult, SVDResult, low_rank, polar, svd, svdvals
 from jaxsolve.dense.triangular import solve_triangular
 from jaxsolve.dropin import Explanation, explain, install, installed, uninstall
 from jaxsolve.exact import (
@@ -37,8 +38,10 @@ __all__ = [
     "ExtensionWarning",
     "Factorization",
     "Info",
+    "PolarResult",
     "QRResult",
     "RationalArray",
+    "SVDResult",
     "SingularMatrixError",
     "Status",
     "__version__",
@@ -64,8 +67,11 @@ __all__ = [
     "installed",
     "inv",
     "load_extension",
+    "low_rank",
     "lu_factor",
     "lu_solve",
+    "pinv",
+    "polar",
     "posv",
     "qr",
     "set_memory_limit",
@@ -74,6 +80,8 @@ __all__ = [
     "solve",
     "solve_triangular",
     "spectral_projector",
+    "svd",
+    "svdvals",
     "uninstall",
 ]
 

@@ -118,6 +118,16 @@ def _dependent_zero_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]
     return dependent_zero(*primals), sum(part.astype(np.float32) for part in parts)
 
 
+def last_tangent_where(flag: Array, operands: Any, tangent: Array) -> Array:
+    """Return `tangent`. Where the flag is set, its own derivatives in the operands are NaN."""
+
+    def term(t: Array) -> Array:
+        zero = dependent_zero(jax.tree.leaves(operands)).astype(t.dtype)
+        return nan_tangent_where(flag, jnp.where(flag, zero * t, 0))
+
+    return with_vanishing_term(term, tangent, tangent)
+
+
 @OwnDerivative
 def _nan_derivatives_where(flag: Array, source: Array, x: Array) -> Array:
     return mapped_with(flag, mapped_with(source, x))

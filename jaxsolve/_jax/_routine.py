@@ -47,7 +47,7 @@ class Routine(BatchedPrimitive):
             have symbolic members go to the twin too, which may call other routines.
         python_options: Options that the target does not take as attributes.
         twin_needs_x64: Whether the twin uses 64-bit types inside, whatever `jax_enable_x64` is.
-        has_target: If not, the twin runs on CUDA too.
+        on_gpu: For a routine that has no target, what runs on CUDA instead. It is like the twin.
     """
 
     def __init__(
@@ -62,10 +62,10 @@ class Routine(BatchedPrimitive):
         takes: Callable[[Call], bool] | None = None,
         python_options: Sequence[str] = (),
         twin_needs_x64: bool = False,
-        has_target: bool = True,
+        on_gpu: Callable[..., Sequence[Array]] | None = None,
     ) -> None:
         super().__init__(name, ranks, results)
-        self._twin, self._has_target = twin, has_target
+        self._twin, self._on_gpu = twin, on_gpu
         self._in_place, self._python_options = in_place, python_options
         self._layout, self._takes, self._twin_needs_x64 = layout, takes, twin_needs_x64
 
@@ -87,7 +87,8 @@ class Routine(BatchedPrimitive):
         elif cuda and self._suits_target(ctx.avals_in):
             return self._lower_to_target(ctx, values, options)
         else:
-            function = self._call_twin
+            twin = self._on_gpu if cuda and self._on_gpu else self._twin
+            function = functools.partial(self._call_twin, twin)
 
         def call(*operands: Array) -> list[Array]:
             with _sharding.mesh_context(*operands):
@@ -97,7 +98,7 @@ class Routine(BatchedPrimitive):
             return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
 
     def _suits_target(self, avals: Sequence[Any]) -> bool:
-        if not (self._has_target and _extension.load_extension()):
+        if self._on_gpu or not _extension.load_extension():
             return False
         if self._takes is None:
             return True
@@ -143,9 +144,11 @@ class Routine(BatchedPrimitive):
         shards = [*map(split.copy_matrix, operands[:-1]), split.split(operands[-1])]
         return list(map(split.merge, self._bind(shards, is_split=True, **options)))
 
-    def _call_twin(self, *operands: Array, **options: Any) -> list[Array]:
+    def _call_twin(
+        self, twin: Callable[..., Sequence[Array]], *operands: Array, **options: Any
+    ) -> list[Array]:
         batch_rank, leading = self._leading_ranks(operands)
-        function: Callable[..., Sequence[Array]] = functools.partial(self._twin, **options)
+        function: Callable[..., Sequence[Array]] = functools.partial(twin, **options)
         if self._in_place and leading > batch_rank:
             function = functools.partial(_call_side_by_side, function)
         else:

@@ -74,7 +74,7 @@ def export(function, *operands):
 
 
 def dense_cases(rng):
-    routes = [(name, SMALL) for name in ("posv", "gels-tall", "svd", "lu", "eigh")]
+    routes = [(name, SMALL) for name in ("posv", "gels-tall", "any-rank", "svd", "lu", "eigh")]
     for name, n in [*routes, ("gesv", LARGE), ("eigh", LARGE)]:
         operation = OPERATIONS[name]
         operands = operation.operands(rng, (2,), n)

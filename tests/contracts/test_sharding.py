@@ -110,7 +110,7 @@ def test_vmap_over_an_explicit_mesh_with_an_unmapped_operand(rng, name, sets_mes
 @pytest.mark.sample(1)
 @MODES
 @pytest.mark.parametrize(
-    "name", ["posv", "gesv", "gels-tall", "gels-wide", "svd", "cholesky", "lu", "qr"]
+    "name", ["posv", "gesv", "gels-tall", "gels-wide", "any-rank", "cholesky", "lu", "qr"]
 )
 def test_sharded_solves_exchange_no_data(rng, name, mode):
     mesh, operation = make_mesh(mode), OPERATIONS[name]

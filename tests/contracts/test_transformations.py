@@ -72,7 +72,7 @@ def test_second_derivative_through_scan(rng, operation, n):
 
 
 @pytest.mark.sample(1)
-@pytest.mark.parametrize("name", ["posv", "gels-wide", "svd", "refined"])
+@pytest.mark.parametrize("name", ["posv", "gels-wide", "any-rank", "refined"])
 def test_a_matrix_is_not_copied_for_each_right_hand_side(rng, name):
     a, _ = OPERATIONS[name].operands(rng, (), 40)
     b = np.ones((300, 40, 1))

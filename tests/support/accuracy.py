@@ -76,6 +76,26 @@ def assert_diagonalizes(a, w, v):
     assert_at_most(departure, np.full_like(departure, 8 * unit(a)))
 
 
+def assert_singular_values(a, values):
+    assert values.dtype == np.finfo(a.dtype).dtype
+    assert np.all(values >= 0)
+    assert np.all(np.diff(values, axis=-1) <= 0)
+    expected = np.linalg.svd(a.astype(np.result_type(a.dtype, float)), compute_uv=False)
+    bound = 4 * max(*a.shape[-2:], 16) * np.finfo(a.dtype).eps * expected[..., 0]
+    assert_at_most(np.abs(values - expected).max(axis=-1), bound)
+
+
+def assert_is_svd(a, u, values, vh):
+    assert_singular_values(a, values)
+    k, rounding = values.shape[-1], max(*a.shape[-2:], 16) * np.finfo(a.dtype).eps
+    a, u, values, vh = map(widen, (a, u, values, vh))
+    residual = a - (u[..., :k] * values[..., None, :]) @ vh[..., :k, :]
+    assert_at_most(norm(residual), 4 * rounding * norm(a))
+    for x in u, adjoint(vh):
+        departure = norm(adjoint(x) @ x - np.eye(x.shape[-1]))
+        assert_at_most(departure, np.full_like(departure, 8 * rounding))
+
+
 def assert_diagonalizes_pencil(a, b, w, v):
     bound = unit(a)
     a, b, w, v = map(widen, (a, b, w, v))

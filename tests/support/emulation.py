@@ -34,7 +34,7 @@ def emulate_gpu():
     _extension.has_gpu = lambda: True
     _install._PLATFORM = "cpu"
     routines = {x._primitive.name: x for x in gc.get_objects() if type(x) is Routine}
-    for routine in map(routines.__getitem__, handlers):
+    for routine in (x for name, x in routines.items() if name in handlers or x._on_gpu):
         mlir.register_lowering(
             routine._primitive, functools.partial(routine._lower, cuda=True), "cpu"
         )

@@ -109,3 +109,26 @@ def hard_hermitian(rng, n, dtype):
         (steps[:, None] < n // 3) != (steps < n // 3),
     ]
     return np.stack(kinds).astype(dtype)
+
+
+def hard_for_svd(rng, m, n, dtype):
+    """Return a stack of the families that LAPACK's own tests use, and a few more."""
+    k, limits = min(m, n), np.finfo(dtype)
+    eps, ones, places = float(limits.eps), np.ones(k), np.arange(k)
+    spectra = [0 * ones, places == 0, places < k - 1, ones, 1 + 10 * eps * places]
+    spectra += [np.geomspace(1, least, k) for least in (eps**0.5, eps, eps**2)]
+    spectra += [np.where(places < k // 2, 1, least) for least in (eps**0.5, eps)]
+    stack = [with_singular_values(rng, max(m, n), s, dtype) for s in spectra]
+    stack = [x if m >= n else x.T for x in stack]
+    dense = gaussian(rng, (m, n), dtype)
+    rows, columns = np.geomspace(1, eps, m)[:, None], np.geomspace(1, eps, n)
+    stack += [dense, dense * rows, dense * rows[::-1], dense * columns, dense * columns[::-1]]
+    stack += [dense * rows[::-1] * columns[::-1], dense * rng.permutation(rows) * columns]
+    diagonal, above = np.eye(m, n), np.eye(m, n, 1)
+    glued = diagonal * (1 + np.abs(np.arange(n) % 7 - 3)) + above * np.where(
+        np.arange(n) % 7, 1, eps
+    )
+    stack += [glued, (diagonal + above) * columns, (diagonal + above) * columns[::-1]]
+    stack += [np.ones((m, n)), diagonal - np.triu(np.ones((m, n)), 1), above]
+    stack += [dense * (limits.max / (8 * max(m, n))), dense * (limits.tiny / eps)]
+    return np.stack(stack).astype(dtype)

@@ -199,6 +199,42 @@ def _times_det(det):
     return _for_each_member(apply)
 
 
+def _through_svd(svd):
+    def apply(a, b):
+        u, s, vh = svd(a, full_matrices=False)
+        return _matmul(adjoint(vh), _matmul(adjoint(u) * jnp.sin(s)[..., None], b))
+
+    return apply
+
+
+def _from_svd(polar, low_rank):
+    def apply(a, b):
+        u, p = polar(a)
+        return _matmul(adjoint(u @ p @ p + low_rank(a, 2)), b)
+
+    return apply
+
+
+def _reference_polar(a):
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    return u @ vh, (adjoint(vh) * s[..., None, :]) @ vh
+
+
+def _reference_low_rank(a, k):
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    return (u * s[..., None, :])[..., :k] @ vh[..., :k, :]
+
+
+def _polar_and_low_rank(a, _):
+    a = a + _identity_like(a).cumsum(-1)  # zero has no derivative, though it does not fail
+    factors, info = jaxsolve.polar(a, "left", return_info=True)
+    return (*factors, jaxsolve.low_rank(a, 1)), info
+
+
+def _tall(rng, batch, n, dtype):
+    return matrices.gaussian(rng, (*batch, 2 * n, n), dtype)
+
+
 def _factor_and_solve(factor, solve):
     def apply(a, b):
         factors, first = factor(a, return_info=True)
@@ -227,7 +263,7 @@ OPERATIONS = {
         "gels",
         lambda a, b: jaxsolve.gels(a, b, vector=False),
         _least_squares,
-        lambda rng, batch, n, dtype: matrices.gaussian(rng, (*batch, 2 * n, n), dtype),
+        _tall,
         _with_info(jaxsolve.gels, columns=slice(-1)),
     ),
     "gels-wide": Operation(
@@ -237,7 +273,7 @@ OPERATIONS = {
         _wide,
         _with_info(jaxsolve.gels, rows=slice(1, None)),
     ),
-    "svd": Operation(
+    "any-rank": Operation(
         "gels",
         lambda a, b: jaxsolve.gels(a, b, vector=False, method="svd", damp=0.5),
         lambda a, b: _damped(a, b, 0.5),
@@ -292,7 +328,7 @@ OPERATIONS = {
         "qr solve_triangular",
         _through_qr(jaxsolve.qr, jaxsolve.solve_triangular),
         _through_qr(jnp.linalg.qr, jax.scipy.linalg.solve_triangular),
-        lambda rng, batch, n, dtype: matrices.gaussian(rng, (*batch, 2 * n, n), dtype),
+        _tall,
         lambda a, _: jaxsolve.qr((a + _identity_like(a))[..., :-1], "complete", return_info=True),
     ),
     "inv": Operation(
@@ -331,6 +367,27 @@ OPERATIONS = {
         _spectral(_function_of, lambda a: _function_of(a, lambda w: jnp.arange(w.size) < 2)),
         matrices.hermitian,
         _root_and_projector,
+    ),
+    "svd": Operation(
+        "svd svdvals",
+        _through_svd(jaxsolve.svd),
+        _through_svd(jnp.linalg.svd),
+        _wide,
+        lambda a, _: jaxsolve.svdvals(a, return_info=True),
+    ),
+    "polar": Operation(
+        "polar low_rank",
+        _from_svd(jaxsolve.polar, jaxsolve.low_rank),
+        _from_svd(_reference_polar, _reference_low_rank),
+        _tall,
+        _polar_and_low_rank,
+    ),
+    "pinv": Operation(
+        "pinv",
+        lambda a, b: _matmul(jaxsolve.pinv(a), b),
+        _least_squares,
+        _tall,
+        lambda a, _: jaxsolve.pinv(a, return_info=True),
     ),
 }
 

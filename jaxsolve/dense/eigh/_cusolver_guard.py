@@ -74,6 +74,12 @@ def _newton_schulz_step(v: Array, is_wanted: Array) -> Array:
     return lax.fori_loop(0, _SLICES, step_in_slice, v)  # type: ignore[no-any-return]
 
 
+def in_order(w: Array, v: Array) -> tuple[Array, Array]:
+    """Sort the eigenpairs, which do not always come sorted."""
+    order = jnp.argsort(w).astype(np.int32)
+    return jnp.take_along_axis(w, order, 0), jnp.take_along_axis(v, order[None, :], 1)
+
+
 def restore_orthogonality(v: Array) -> tuple[Array, Array]:
     """Return orthonormal eigenvectors, and whether they were too far from that to be mended.
 

@@ -12,10 +12,9 @@ from jax import Array
 from jaxsolve._autodiff._linear_solve import implicit_hermitian_solve
 from jaxsolve._autodiff._rules import (
     OwnDerivative,
-    dependent_zero,
     held_where,
+    last_tangent_where,
     nan_tangent_where,
-    with_vanishing_term,
 )
 from jaxsolve._core._matrices import matmul, squares
 from jaxsolve._core._scaling import (
@@ -28,7 +27,7 @@ from jaxsolve._core._scaling import (
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.eigh._routines import in_subset
 
-_ULPS = 4  # that the entries of a computed matrix may be off by
+ULPS = 4  # that the entries of a computed matrix may be off by
 
 
 def _row_lengths(a: Array) -> Array:
@@ -60,7 +59,7 @@ def ties_with_next(w: Array, v: Array, a: Array, b: Array | None = None) -> Arra
     def rounding(matrix: Array) -> Array:
         return (squares(v) * (eps * _row_lengths(matrix))[:, None]).sum(axis=0)
 
-    doubts = 2 * errors + _ULPS * (rounding(a) + jnp.abs(w) * (eps if b is None else rounding(b)))
+    doubts = 2 * errors + ULPS * (rounding(a) + jnp.abs(w) * (eps if b is None else rounding(b)))
     return w[1:] - w[:-1] <= doubts[1:] + doubts[:-1]
 
 
@@ -104,12 +103,7 @@ def _eigenpairs_jvp(vectors: bool, primals: tuple[Any, ...], tangents: tuple[Any
         moved -= scale_columns(stretched := matmul(db, v), w)
         stretch = _overlaps(v, stretched).real / 2
     dw = _overlaps(v, moved).real
-
-    def no_second_derivative(t: Array) -> Array:
-        zero = dependent_zero(jax.tree.leaves((a, b))).astype(t.dtype)
-        return nan_tangent_where(tied, jnp.where(tied, zero * t, 0))
-
-    value_tangent = with_vanishing_term(no_second_derivative, dw, dw)
+    value_tangent = last_tangent_where(tied, (a, b), dw)
     if not vectors:
         return outputs[:1], [value_tangent]
 

@@ -16,7 +16,7 @@ from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._hermitian import hermitian_matrix, symmetry_status
 from jaxsolve.dense.common._operation import Outcome
-from jaxsolve.dense.eigh._cusolver_guard import guard, restore_orthogonality
+from jaxsolve.dense.eigh._cusolver_guard import guard, in_order, restore_orthogonality
 
 
 def _syevd_twin(a: Array, *, vectors: bool) -> list[Array]:
@@ -56,6 +56,7 @@ def decompose_by_vendor(a: Array, triangle: int, vectors: bool) -> tuple[list[Ar
     )
     v, w = _syevd(matrix, vectors=vectors)
     has_failed = jnp.isnan(w).any()
+    w, v = lax.platform_dependent(w, v, cuda=in_order, default=lambda w, v: (w, v))
     if vectors:
         v, is_skewed = lax.platform_dependent(
             v, cuda=restore_orthogonality, default=lambda v: (v, has_failed)

@@ -34,7 +34,7 @@ _gram_factor_routine = Routine(
     lambda shape, dtype: [((shape[1], shape[1]), dtype)],
     _shifted_gram_factor,
     twin_needs_x64=True,
-    has_target=False,
+    on_gpu=_shifted_gram_factor,
 )
 
 

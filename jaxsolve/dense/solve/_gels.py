@@ -54,12 +54,12 @@ def _solve_by_qr(a: Array, b: Array, damp: Array | None = None, *, rcond: float 
     return _solve_damped(a, b, damp.astype(a.dtype) * identity, tolerance)
 
 
-def _solve_by_svd(
-    a: Array, b: Array, damp: Array | None = None, *, rcond: float | None
+def solve_by_svd(
+    a: Array, b: Array, damp: Array | None = None, *, rcond: float | None, is_adjoint: bool = False
 ) -> Solution:
     """Project the dropped directions out, and damp those alone, which leaves full rank."""
     if rcond is None:
-        return solve_at_any_rank(a, b, damp)
+        return solve_at_any_rank(a, b, damp, has_tall_rank=is_tall(a) or is_adjoint)
     projector, size, status = kept_projector(as_tall(a), rcond)
     identity = jnp.eye(projector.shape[0], dtype=a.dtype)
     damping = size.astype(a.dtype) * (identity - projector)
@@ -92,7 +92,7 @@ def _gels(
     rcond: float | None,
     return_info: bool,
 ) -> Any:
-    member = functools.partial(_solve_by_qr if method == "qr" else _solve_by_svd, rcond=rcond)
+    member = functools.partial(_solve_by_qr if method == "qr" else solve_by_svd, rcond=rcond)
     others = [] if damp is None else [_damping_stack(damp, a, b, vector)]
     return solve_batch(member, a, b, *others, square=False, vector=vector, return_info=return_info)
 

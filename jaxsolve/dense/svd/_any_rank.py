@@ -17,21 +17,24 @@ from jaxsolve.dense.svd._elimination import pivot_orders
 from jaxsolve.dense.svd._null_space import NullSpace
 
 
-def solve_at_any_rank(a: Array, b: Array, damp: Array | None) -> Solution:
-    """The derivatives are those of the solution at a constant rank."""
-    x, status = _solve_constrained(a, b, damp)
+def solve_at_any_rank(a: Array, b: Array, damp: Array | None, has_tall_rank: bool) -> Solution:
+    """The derivatives are those of the solution at a constant rank.
+
+    With `has_tall_rank`, the rank is decided as for a tall matrix, even if `a` is wide.
+    """
+    x, status = _solve_constrained(a, b, damp, has_tall_rank)
     x = nan_if_failed(status, x)
     return undifferentiable_where(status != 0, lambda *_: x, a, b, damp), status
 
 
-def _solve_constrained(a: Array, b: Array, damp: Array | None) -> Solution:
+def _solve_constrained(a: Array, b: Array, damp: Array | None, has_tall_rank: bool) -> Solution:
     """Add rows that keep x out of the null space, or unknowns that span it: that has full rank."""
     # NaN must not reach the projectors' gradient, in case this member goes unused.
     status = first_failure(finiteness_status(a), finiteness_status(b))
     tall = identity_if_failed(finiteness_status(a), as_tall(a))
     b = jnp.where(status == 0, b, 0)
     constant = lax.stop_gradient(tall)
-    row_scales = _rows_for_rank(constant, are_equations=is_tall(a))
+    row_scales = _rows_for_rank(constant, are_equations=has_tall_rank)
     space = NullSpace.of(constant, row_scales)
     if a.shape[0] == a.shape[1] and damp is None:
         # At full rank every equation is met, so the sizes of the rows are units and not weights.

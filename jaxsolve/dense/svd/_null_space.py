@@ -18,11 +18,11 @@ from jaxsolve._core._scaling import (
     times_power_of_two,
     unit_scale,
 )
-from jaxsolve._core._status import Status, status_if
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.qr._householder import Reflectors
 from jaxsolve.dense.qr._stored import StoredQr
 from jaxsolve.dense.svd._elimination import echelon_form, pivot_orders
+from jaxsolve.dense.svd._routines import decompose
 from jaxsolve.dense.triangular._routines import solve_upper
 
 
@@ -37,8 +37,7 @@ class NullSpace(NamedTuple):
     @classmethod
     def of(cls, tall: Array, row_scales: Array) -> "NullSpace":
         """Decide the rank on `tall` with its rows so scaled, and then its columns."""
-        vectors, dropped, noise, shifts = _null_vectors(scale_rows(tall, row_scales))
-        lost = ~(jnp.isfinite(vectors).all() & jnp.isfinite(noise).all())
+        vectors, dropped, noise, shifts, status = _null_vectors(scale_rows(tall, row_scales))
         # In the caller's units, the noise in a small column could outweigh a dependence of large
         # ones. The echelon form is rid of it, and each of its vectors is largest at its pivot.
         basis, order = echelon_form(jnp.where(dropped[None, :], vectors, 0), shifts, noise)
@@ -52,7 +51,7 @@ class NullSpace(NamedTuple):
             scale_rows(adjoint(basis), jnp.where(is_null, sizes[order], 0)),
             _onto(unitary, is_null),
             _onto(unitary, ~is_null),
-            status_if(lost, Status.NOT_CONVERGED),
+            status,
         )
 
     def following(self, tall: Array) -> tuple[Array, Array]:
@@ -68,22 +67,22 @@ class NullSpace(NamedTuple):
         return self.onto - shift, self.onto_complement + shift
 
 
-def _null_vectors(tall: Array) -> tuple[Array, Array, Array, Array]:
+def _null_vectors(tall: Array) -> tuple[Array, ...]:
     """Take the SVD with columns of length 1.
 
     Returns:
         Right singular vectors of `tall diag(2^shifts)`, which of them are null, the error in each
-        row of those, and the shifts.
+        row of those, the shifts, and the status.
     """
     qr = StoredQr.of(tall, 0.0)
     r = qr.tree.root.r()
     down, _ = unit_scale(jnp.maximum(jnp.linalg.norm(r, axis=0), 1))
-    _, values, rows = jnp.linalg.svd(scale_columns(r, down))
-    vectors, eps = adjoint(rows), float(np.finfo(tall.dtype).eps)
+    found = decompose(scale_columns(r, down), "right")
+    values, [vectors], eps = found.values, found.vectors, float(np.finfo(tall.dtype).eps)
     kept = values > jax.core.max_dim(tall.shape[1], 16) * eps * values[0]
     gains = jnp.where(kept, values[0] / values, 0)
     noise = 8 * eps * (1 + jnp.linalg.norm(scale_columns(vectors, gains), axis=1))
-    return vectors, ~kept, noise, exponents(qr.scales) + exponents(down)
+    return vectors, ~kept, noise, exponents(qr.scales) + exponents(down), found.status
 
 
 def _onto(unitary: Array, chosen: Array) -> Array:

@@ -1,0 +1,92 @@
+"""The SVD of a tall matrix of unit size, from the routines that take a whole batch at once.
+
+V and S are the eigenpairs of (A^H A)^(1/2). With S descending, the QR factors of A V are then U
+and, but for rounding errors, S. That keeps U orthonormal at any rank.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsolve._core._matrices import matmul, squares
+from jaxsolve._core._scaling import scale_columns
+from jaxsolve.dense.cholesky._cholesky import cholesky_factor
+from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve.dense.eigh._routes import decompose_fully
+from jaxsolve.dense.qr._qr import constant_factors
+from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.triangular._routines import Reading, solve_upper
+
+# S alone; S and V; or those and U, in one of the shapes of Q.
+Wanted = Literal["values", "right", "reduced", "complete"]
+
+_MOST_CHOLESKY_WEIGHT = 100  # the condition number that a step may square
+_MOST_FUSED_ORDER = 8  # cuBLAS pads smaller products to many times their size
+
+
+def _halley_weights(eps: float) -> Iterator[tuple[float, float, float]]:
+    """Yield a, b and c for steps x (a + b x^2) / (1 + c x^2) that take [eps, 1] to 1 soonest."""
+    least = eps
+    while least < 1 - 4 * eps:
+        d = (4 * (1 - least**2) / least**4) ** (1 / 3)
+        root = (1 + d) ** 0.5
+        a = root + (8 - 4 * d + 8 * (2 - least**2) / (least**2 * root)) ** 0.5 / 2
+        b = (a - 1) ** 2 / 4
+        c = a + b - 1
+        yield a, b, c
+        least *= (a + b * least**2) / (1 + c * least**2)
+
+
+def _damped(x: Array, weight: float) -> Array:
+    """Return X (I + weight X^H X)^-1."""
+    identity = jnp.eye(len(x), dtype=x.dtype)
+    if weight > _MOST_CHOLESKY_WEIGHT:
+        (q, _), _ = constant_factors(jnp.concatenate([weight**0.5 * x, identity]), "reduced")
+        return matmul(q[: len(x)], adjoint(q[len(x) :])) / weight**0.5
+    gram = identity + weight * _gram(x)
+    upper, _ = cholesky_factor(
+        gram, triangle=TRIANGLES["L"], checks=Checks.NONE.value, upper=True, masks=False
+    )
+    return adjoint(solve_upper(upper, solve_upper(upper, adjoint(x), Reading.ADJOINT)))
+
+
+def _modulus(tall: Array) -> Array:
+    """Return (A^H A)^(1/2), by the QDWH iteration of Nakatsukasa, Bai and Gygi.
+
+    A singular value that it leaves short of 1 is below the rounding errors.
+    """
+    square = tall if len(tall) == tall.shape[1] else constant_factors(tall, "r")[0][0]
+    x = square / jnp.sqrt(jnp.maximum(squares(square).sum(), 1)).astype(tall.dtype)
+    for a, b, c in _halley_weights(float(np.finfo(tall.dtype).eps)):
+        x = b / c * x + (a - b / c) * _damped(x, c)
+    return hermitian_matrix(matmul(adjoint(x), square), TRIANGLES[None])
+
+
+def _gram(tall: Array) -> Array:
+    if tall.shape[1] > _MOST_FUSED_ORDER:
+        return matmul(adjoint(tall), tall)
+    return (tall.conj()[:, :, None] * tall[:, None, :]).sum(axis=0)
+
+
+def _right_pairs(tall: Array, vectors: bool) -> tuple[Array, ...]:
+    """Return S, and perhaps V. In twice the precision, the Gram matrix loses only noise."""
+    wide = tall.astype(np.result_type(tall.dtype, np.float64))
+    is_squared = wide.dtype != tall.dtype
+    matrix = _gram(wide) if is_squared else _modulus(tall)
+    (w, *v), _ = decompose_fully(matrix, TRIANGLES["L"], vectors, with_status=False)
+    w = jnp.maximum(jnp.flip(w), 0)
+    values = (jnp.sqrt(w) if is_squared else w).astype(tall.real.dtype)
+    return values, *(jnp.flip(x, 1).astype(tall.dtype) for x in v)
+
+
+def svd_from_eigh(tall: Array, *, wanted: Wanted) -> list[Array]:
+    values, *v = _right_pairs(tall, vectors=wanted != "values")
+    if wanted == "values" or wanted == "right":
+        return [values, *v]
+    (q, r), _ = constant_factors(matmul(tall, *v), wanted)
+    diagonal = jnp.pad(jnp.diagonal(r), (0, q.shape[1] - len(values)))
+    # Our reflectors leave the diagonal real.
+    return [values, *v, scale_columns(q, jnp.where(diagonal.real < 0, -1, 1))]

@@ -1,0 +1,124 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import matrices
+from support.accuracy import assert_is_svd, assert_singular_values
+from support.differences import assert_differentiable
+from support.matrices import DTYPES, adjoint
+from support.operations import ON_GPU, assert_close
+
+import jaxsolve
+from jaxsolve import Status
+from jaxsolve.dense.svd._from_eigh import svd_from_eigh
+
+SHAPES = [(1, 1), (3, 3), (9, 4), (5, 21), (35, 35), *([(90, 70), (200, 200)] if ON_GPU else [])]
+
+
+@pytest.mark.sample(4)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("full_matrices", [False, True])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_hard_matrices(rng, shape, full_matrices, dtype):
+    a = matrices.hard_for_svd(rng, *shape, dtype)
+    result = jax.device_get(jaxsolve.svd(a, full_matrices))
+    expected = np.linalg.svd(a[:1], full_matrices)
+    assert [x.shape[1:] for x in result] == [x.shape[1:] for x in expected]
+    assert_is_svd(a, result.U, result.S, result.Vh)
+    assert_singular_values(a, np.asarray(jaxsolve.svdvals(a)))
+
+
+@pytest.mark.sample(2)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(3, 3), (20, 9), (40, 40), (100, 100)], ids=str)
+def test_the_route_of_a_gpu_on_any_device(rng, shape, dtype):
+    a = matrices.hard_for_svd(rng, *shape, dtype)[1:-2]
+    a /= np.abs(a).max(axis=(1, 2), keepdims=True)
+    values, v, u = jax.device_get(
+        jax.jit(jax.vmap(functools.partial(svd_from_eigh, wanted="complete")))(a)
+    )
+    assert_is_svd(a, u, values, adjoint(v))
+
+
+def test_float32_needs_no_wider_type(rng):
+    a = matrices.gaussian(rng, (2, 5, 3), np.float32)
+    with jax.enable_x64(False):
+        assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+
+
+def test_a_value_that_overflows_fails():
+    a = np.full((2, 3, 3), np.finfo("f4").max, "f4")
+    a[0] /= 4
+    result, info = jaxsolve.svd(a, return_info=True)
+    assert info.code.tolist() == [Status.OK, Status.NOT_FINITE]
+    assert all(np.isnan(x[1]).all() and np.isfinite(x[0]).all() for x in result)
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 3), (2, 3, 0), (0, 3, 2)], ids=str)
+def test_empty_matrices(shape):
+    a = np.zeros(shape)
+    for found, expected in zip(jaxsolve.svd(a), np.linalg.svd(a), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def leading_term(a):
+    u, s, vh = jaxsolve.svd(a)
+    return s[0] * jnp.outer(u[:, 0], vh[0])
+
+
+def test_a_tie_of_zeros_spoils_only_its_own_vectors():
+    a = np.diag([2.0, 0, 0])
+
+    def entry(a):
+        u, s, vh = jaxsolve.svd(a)
+        return u[0, 0] * s[0] * vh[0, 1]
+
+    assert_close(jax.grad(entry)(a), np.outer([1, 0, 0], [0, 1, 0]))
+    tangents = jax.jvp(jaxsolve.svd, (a,), (np.ones((3, 3)),))[1]
+    for vectors in tangents.U.T, tangents.Vh:
+        assert np.isnan(vectors).all(axis=1).tolist() == [False, True, True]
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("values", [[3, 1, 1, 0], [3, 0, 0, 0]], ids=str)
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_an_isolated_triplet_has_all_its_derivatives(rng, values, is_wide, dtype):
+    a = matrices.with_singular_values(rng, 6, values, dtype)
+    assert_differentiable(rng, leading_term, a.T if is_wide else a)
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_single_null_vector_has_derivatives(rng, is_wide, dtype):
+    def onto_null_space(a):
+        vector = jaxsolve.svd(a).Vh[-1]
+        return jnp.outer(vector, vector.conj())
+
+    a = matrices.with_singular_values(rng, 4, [2, 2, 1] if is_wide else [2, 2, 0], dtype)
+    assert_differentiable(rng, onto_null_space, a.T if is_wide else a)
+
+
+def test_several_more_columns_have_no_derivative(rng):
+    a = matrices.gaussian(rng, (4, 2), np.float64)
+    du = jax.jvp(jaxsolve.svd, (a,), (a**2,))[1].U
+    assert np.isnan(du).all(axis=0).tolist() == [False, False, True, True]
+
+
+def test_values_have_a_gradient_at_a_tie_but_no_second_one(rng):
+    a = matrices.with_singular_values(rng, 4, [2, 2, 0], np.float64)
+    gradient = jax.grad(lambda a: (jaxsolve.svdvals(a) ** 2).sum())
+    value, curvature = jax.jvp(gradient, (a,), (a**2,))
+    assert_close(value, 2 * a)
+    assert np.isnan(curvature).all()
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("scale", [2.0**-100, 2.0**100])
+def test_derivatives_do_not_depend_on_the_scale(rng, scale):
+    a, step = matrices.gaussian(rng, (2, 4, 3), np.float32)
+    tangent = jax.jit(lambda s: jax.jvp(leading_term, (a * s,), (step * s,))[1] / s)
+    assert_close(tangent(np.float32(scale)), tangent(np.float32(1)), 1e-5)
