@@ -75,6 +75,8 @@ FUNCTIONS = {
     "log of huge": (jnp.log, gmpy2.log, 2.0**100),
     "log of least": (jnp.log, gmpy2.log, 2.0**-100),
     "kink": (lambda w: jnp.maximum(w, 1.25) ** 2, lambda w: max(w, 1.25) ** 2, 1),
+    "inverse of huge": (lambda w: 1 / w, lambda w: 1 / w, 2.0**47),
+    "stairs": (lambda w: jnp.floor(20.3 * w), lambda w: gmpy2.floor(20.3 * w), 1),
     "step": (lambda w: w > 1.25, lambda w: gmpy2.mpfr(int(w > 1.25)), 1),
 }
 
@@ -119,8 +121,9 @@ def exact_gelu(x):
         (lambda w: jnp.polyval(np.array([1, -3, 3, -1], w.dtype), w), lambda w: (w - 1) ** 3, 1.1),
         (jax.scipy.special.gammaln, gmpy2.lngamma, 1.5),
         (jax.checkpoint(lambda w: jnp.log(1 + w)), gmpy2.log1p, 0.01),
+        (lambda w: w - jnp.log(1 + w), lambda w: w - gmpy2.log1p(w), 1e-9),
     ],
-    ids=["tanh", "gelu", "log", "exp", "polyval", "gammaln", "checkpoint"],
+    ids=["tanh", "gelu", "log", "exp", "polyval", "gammaln", "checkpoint", "slope too"],
 )
 def test_functions_that_cancel_inside(rng, fn, exact, centre, dtype):
     step = matrices.hermitian(rng, (), 3, dtype)
