@@ -27,7 +27,7 @@ from jaxsolve.dense.eigh._projector import spectral_projector_of
 from jaxsolve.dense.eigh._spectrum import Request, decompose_whole
 from jaxsolve.dense.functions._derivative import Basis, function_of
 from jaxsolve.dense.functions._scalar_functions import Scalar, as_family, clamped_power
-from jaxsolve.dense.functions._zero_eigenvalues import zero_unresolved
+from jaxsolve.dense.functions._zero_eigenvalues import is_spoilt, zero_unresolved
 
 # A result, and its packed status.
 _Evaluated = tuple[Array, Array]
@@ -40,17 +40,22 @@ _REPLICATED_PARAMETERS = (
 
 
 def _decompose(a: Array, triangle: int, slack: Array | float = 0) -> tuple[Array, ...]:
-    """Return eigenvalues, zero where they cannot be told from that; vectors; and the status."""
+    """Return eigenvalues, zero where they cannot be told from that; errors; vectors; a status."""
     w, v, status = decompose_whole(Request(triangle), a)
     w = jnp.where(status == 0, w, 1)
-    return zero_unresolved(w, v, lax.stop_gradient(a), triangle, slack), v, status
+    return *zero_unresolved(w, v, lax.stop_gradient(a), triangle, slack), v, status
 
 
-def _apply(a: Array, triangle: int, basis: Basis, fn: Scalar, status: Array) -> _Evaluated:
+def _apply(
+    a: Array, triangle: int, basis: Basis, errors: Array, fn: Scalar, status: Array
+) -> _Evaluated:
     family, basis, parameters = as_family(fn, basis)
     _, matrix = _sharding.vary_together(basis, hermitian_view(a, triangle))
-    constant = lax.stop_gradient(parameters)
-    status = first_failure(status, finiteness_status(family(constant)(basis.points)))
+    f = family(lax.stop_gradient(parameters))
+    status = first_failure(status, finiteness_status(f(basis.points)))
+    _, errors = _sharding.vary_together(basis, errors)
+    is_lost = is_spoilt(f, basis.points, errors / basis.unit)
+    status = first_failure(status, status_if(is_lost, Status.NOT_CONVERGED))
     apply = functools.partial(function_of, family, basis)
     if all(_sharding.varying_axes(p) == _sharding.varying_axes(matrix) for p in parameters):
         result = undifferentiable_where(status != 0, apply, matrix, parameters)
@@ -116,7 +121,7 @@ def _power_of_member(triangle: int, given_eps: float, a: Array, *numbers: Array)
     must_be_semidefinite = is_fractional & ~has_floor
     # A third of the digits may have cancelled, as in a posterior covariance.
     slack = float(np.finfo(a.dtype).eps) ** (2 / 3) + given_eps
-    w, v, status = _decompose(a, triangle, must_be_semidefinite.astype(p.dtype) * slack)
+    w, errors, v, status = _decompose(a, triangle, must_be_semidefinite.astype(p.dtype) * slack)
     if relative:
         share = relative[0] * _largest_eigenvalue(a, triangle, w, v, status)
         floor = jnp.where(share > floor, share, floor)
@@ -124,7 +129,7 @@ def _power_of_member(triangle: int, given_eps: float, a: Array, *numbers: Array)
     has_no_root = must_be_semidefinite & (w < 0).any()
     status = first_failure(status, status_if(has_no_root, Status.NOT_POSITIVE_DEFINITE))
     unit, fn = clamped_power(w, p, floor, clamps=has_floor & (is_fractional | (p < 0)))
-    return _apply(a, triangle, Basis(w / unit, unit, v), fn, status)
+    return _apply(a, triangle, Basis(w / unit, unit, v), errors, fn, status)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -167,8 +172,8 @@ def hermitian_function(
     matrices, triangle = _checked(a, uplo, return_info)
 
     def member(a: Array) -> _Evaluated:
-        w, v, status = _decompose(a, triangle)
-        return _apply(a, triangle, Basis(w, jnp.ones_like(w, shape=()), v), fn, status)
+        w, errors, v, status = _decompose(a, triangle)
+        return _apply(a, triangle, Basis(w, jnp.ones_like(w, shape=()), v), errors, fn, status)
 
     return _map_matrices(member, matrices, return_info=return_info)
 
@@ -199,7 +204,8 @@ def hermitian_power(
     Returns:
         The powers. A member is NaN and `NOT_FINITE` if it needs a negative power of zero, and
         `NOT_POSITIVE_DEFINITE` if it needs a fractional power of an eigenvalue that is further
-        below zero than rounding explains.
+        below zero than rounding explains. It is `NOT_CONVERGED` if the power rests on small
+        eigenvalues of which too few digits were found.
     """
     matrices, triangle = _checked(a, uplo, return_info)
     numbers = [_arguments.as_operand("p", p), _checked_floor("eps", eps)]

@@ -138,7 +138,8 @@ def test_a_tiny_entry_of_a_diagonal_keeps_its_inverse_root(rng, n, dtype):
 
 def test_an_exact_vector_restores_a_value_that_the_solver_lost():
     a, lost = np.diag(np.float32([0, 1e-10, 1e-30, 1])), np.float32([1e-8, -1e-8, 0, 1])
-    assert_allclose(zero_unresolved(lost, np.eye(4, dtype="f4"), a, 0, 0), np.diag(a), rtol=1e-6)
+    found, _ = zero_unresolved(lost, np.eye(4, dtype="f4"), a, 0, 0)
+    assert_allclose(found, np.diag(a), rtol=1e-6)
 
 
 def test_a_posterior_covariance_has_a_root():
@@ -176,6 +177,22 @@ def test_a_graded_inverse_is_right_or_fails(rng, dtype):
     # The trace is that of the smallest eigenvalue, of which at least the size is known.
     found, expected = (np.einsum("...ii", x).real for x in (inverse, np.linalg.inv(b) / units))
     assert_allclose(found[info.ok], expected[info.ok], rtol=0.6)
+
+
+def test_a_graded_inverse_root_has_two_digits_or_fails(rng):
+    n, count = 40, 60
+    scales = rng.permuted(np.geomspace(1, np.geomspace(1e-1, 1e-4, count), n).T, axis=1)
+    x = rng.standard_normal((count, n, 4 * n)) * scales[:, :, None]
+    a = np.float32(hermitian_part(x @ x.mT))
+    w, v = np.linalg.eigh(np.float64(a))
+    found, info = map(jax.device_get, power(a, -0.5))
+    assert info.ok[: count // 3].all()
+    for root, expected in zip(
+        found[info.ok], (v * w[:, None] ** -0.5 @ v.mT)[info.ok], strict=True
+    ):
+        assert_close(root, expected, 0.01)
+    assert power(a, 0.5)[1].ok.all()
+    assert power(a, -0.5, relative_eps=1e-6)[1].ok.all()
 
 
 def test_a_singular_block_is_judged_at_its_own_scale():
