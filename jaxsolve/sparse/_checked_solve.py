@@ -52,7 +52,7 @@ def _solve(a: Matrix, b: AnyArray, definite: bool, tested: bool) -> tuple[AnyArr
         status = fail_if(~is_hermitian(scaled.a), Status.NOT_HERMITIAN, status)
     status = fail_if(~is_finite(b), Status.NOT_FINITE, status)
     b, exponents = scaled.scale_sides(b)
-    run = refine_and_test if tested else refine
+    run = functools.partial(refine_and_test if tested else refine, has_units=scaled.has_units())
     first, *others = _attempts(scaled.a, definite)
     is_valid = status == 0
     best = choose(is_valid, run(first, scaled.a, b, is_valid), Outcome(b, status, is_valid))

@@ -18,6 +18,7 @@ from jaxsolve.sparse._portable import (
 
 # Sizes that differ by less than this factor are as good as equal.
 _EVEN = 16
+_UNIT_BITS = 8  # scales that together span no more than this hide little
 _MOST_SWEEPS, _SETTLED_BITS = 32, 0.25
 
 
@@ -27,6 +28,10 @@ class Equilibrated(NamedTuple):
     a: Matrix
     rows: AnyArray
     columns: AnyArray
+
+    def has_units(self) -> AnyArray:
+        ptp = namespace(self.rows).ptp
+        return ptp(self.rows) + ptp(self.columns) > _UNIT_BITS
 
     def scale_sides(self, b: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Scale each row of `b`. Also return the exponents that restore its solution."""

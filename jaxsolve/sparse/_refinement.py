@@ -26,6 +26,7 @@ Rows = TypeVar("Rows")
 _MOST_SOLVES = 10
 # In units of eps: the componentwise error that ends refinement, and the row-wise one that passes.
 _SETTLED, _ACCEPTED = 32, 256
+_ROUNDING = 4  # and the error of an equation that needs no correction
 
 
 class _Errors(NamedTuple):
@@ -61,8 +62,12 @@ def choose(flags: AnyArray, new: Rows, old: Rows) -> Rows:
     return jax.tree.map(lambda x, y: where(flags[:, None] if x.ndim > 1 else flags, x, y), new, old)  # type: ignore[no-any-return]
 
 
-def refine(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
-    """Solve for the wanted rows of `b`. No row's steps depend on another's."""
+def refine(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray, has_units: AnyArray) -> Outcome:
+    """Solve for the wanted rows of `b`. No row's steps depend on another's.
+
+    If `a` was scaled because it `has_units`, an entry of x may be tiny only by that scaling. So the
+    corrections go on until each equation holds to the precision of its own terms.
+    """
     xp, limits = namespace(b), np.finfo(b.dtype)
     eps, magnitudes = float(limits.eps), abs(a)
     row_sums = magnitudes.row_totals()
@@ -75,6 +80,8 @@ def refine(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
         bounds = row_sums[None, :] * largest_parts(x)[:, None] + abs(b)
         scales = xp.stack([sizes + limits.tiny / limits.eps, sizes + limits.eps * bounds, bounds])
         ratios = xp.where(residual[None] == 0, 0, abs(residual)[None] / scales)
+        # Correcting a large equation's rounding error would only spread it over the small ones.
+        residual = xp.where(has_units & (ratios[0] <= _ROUNDING * unit), 0, residual)
         return _Estimate(x, residual, _Errors(*largest_parts(ratios)))
 
     def step(progress: _Progress) -> _Progress:
@@ -84,8 +91,11 @@ def refine(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
         # Where the solution vanishes, the stricter errors have no reason to fall. So any may count.
         before, after = xp.stack(old.errors), xp.stack(new.errors)
         is_harmless = new.errors.row_wise <= xp.maximum(old.errors.row_wise, _ACCEPTED * unit)
-        is_taken = is_open & (((after < before).any(axis=0) & is_harmless) | (solves == 0))
-        is_promising = ((2 * after < before) & (after > _SETTLED * unit)).any(axis=0)
+        # While noise is all of an equation's terms, its error stays near 1 as that noise shrinks.
+        persists = has_units & (new.errors.componentwise > _SETTLED * unit)
+        is_better = (after < before).any(axis=0) | persists
+        is_taken = is_open & ((is_better & is_harmless) | (solves == 0))
+        is_promising = ((2 * after < before) & (after > _SETTLED * unit)).any(axis=0) | persists
         is_open = is_taken & is_promising & (status == 0)
         return _Progress(choose(is_taken, new, old), is_open, solves + 1, status)
 
@@ -98,4 +108,5 @@ def refine(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
     )
     status = fail_if(~is_finite(x), Status.NOT_FINITE, matrix_status)
     status = fail_if(errors.row_wise > _ACCEPTED * unit, Status.NOT_CONVERGED, status)
-    return Outcome(x, status, errors.floored > math.sqrt(eps))
+    doubt = xp.where(has_units, errors.componentwise, errors.floored)
+    return Outcome(x, status, doubt > math.sqrt(eps))

@@ -41,7 +41,9 @@ def _signs(x: AnyArray) -> AnyArray:
     return xp.where(x == 0, 1, xp.sign(x))
 
 
-def refine_and_test(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> Outcome:
+def refine_and_test(
+    solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray, has_units: AnyArray
+) -> Outcome:
     """Do as `refine` does, but fail every row if `a` is singular or its factors are useless."""
     count, n = b.shape
     xp, limits, magnitudes = namespace(b), np.finfo(b.dtype), abs(a)
@@ -53,7 +55,7 @@ def refine_and_test(solve: Solve, a: Matrix, b: AnyArray, wanted: AnyArray) -> O
         is_first = old.rounds == 0
         probes = xp.concatenate([(row_signs * old.signs)[None], scattered]) * old.sizes[None]
         flags = xp.append(wanted & is_first, xp.ones(len(probes), bool))
-        both = refine(solve, a, xp.concatenate([b, probes]), flags)
+        both = refine(solve, a, xp.concatenate([b, probes]), flags, has_units)
         outcome = jax.tree.map(lambda x, y: xp.where(is_first, x[:count], y), both, old.outcome)
         images, status = both.x[count:], both.status[count:].max()
 

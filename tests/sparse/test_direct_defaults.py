@@ -238,6 +238,23 @@ def test_units_do_not_change_the_answer(rng, dtype, family):
             assert np.abs(x * columns - expected).max() <= 100 * error
 
 
+def assert_small_unknowns_are_right(rng, solve, trials):
+    """Each entry must be as accurate as the rounding of each equation's own terms allows."""
+    for _ in range(trials):
+        m = scattered(rng, (N, N), 1.5).toarray() + rng.permutation(np.diag(rng.uniform(1, 2, N)))
+        m, expected = np.float32(m).astype(float), normal(rng, N) * random_units(rng) ** 1.25
+        b = np.float32(m @ expected)
+        bounds = np.finfo(np.float32).eps * abs(np.linalg.inv(m)) @ abs(m) @ abs(expected)
+        rows, columns = random_units(rng), random_units(rng)
+        x, code = solve(rows[:, None] * m * columns, rows * b)
+        assert code == 0
+        assert (abs(x * columns - expected) <= 256 * bounds).all()
+
+
+def test_small_unknowns_keep_their_digits_with_units_on_both_sides(rng):
+    assert_small_unknowns_are_right(rng, lambda m, b: solve(m, b, np.float32), 200)
+
+
 def test_units_do_not_change_a_definite_system(rng):
     m, b, units = definite(rng, N).toarray(), normal(rng, N), random_units(rng) ** 2
     x, _ = solve(units[:, None] * m * units / 64, units * b / 64, np.float32, assume_a="pos")
@@ -347,6 +364,7 @@ def test_the_traced_rules_of_lu(rng, monkeypatch):
         x, code = solve(rows[:, None] * m * columns, rows * (m @ expected))
         assert code == 0
         assert_close(x * columns, expected, 1e-3)
+    assert_small_unknowns_are_right(rng, solve, 60)
     for _ in range(400):
         m = deficient(rng, np.float32, False)[rng.permutation(N)] + 1e-12 * np.eye(N)
         assert solve(m, np.ones(N) * rng.integers(2))[1] == Status.SINGULAR
