@@ -2,8 +2,9 @@
 
 The first round solves the system, and mostly it is the only one. If rounding in some rows hides
 the residual of others, later rounds solve for the part that rounding does not explain. A solution
-that passes only thanks to rounding might be a huge null vector, so a last round solves with it as
-the right-hand side, which a singular matrix does not allow.
+that passes only thanks to rounding might be a huge null vector, so another round solves with it
+as the right-hand side, which a singular matrix seldom allows. Where it might have, a second test
+follows.
 """
 
 import dataclasses
@@ -18,7 +19,7 @@ from jaxsolve._core._status import Status, finiteness_status, first_failure, sta
 from jaxsolve._jax import _sharding
 from jaxsolve.sparse._cycles import Cycles, Task, choose, norm
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, Scales
-from jaxsolve.sparse._sizes import Sizes
+from jaxsolve.sparse._sizes import Sizes, scattered_probe
 
 _MOST_ROUNDS = 8
 _TRIAL_STEPS = 64
@@ -26,6 +27,8 @@ _TRIAL_STEPS = 64
 # of itself if the matrix is Hermitian, but otherwise only its part along the left null vector.
 _ROUGH, _ROUGH_IF_GENERAL = 1 / 16, 1 / 256
 _LUCK = 64  # a residual this far below the bound on its rounding is small by accident
+_FAR_LESS = 4
+_NO_TEST, _WITH_X, _WITH_PROBE, _WITH_B = range(4)  # the right-hand side of a round's rank test
 
 
 class Outcome(NamedTuple):
@@ -47,15 +50,39 @@ class _State(NamedTuple):
     unexplained: Array  # the norms of the residual, without its entries at rounding level
     has_met: Array  # for each norm, whether it was ever within its tolerance alone
     is_open: Array
-    is_testing_rank: Array
+    test: Array
 
 
-def _rank_test(scales: Scales, x: Array, rtol: float, most_steps: Array) -> Task:
-    scaled = x / scales.columns
-    scaled *= unit_scale(largest_part(scaled))[0]
+def _in_own_norm(scales: Scales, b: Array, tolerance: Array, most_steps: Array) -> Task:
     is_own = np.arange(len(scales.weights)) == OWN_NORM
-    tolerances = jnp.where(is_own, rtol * norm(scaled), np.inf)
-    return Task(scaled / scales.rows, jnp.zeros_like(x), tolerances, most_steps)
+    return Task(b, jnp.zeros_like(b), jnp.where(is_own, tolerance, np.inf), most_steps)
+
+
+def _rank_test(scales: Scales, scaled: Array, rtol: float, most_steps: Array) -> Task:
+    scaled *= unit_scale(largest_part(scaled))[0]
+    return _in_own_norm(scales, scaled / scales.rows, rtol * norm(scaled), most_steps)
+
+
+def _second_test(
+    scales: Scales, task: Task, growths: tuple[Array, Array], rounding: Array
+) -> tuple[Array, Task]:
+    """A null vector passes the first test if the left one is orthogonal to it.
+
+    The `growths` are the rounding of that test's solution and of x, over their right-hand sides.
+    With a normal matrix the former is no less. If it is, a scattered vector is tried, which has
+    about 1 / sqrt(n) of itself along any other. If it is so large that the pass took luck, `b` is
+    solved again, only down to x's `rounding`: a far smaller solution shows x to be a null vector.
+    """
+    b, (of_test, of_x) = task.b, growths
+    has_shrunk = _FAR_LESS * of_test < of_x
+    rtol = max(4 * _ROUGH_IF_GENERAL / max(b.size, 1) ** 0.5, float(np.finfo(b.dtype).eps) ** 0.5)
+    probe = scattered_probe(jnp.uint32(0), scales.rows).astype(b.dtype)
+    kind = jnp.select([has_shrunk, of_test > _ROUGH_IF_GENERAL], [_WITH_PROBE, _WITH_B], _NO_TEST)
+    return kind, choose(
+        has_shrunk,
+        _rank_test(scales, probe, rtol, task.most_steps),
+        _in_own_norm(scales, b, rounding, task.most_steps),
+    )
 
 
 def _solve_in_rounds(
@@ -70,14 +97,15 @@ def _solve_in_rounds(
     rough = _ROUGH if cycles.cycle.is_hermitian else _ROUGH_IF_GENERAL
 
     def run_round(state: _State) -> _State:
+        is_testing_rank = state.test != _NO_TEST
         # One call for every kind of round, so that the cycle is compiled once.
         run = cycles.run(state.task)
-        x = jnp.where(state.is_testing_rank, 0, state.outcome.x) + run.x
+        x = jnp.where(is_testing_rank, 0, state.outcome.x) + run.x
         steps = state.outcome.steps + run.steps
         # Formed again it may round differently, to the other side of a tolerance.
-        is_whole = (state.rounds == 0) | state.is_testing_rank
+        is_whole = (state.rounds == 0) | is_testing_rank
         residual = jnp.where(is_whole, run.residual, b - cycles.a @ x)
-        noise = eps * (sizes.rounding(x) + jnp.where(state.is_testing_rank, 0, jnp.abs(b)))
+        noise = eps * (sizes.rounding(x) + jnp.where(is_testing_rank, 0, jnp.abs(b)))
         noise = jnp.where(jnp.isfinite(noise), noise, 0)
         rest = jnp.where(jnp.abs(residual) <= noise, 0, residual)
         norms, rounding, unexplained = scales.norms(jnp.stack([residual, noise, rest]))
@@ -85,6 +113,10 @@ def _solve_in_rounds(
         own_tolerance = state.task.tolerances[OWN_NORM]
 
         has_rank = jnp.maximum(norms, rounding / _LUCK)[OWN_NORM] <= own_tolerance
+        first_rounding = state.outcome.rounding[OWN_NORM]
+        is_smaller = _FAR_LESS * rounding[OWN_NORM] < first_rounding
+        is_smaller &= norms[OWN_NORM] <= own_tolerance
+        has_rank = jnp.where(state.test == _WITH_B, ~is_smaller, has_rank)
         cause = jnp.where(run.steps < task.most_steps, Status.SINGULAR, Status.NOT_CONVERGED)
         tested = state.outcome._replace(status=jnp.where(has_rank, 0, cause).astype(np.int32))
 
@@ -102,14 +134,23 @@ def _solve_in_rounds(
         correction = Task(
             rest, jnp.zeros_like(b), (tolerances + rounding) / 4, task.most_steps - steps
         )
+        test = jnp.where(is_testing_rank | ~tests_rank, _NO_TEST, _WITH_X)
+        following = choose(
+            tests_rank, _rank_test(scales, x / scales.columns, rough, task.most_steps), correction
+        )
+        if not cycles.cycle.is_hermitian:
+            growths = rough * rounding[OWN_NORM] / own_tolerance, first_rounding / whole[OWN_NORM]
+            second, second_task = _second_test(scales, task, growths, first_rounding)
+            test = jnp.where((state.test == _WITH_X) & has_rank, second, test)
+            following = choose(is_testing_rank, second_task, following)
         return _State(
-            choose(state.is_testing_rank, tested, Outcome(x, norms, rounding, steps, status)),
-            choose(tests_rank, _rank_test(scales, x, rough, task.most_steps), correction),
+            choose(is_testing_rank, tested, Outcome(x, norms, rounding, steps, status)),
+            following,
             state.rounds + 1,
             unexplained,
             has_met,
-            (tests_rank | corrects) & ~state.is_testing_rank,
-            tests_rank,
+            (test != _NO_TEST) | (corrects & ~is_testing_rank),
+            test.astype(np.int32),
         )
 
     start = _State(
@@ -119,7 +160,7 @@ def _solve_in_rounds(
         unexplained=whole,
         has_met=jnp.zeros_like(whole, bool),
         is_open=status == 0,
-        is_testing_rank=jnp.bool(False),
+        test=jnp.int32(_NO_TEST),
     )
     return lax.while_loop(lambda s: s.is_open, run_round, *_sharding.vary_together(start)).outcome  # type: ignore[no-any-return]
 

@@ -70,7 +70,7 @@ class StoredSizes:
         return jnp.maximum(4, jnp.sqrt(lengths) / 2) * self.rows(jnp.abs(x))
 
 
-def _probe(number: Array, like: Array) -> Array:
+def scattered_probe(number: Array, like: Array) -> Array:
     """Return entries of either sign, between 1/2 and 1 in size, from a hash of their places."""
     bits = jnp.arange(like.size, dtype=np.uint32) * np.uint32(_MOST_PROBES) + number + np.uint32(1)
     for factor in 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35:
@@ -97,7 +97,7 @@ class EstimatedSizes:
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
             total, count = state
-            probe = (units * _probe(count, units)).astype(a.program.vector.dtype)
+            probe = (units * scattered_probe(count, units)).astype(a.program.vector.dtype)
             return total + jnp.abs(a @ probe), count + 1
 
         # In turn, since not every function can be mapped.
