@@ -3,10 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-__all__ = ["ClosedJaxpr", "Jaxpr", "Literal", "count_results", "evaluate", "reduces_a_scalar"]
+__all__ = [
+    "ClosedJaxpr",
+    "Jaxpr",
+    "Literal",
+    "casts_to_integers",
+    "count_results",
+    "evaluate",
+    "reduces_a_scalar",
+]
 
 _REDUCTIONS = ("reduce_max", "reduce_min", "reduce_sum")
 
@@ -18,6 +27,20 @@ def reduces_a_scalar(jaxpr: Jaxpr) -> bool:
     return any(
         (step.primitive.name in _REDUCTIONS and not step.params["axes"])
         or any(map(reduces_a_scalar, jaxprs_in_params(step.params)))
+        for step in jaxpr.eqns
+    )
+
+
+def casts_to_integers(jaxpr: Jaxpr) -> bool:
+    """Tell whether it truncates floats, which `jax.linear_transpose` takes for a linear step."""
+
+    def truncates(step: Any) -> bool:
+        before, after = (x[0].aval.dtype for x in (step.invars, step.outvars))
+        return jnp.issubdtype(before, jnp.inexact) and not jnp.issubdtype(after, jnp.inexact)
+
+    return any(
+        (step.primitive.name == "convert_element_type" and truncates(step))
+        or any(map(casts_to_integers, jaxprs_in_params(step.params)))
         for step in jaxpr.eqns
     )
 

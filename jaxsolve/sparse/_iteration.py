@@ -15,7 +15,7 @@ from jaxsolve._jax._leaves import jit_on_leaves
 from jaxsolve.sparse._cycles import Cycle, Cycles, Task
 from jaxsolve.sparse._implicit import Report, ReportingSolver
 from jaxsolve.sparse._krylov_scales import OWN_NORM, PLAIN_NORM, general_scales, hermitian_scales
-from jaxsolve.sparse._linearity import residuals_at_other_sizes
+from jaxsolve.sparse._linearity import may_be_nonlinear, residuals_at_other_sizes
 from jaxsolve.sparse._rounds import solve_by_attempts
 from jaxsolve.sparse._sizes import Sizes, sizes_of
 
@@ -48,7 +48,7 @@ class Iteration(ReportingSolver):
     max_steps: int = jax.tree.static()
     accepts_rounding: bool = jax.tree.static()
     first_status: Any = None
-    may_be_nonlinear: bool = jax.tree.static(default=False)
+    is_transposable: bool = jax.tree.static(default=True)
 
     def for_derivative(self) -> "Iteration":
         """A tangent has any size and direction: `atol` means nothing, and `rtol` may be too low."""
@@ -70,7 +70,7 @@ class Iteration(ReportingSolver):
         return jit_on_leaves(type(solver)._solve_columns, tree)(*leaves)  # type: ignore[no-any-return]
 
     def _solve_columns(self, b: Array) -> tuple[Array, Report]:
-        sizes = sizes_of(self.a, b, is_transposable=not self.may_be_nonlinear)
+        sizes = sizes_of(self.a, b, self.is_transposable)
         if self.cycle.is_hermitian:
             scales = hermitian_scales(sizes)
         else:
@@ -107,7 +107,7 @@ class Iteration(ReportingSolver):
         x, norms, rounding, steps, status = solve_by_attempts(
             cycles, sizes, task, whole, self.first_status, self.accepts_rounding
         )
-        if self.may_be_nonlinear:
+        if may_be_nonlinear(self.a, self.is_transposable):
             others = residuals_at_other_sizes(self.a, scales, b, x, exponent, rounding)
             is_linear = (others <= _SLACK * (tolerances + rounding)).all()
             norms = jnp.where(is_linear, norms, others)

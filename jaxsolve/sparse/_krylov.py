@@ -221,12 +221,12 @@ def _iterate(solver: Iteration, b: Array, has_atol: bool) -> tuple[Array, Iterat
     if solver.guess is not None:
         status = first_failure(status, finiteness_status(solver.guess))
     solver = dataclasses.replace(solver, first_status=status)
-    is_linear = _is_transposable(a)
-    if is_linear and _is_transposable(solver.preconditioner):
+    is_transposable = _is_transposable(a)
+    if is_transposable and _is_transposable(solver.preconditioner):
         x, report = (marked_solve if has_atol else implicit_solve)(a, solver, b)
     else:
         a, b = without_derivative(_NOT_TRANSPOSABLE, (a, b))
-        solver = dataclasses.replace(solver, a=a, may_be_nonlinear=not is_linear)
+        solver = dataclasses.replace(solver, a=a, is_transposable=is_transposable)
         x, report = by_columns(lambda r: solver.solve_and_report(r, False), b)
     info = unpack_status(report.status)
     return x, IterationInfo(info.ok, info.code, info.index, *report[1:])  # type: ignore[arg-type]

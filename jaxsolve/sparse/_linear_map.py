@@ -66,7 +66,7 @@ class LinearMap:
     def is_transposable(self) -> bool:
         try:
             jax.eval_shape(LinearMap.__matmul__, self.T, self.program.vector)
-        except (NotImplementedError, ValueError, TypeError, AssertionError):
+        except (RuntimeError, ValueError, TypeError, AssertionError):
             # Which of these JAX raises depends on the operation that it cannot transpose.
             return False
         return True

@@ -5,8 +5,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._scaling import times_power_of_two
+from jaxsolve._jax._jaxprs import casts_to_integers
 from jaxsolve.sparse._krylov_scales import OWN_NORM, Scales
 from jaxsolve.sparse._linear_map import LinearMap
+
+
+def may_be_nonlinear(a: object, is_transposable: bool) -> bool:
+    return isinstance(a, LinearMap) and (not is_transposable or casts_to_integers(a.program.jaxpr))
 
 
 def residuals_at_other_sizes(

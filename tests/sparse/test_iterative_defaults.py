@@ -163,6 +163,26 @@ def test_a_system_without_a_solution_fails(rng, solver, form, dtype):
         assert np.isnan(x).all()
 
 
+@both_precisions
+@pytest.mark.parametrize("chain", [2, 3])
+def test_a_null_vector_that_is_orthogonal_to_the_left_one_fails(rng, dtype, chain):
+    q, m = np.linalg.qr(normal(rng, (8, 8)))[0], np.eye(N)
+    for share in [1e-2, 3e-3] * 15:
+        jordan, b = np.diag(rng.uniform(1, 2, 8)), normal(rng, N)
+        jordan[:chain, :chain] = np.eye(chain, k=1)
+        m[:8, :8], null = q @ jordan @ q.T, q[:, chain - 1]
+        b[:8] += null * (share * np.linalg.norm(b) - null @ b[:8])
+        assert not solve(sparse.gmres, "stored", m.astype(dtype), b.astype(dtype))[1].ok
+
+
+@both_precisions
+def test_a_matrix_that_is_far_from_normal_is_not_singular(rng, dtype):
+    m, b = np.eye(N), normal(rng, N)
+    m[:20, :20] -= (1e-3 / np.finfo(dtype).eps) ** (1 / 20) * np.eye(20, k=-1)
+    x, _ = solve(sparse.gmres, "stored", m.astype(dtype), b.astype(dtype))
+    assert_close(x, np.linalg.solve(m, b), 1e-2)
+
+
 @both_solvers
 @both_precisions
 def test_a_singular_system_with_a_solution_is_solved(rng, solver, dtype):
@@ -213,10 +233,19 @@ def test_a_gradient_may_be_harder_than_the_value(solver):
     assert_close(gradient, np.linalg.solve(SECOND_DIFFERENCE, np.ones(N)), 1e-3)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(3)
 @both_solvers
-def test_a_function_that_saturates_fails(solver):
-    run = jax.jit(lambda b: solver(lambda x: jnp.clip(2 * x, -10, 10), b, return_info=True))
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.clip(2 * x, -10, 10),
+        lambda x: 2 * x / jnp.maximum(1, jnp.abs(x) / 5),
+        lambda x: 2 * x - (x / 5).astype(np.int32).astype(x.dtype),
+    ],
+    ids=["clip", "quotient", "cast"],
+)
+def test_a_function_that_saturates_fails(solver, function):
+    run = jax.jit(lambda b: solver(function, b, return_info=True))
     x, info = run(np.float32([100]))
     assert info.code == Status.NOT_CONVERGED
     assert np.isnan(x).all()
