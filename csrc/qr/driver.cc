@@ -44,7 +44,7 @@ class PanelProducts {
   static constexpr int kColumnsToFill = 256, kMostPieces = 32;
 
   int pieces_for(int rows) const {
-    return splits_ && rows > 3 * kPieceRows ? ceil_div(rows, kPieceRows) : 1;
+    return splits_ && rows > 3 * kPieceRows ? (rows - 1) / kPieceRows + 1 : 1;
   }
 
   bool splits_;

@@ -87,7 +87,7 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
         used.update(targets(lower(lambda a: jnp.linalg.qr(a, "raw"), a)))
         used.update(targets(lower(jax.lax.linalg.householder_product, a, a[..., 0])))
     used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
-    of_jax = {name for name in used if "svd" in name or "pivots_to_permutation" in name}
+    of_jax = {name for name in used if "pivots_to_permutation" in name}
     assert used - of_jax == set(_cuda.targets())
 
 
