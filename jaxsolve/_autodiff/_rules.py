@@ -45,6 +45,11 @@ def _with_derivatives_of_jvp(
     return jax.jvp(differentiable, primals, tangents)
 
 
+def with_value(value: Array, function: Array) -> Array:
+    """Return `value`, with the derivatives of a function that differs from it by rounding."""
+    return value + (function - lax.stop_gradient(function))
+
+
 def nan_where(flag: Array, x: Array) -> Array:
     # A product, so that it can be transposed.
     return x * jnp.where(flag, np.nan, 1.0).astype(x.dtype)

@@ -130,5 +130,8 @@ def hard_for_svd(rng, m, n, dtype):
     )
     stack += [glued, (diagonal + above) * columns, (diagonal + above) * columns[::-1]]
     stack += [np.ones((m, n)), diagonal - np.triu(np.ones((m, n)), 1), above]
+    t, s = np.linspace(0, 1, m)[:, None], np.linspace(0, 1, n)
+    few = rng.integers(-1, 2, (m, (k + 1) // 2)) @ rng.integers(-1, 2, ((k + 1) // 2, n))
+    stack += [np.exp(-20 * (t - s) ** 2), t ** np.arange(n)[::-1], few + np.eye(m, n) * (k == 1)]
     stack += [dense * (limits.max / (8 * max(m, n))), dense * (limits.tiny / eps)]
     return np.stack(stack).astype(dtype)

@@ -220,7 +220,7 @@ def _reference_polar(a):
     return u @ vh, (adjoint(vh) * s[..., None, :]) @ vh
 
 
-def _reference_low_rank(a, k):
+def reference_low_rank(a, k):
     u, s, vh = jnp.linalg.svd(a, full_matrices=False)
     return (u * s[..., None, :])[..., :k] @ vh[..., :k, :]
 
@@ -378,7 +378,7 @@ OPERATIONS = {
     "polar": Operation(
         "polar low_rank",
         _from_svd(jaxsolve.polar, jaxsolve.low_rank),
-        _from_svd(_reference_polar, _reference_low_rank),
+        _from_svd(_reference_polar, reference_low_rank),
         _tall,
         _polar_and_low_rank,
     ),

@@ -107,13 +107,14 @@ def _eigenpairs_jvp(vectors: bool, primals: tuple[Any, ...], tangents: tuple[Any
     if not vectors:
         return outputs[:1], [value_tangent]
 
-    size, bv = jnp.abs(spectrum.values).max(), _times(b, v)
-    size = jnp.where(size > 0, size, 1)
-    sides = moved - scale_columns(bv, dw if b is None else dw + size * stretch)
     place = jnp.arange(spectrum.values.size)
     is_own = place[:, None] == spectrum.wanted(place)[None, :]
     gaps = spectrum.wanted(spectrum.values)[None, :] - spectrum.values[:, None]
-    divisors = jnp.where(is_own | tied[None, :], size, gaps)
+    # A larger s than the nearest gap would swamp the second derivative with its rounding errors.
+    nearest = jnp.where(is_own | tied[None, :], jnp.inf, jnp.abs(gaps)).min(axis=0)
+    size, bv = jnp.where(nearest < jnp.inf, nearest, 1), _times(b, v)
+    sides = moved - scale_columns(bv, dw if b is None else dw + size * stretch)
+    divisors = jnp.where(is_own | tied[None, :], size[None, :], gaps)
 
     def multiply(y: Array) -> Array:
         along = scale_columns(bv, size.astype(y.dtype) * _overlaps(bv, y))

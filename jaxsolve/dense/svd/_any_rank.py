@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import nan_if_failed, undifferentiable_where
+from jaxsolve._autodiff._rules import nan_if_failed, undifferentiable_where, with_value
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import scale_rows
 from jaxsolve._core._status import finiteness_status, first_failure
@@ -43,8 +43,8 @@ def _solve_constrained(a: Array, b: Array, damp: Array | None, has_tall_rank: bo
     onto_null, onto_rest = space.following(tall)
     n = tall.shape[1]
     damping = [] if damp is None else [damp.astype(a.dtype) * jnp.eye(n, dtype=a.dtype)]
-    constraints = _with_value(space.constraints, matmul(space.constraints, onto_null))
-    projected = _with_value(constant, matmul(tall, onto_rest))
+    constraints = with_value(space.constraints, matmul(space.constraints, onto_null))
+    projected = with_value(constant, matmul(tall, onto_rest))
     stacked = jnp.concatenate([projected, constraints, *damping])
     if is_tall(a):
         sides = jnp.pad(b, ((0, stacked.shape[0] - b.shape[0]), (0, 0)))
@@ -65,11 +65,6 @@ def _rows_for_rank(tall: Array, are_equations: bool) -> Array:
     ranked = jnp.sort(jnp.where(present, scales, jnp.inf))
     is_middle = jnp.arange(ranked.size) == present.sum() // 2
     return jnp.minimum(scales, jnp.where(is_middle, ranked, 0).sum())
-
-
-def _with_value(value: Array, function: Array) -> Array:
-    """Return `value`, with the derivatives of a function that differs from it by rounding."""
-    return value + (function - lax.stop_gradient(function))
 
 
 def _solve_pivoted(a: Array, b: Array) -> Solution:

@@ -1,5 +1,7 @@
 """The derivatives of singular values and vectors, of every order, and where they do not exist."""
 
+import dataclasses
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -32,7 +34,7 @@ def doubts_of(tall: Array, u: Array, values: Array, v: Array) -> Array:
         (squares(vectors) * jnp.sqrt(squares(tall).sum(axis))[:, None]).sum(axis=0)
         for vectors, axis in ((u, 1), (v, 0))
     ]
-    least = float(limits.tiny / limits.eps) ** 0.5
+    least = math.sqrt(limits.tiny / limits.eps)
     return 2 * errors + ULPS * float(limits.eps) * (jnp.maximum(*sizes) + values) + least
 
 
@@ -51,23 +53,32 @@ def solve_with_modulus(y: Array, modulus: Array, v: Array, values: Array) -> Arr
     )
 
 
+def _is_real_square(tall: Array) -> bool:
+    """Its U has no phase and no complement, whose derivatives would grow as a value shrinks."""
+    return tall.shape[0] == tall.shape[1] and not jnp.iscomplexobj(tall)
+
+
 @OwnDerivative
 def _left_pairs(tall: Array, v: Array, u: Array, values: Array, is_loose: Array) -> list[Array]:
-    """Return the constants `u` and `values` as functions of the matrix and its right vectors."""
+    """Return `u` and `values` as functions of the matrix and its right vectors.
+
+    They are constants, but for the `u` of a real square matrix.
+    """
     return [mapped_with(tall[0, 0], u), mapped_with(tall[0, 0], values)]
 
 
 @_left_pairs.defjvp
 def _left_pairs_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
     """From A v = s u, with dv orthogonal to v: ds = Re u^H dA v, and s du = dA v + A dv - ds u."""
-    (tall, v, _, _, is_loose), (da, dv, *_) = primals, tangents
+    (tall, v, _, _, is_loose), (da, dv, du, *_) = primals, tangents
     outputs, loose = _left_pairs(*primals), is_loose[None, :]
     u, values = held_where(loose, outputs[0]), held_where(is_loose, outputs[1])
     moved = matmul(da, held_where(loose, v))
     ds = (u.conj() * moved).sum(axis=0).real
-    moved += matmul(tall, jnp.where(loose, 0, dv)) - scale_columns(u, ds)
-    du = divide_by_real(moved, jnp.where(is_loose, 1, values)[None, :])
-    return outputs, [nan_tangent_where(loose, du), last_tangent_where(is_loose, tall, ds)]
+    if not _is_real_square(tall):
+        moved += matmul(tall, jnp.where(loose, 0, dv)) - scale_columns(u, ds)
+        du = nan_tangent_where(loose, divide_by_real(moved, jnp.where(loose, 1, values[None, :])))
+    return outputs, [du, last_tangent_where(is_loose, tall, ds)]
 
 
 @OwnDerivative
@@ -91,11 +102,15 @@ def triplets(tall: Array, whole_u: Array, values: Array, v: Array) -> list[Array
     V is the eigenvectors of A^H A. Its derivative is as accurate as the gaps allow, since only the
     values and vectors of A itself divide.
     """
-    n = len(values)
+    n = values.size
     u = whole_u[:, :n]
     doubts = doubts_of(tall, u, values, v)
     spectrum = Spectrum(values**2, v, ties_with_next(values, doubts), None)
     _, right = eigenpairs(True, spectrum, matmul(adjoint(tall), tall), None)
+    if _is_real_square(tall):
+        _, u = eigenpairs(
+            True, dataclasses.replace(spectrum, vectors=u), matmul(tall, tall.T), None
+        )
     is_zero = values <= doubts
     left, moving = _left_pairs(tall, right, u, values, spectrum.is_tied() | is_zero)
     if whole_u.shape[1] == n:
@@ -123,7 +138,7 @@ def _isometry_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> An
     modulus, inner = matmul(adjoint(w), tall), matmul(adjoint(w), da)
     sums = values[:, None] + values[None, :]
     if not jnp.iscomplexobj(tall):
-        sums = jnp.where(jnp.eye(len(values), dtype=bool), 1, sums)
+        sums = jnp.where(jnp.eye(values.size, dtype=bool), 1, sums)
 
     def solve(y: Array) -> Array:
         rotated = divide_by_real(matmul(matmul(adjoint(v), y), v), sums)
@@ -132,6 +147,6 @@ def _isometry_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> An
     skew = implicit_hermitian_solve(
         lambda y: matmul(modulus, y) + matmul(y, modulus), solve, inner - adjoint(inner)
     )
-    if len(tall) == len(values):
+    if tall.shape[0] == values.size:
         return w, matmul(w, skew)
     return w, matmul(w, skew) + solve_with_modulus(da - matmul(w, inner), modulus, v, values)

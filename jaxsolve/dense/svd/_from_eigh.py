@@ -4,18 +4,23 @@ V and S are the eigenpairs of (A^H A)^(1/2). With S descending, the QR factors o
 and, but for rounding errors, S. That keeps U orthonormal at any rank.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._core._matrices import matmul, squares
+from jaxsolve._autodiff._rules import nan_where
+from jaxsolve._core._arguments import is_known
+from jaxsolve._core._matrices import matmul, one_norm, squares
 from jaxsolve._core._scaling import scale_columns
 from jaxsolve.dense.cholesky._cholesky import cholesky_factor
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense.eigh._routes import decompose_fully
+from jaxsolve.dense.eigh._subspaces import gaussian
 from jaxsolve.dense.qr._qr import constant_factors
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
@@ -42,10 +47,11 @@ def _halley_weights(eps: float) -> Iterator[tuple[float, float, float]]:
 
 def _damped(x: Array, weight: float) -> Array:
     """Return X (I + weight X^H X)^-1."""
-    identity = jnp.eye(len(x), dtype=x.dtype)
+    n = x.shape[0]
+    identity = jnp.eye(n, dtype=x.dtype)
     if weight > _MOST_CHOLESKY_WEIGHT:
         (q, _), _ = constant_factors(jnp.concatenate([weight**0.5 * x, identity]), "reduced")
-        return matmul(q[: len(x)], adjoint(q[len(x) :])) / weight**0.5
+        return matmul(q[:n], adjoint(q[n:])) / math.sqrt(weight)
     gram = identity + weight * _gram(x)
     upper, _ = cholesky_factor(
         gram, triangle=TRIANGLES["L"], checks=Checks.NONE.value, upper=True, masks=False
@@ -56,17 +62,23 @@ def _damped(x: Array, weight: float) -> Array:
 def _modulus(tall: Array) -> Array:
     """Return (A^H A)^(1/2), by the QDWH iteration of Nakatsukasa, Bai and Gygi.
 
-    A singular value that it leaves short of 1 is below the rounding errors.
+    A singular value that it leaves short of 1 is below the rounding errors. Its QR steps would need
+    to pivot, but for a random mixing of the columns. The result is NaN if that has not sufficed.
     """
-    square = tall if len(tall) == tall.shape[1] else constant_factors(tall, "r")[0][0]
-    x = square / jnp.sqrt(jnp.maximum(squares(square).sum(), 1)).astype(tall.dtype)
-    for a, b, c in _halley_weights(float(np.finfo(tall.dtype).eps)):
+    (m, n), eps = tall.shape, float(np.finfo(tall.dtype).eps)
+    square = tall if m == n else constant_factors(tall, "r")[0][0]
+    (mixing, _), _ = constant_factors(gaussian(n, n, tall.dtype), "reduced")
+    x = matmul(square, mixing) / jnp.sqrt(jnp.maximum(squares(square).sum(), 1)).astype(tall.dtype)
+    for a, b, c in _halley_weights(eps):
         x = b / c * x + (a - b / c) * _damped(x, c)
-    return hermitian_matrix(matmul(adjoint(x), square), TRIANGLES[None])
+    product = matmul(adjoint(matmul(x, adjoint(mixing))), square)
+    modulus = hermitian_matrix(product, TRIANGLES[None])
+    bound = 4 * jax.core.max_dim(m, 16) * eps * jnp.maximum(one_norm(modulus), one_norm(square))
+    return nan_where(one_norm(product - modulus) > bound, modulus)
 
 
 def _gram(tall: Array) -> Array:
-    if tall.shape[1] > _MOST_FUSED_ORDER:
+    if not is_known(tall.shape) or tall.shape[1] > _MOST_FUSED_ORDER:
         return matmul(adjoint(tall), tall)
     return (tall.conj()[:, :, None] * tall[:, None, :]).sum(axis=0)
 
@@ -87,6 +99,6 @@ def svd_from_eigh(tall: Array, *, wanted: Wanted) -> list[Array]:
     if wanted == "values" or wanted == "right":
         return [values, *v]
     (q, r), _ = constant_factors(matmul(tall, *v), wanted)
-    diagonal = jnp.pad(jnp.diagonal(r), (0, q.shape[1] - len(values)))
+    diagonal = jnp.pad(jnp.diagonal(r), (0, q.shape[1] - values.size))
     # Our reflectors leave the diagonal real.
     return [values, *v, scale_columns(q, jnp.where(diagonal.real < 0, -1, 1))]

@@ -40,7 +40,7 @@ def _differentiable(a: Array, rank: int) -> Outcome:
 
     def truncated(tall: Array) -> Array:
         unit = found.scaled(tall)
-        return matmul(unit, projector_onto(unit, values, v, jnp.arange(len(values)) < rank))
+        return matmul(unit, projector_onto(unit, values, v, jnp.arange(values.size) < rank))
 
     is_loose = ties[rank - 1] | (found.status != 0)
     return _outcome(a, found, undifferentiable_where(is_loose, truncated, as_tall(a)))

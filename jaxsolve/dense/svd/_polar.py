@@ -51,7 +51,7 @@ def _member(a: Array, side: Side, proper: bool, is_differentiated: bool) -> Outc
     if is_differentiated:
         margins = values - doubts_of(found.scaled(as_tall(a)), u, values, v)
         if proper:
-            is_loose = margins[-2:].sum() <= 0 if len(values) > 1 else False
+            is_loose = margins[-2:].sum() <= 0 if values.size > 1 else False
         else:
             is_loose = (margins <= 0).any()
         outputs = undifferentiable_where(is_loose | (found.status != 0), factors, as_tall(a))

@@ -56,12 +56,14 @@ def decompose(tall: Array, wanted: Wanted) -> Decomposition:
     tall = lax.stop_gradient(tall)
     size = largest_part(tall)
     status = finiteness_status(size)
-    empty = Decomposition(size, [], *unit_scale(jnp.where(status == 0, size, 1)), status)
-    found = _svd(empty.scaled(tall), wanted=wanted)
+    down, up = unit_scale(jnp.where(status == 0, size, 1))
+    found = _svd(identity_if_failed(status, tall * down.astype(tall.dtype)), wanted=wanted)
     # A routine that fails spoils all of a result.
     is_lost = jnp.stack([jnp.isnan(x.ravel()[0]) for x in found]).any()
-    return empty._replace(
+    return Decomposition(
         values=jnp.where(is_lost, 1, found[0]),
         vectors=[identity_if_failed(is_lost.astype(np.int32), x) for x in found[1:]],
+        down=down,
+        up=up,
         status=first_failure(status, status_if(is_lost, Status.NOT_CONVERGED)),
     )

@@ -74,8 +74,8 @@ def svd(
 ) -> Any:
     """Decompose `a = u @ diag(s) @ vh`, where `u` and `vh^H` have orthonormal columns.
 
-    The derivatives of the vectors of a repeated value are NaN. `polar`, `pinv` and `low_rank` have
-    derivatives there.
+    The derivatives of the vectors of a repeated value are NaN, as are some of a zero's. `polar`,
+    `pinv` and `low_rank` have derivatives at repeated values.
 
     Args:
         a: Matrices of shape `(..., m, n)`, of any rank.

@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsolve._autodiff._rules import with_value
 from jaxsolve._core._matrices import matmul
+from jaxsolve._core._scaling import scale_columns
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.eigh._projector import projector_of
 from jaxsolve.dense.svd._routines import decompose
@@ -23,10 +25,17 @@ def _onto_kept(vectors: Array, kept: Array) -> Array:
 
 
 def projector_onto(tall: Array, values: Array, vectors: Array, kept: Array) -> Array:
-    """Return it as a function of `tall`, which is of unit size. The others are constants."""
+    """Return it as a function of `tall`, which is of unit size. The others are constants.
+
+    The derivatives are taken in the basis of the vectors, where the small values keep their digits.
+    """
     gaps = (values[:, None] - values[None, :]) * (values[:, None] + values[None, :])
-    gram = matmul(adjoint(tall), tall)
-    return projector_of(gram, _onto_kept(vectors, kept), vectors, kept, gaps)
+    rotated, identity = matmul(tall, vectors), jnp.eye(values.size, dtype=tall.dtype)
+    gram = with_value(scale_columns(identity, values**2), matmul(adjoint(rotated), rotated))
+    diagonal = projector_of(gram, scale_columns(identity, kept), identity, kept, gaps)
+    return with_value(
+        _onto_kept(vectors, kept), matmul(matmul(vectors, diagonal), adjoint(vectors))
+    )
 
 
 def kept_projector(tall: Array, rcond: float) -> tuple[Array, Array, Array]:

@@ -8,7 +8,7 @@ from support import matrices
 from support.accuracy import assert_is_svd, assert_singular_values
 from support.differences import assert_differentiable
 from support.matrices import DTYPES, adjoint
-from support.operations import ON_GPU, assert_close
+from support.operations import ON_GPU, assert_close, reference_low_rank
 
 import jaxsolve
 from jaxsolve import Status
@@ -100,6 +100,25 @@ def test_a_single_null_vector_has_derivatives(rng, is_wide, dtype):
 
     a = matrices.with_singular_values(rng, 4, [2, 2, 1] if is_wide else [2, 2, 0], dtype)
     assert_differentiable(rng, onto_null_space, a.T if is_wide else a)
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("values", [[1, 0.5, 1e-6], [1, 1e-3, 3e-4]], ids=str)
+def test_small_values_leave_second_derivatives_their_digits(rng, values):
+    a = matrices.with_singular_values(rng, 3, values, np.float32)
+    step = matrices.gaussian(rng, a.shape, np.float32)
+
+    def curvatures(svd, low_rank, a):
+        def smooth(t):
+            u, _, vh = svd(a + t * step)
+            return jnp.outer(u[:, 2], u[:, 2]), jnp.outer(vh[2], vh[2]), low_rank(a + t * step, 2)
+
+        return jax.jit(jax.jacfwd(jax.jacfwd(smooth)))(a.dtype.type(0))
+
+    expected = curvatures(jnp.linalg.svd, reference_low_rank, a.astype(float))
+    found = curvatures(jaxsolve.svd, jaxsolve.low_rank, a)
+    for ours, reference in zip(found, expected, strict=True):
+        assert_close(ours, reference, 100 * np.finfo("f4").eps / (values[1] - values[2]))
 
 
 def test_several_more_columns_have_no_derivative(rng):
