@@ -50,8 +50,8 @@ OF_JAX: dict[str, Callable[..., Any]] = {
 
 
 def polar_svd(a: jax.Array) -> Any:
-    if a.shape[-1] < 256:
-        raise NotImplementedError("the default algorithm is faster")
+    if len(a) > 100:
+        raise NotImplementedError("the polar algorithm takes one matrix at a time")
     return lax.linalg.svd(a, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.POLAR)
 
 
