@@ -77,3 +77,12 @@ def test_brusselator(tmp_path):
     assert rejected < accepted < 1000
     assert min(numbers(r"u (\S+), v (\S+)", output)) > 0
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.exhaustive
+def test_registration(tmp_path):
+    plot = tmp_path / "plot.png"
+    output = run(ROOT / "examples/registration.py", "--clouds", "200", "--plot", plot)
+    first, last = numbers(r"jaxsolve: \S+ ms a step, error (\S+) to (\S+)", output)
+    assert last < first / 3
+    assert plot.read_bytes().startswith(b"\x89PNG")
