@@ -15,12 +15,11 @@ from jax import Array
 
 from jaxsolve._autodiff._rules import nan_where
 from jaxsolve._core._arguments import is_known
-from jaxsolve._core._matrices import matmul, one_norm, squares
+from jaxsolve._core._matrices import matmul, one_norm, scattered_values, squares
 from jaxsolve._core._scaling import scale_columns
 from jaxsolve.dense.cholesky._cholesky import cholesky_factor
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense.eigh._routes import decompose_fully
-from jaxsolve.dense.eigh._subspaces import gaussian
 from jaxsolve.dense.qr._qr import constant_factors
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
@@ -59,15 +58,28 @@ def _damped(x: Array, weight: float) -> Array:
     return adjoint(solve_upper(upper, solve_upper(upper, adjoint(x), Reading.ADJOINT)))
 
 
+def _mixing(n: int) -> Array:
+    """Return an orthogonal matrix with no pattern, from cosine transforms and rotations."""
+    odd = 2 * jnp.arange(n, dtype=np.float64) + 1
+    phases = jnp.outer(odd, odd) % (8 * n) * (np.pi / 4) / n
+    cosines = jnp.cos(phases) * jnp.sqrt(2 / jnp.asarray(n, np.float64))
+    angles = 3 * scattered_values(2 * n, odd.dtype).reshape(2, n, 1)
+    turned = [
+        jnp.cos(x) * cosines + jnp.sin(x) * jnp.flip(cosines, 0)
+        for x in angles - jnp.flip(angles, 1)
+    ]
+    return matmul(*turned)
+
+
 def _modulus(tall: Array) -> Array:
     """Return (A^H A)^(1/2), by the QDWH iteration of Nakatsukasa, Bai and Gygi.
 
     A singular value that it leaves short of 1 is below the rounding errors. Its QR steps would need
-    to pivot, but for a random mixing of the columns. The result is NaN if that has not sufficed.
+    to pivot, but for a mixing of the columns. The result is NaN if that has not sufficed.
     """
     (m, n), eps = tall.shape, float(np.finfo(tall.dtype).eps)
     square = tall if m == n else constant_factors(tall, "r")[0][0]
-    (mixing, _), _ = constant_factors(gaussian(n, n, tall.dtype), "reduced")
+    mixing = _mixing(n).astype(tall.dtype)
     x = matmul(square, mixing) / jnp.sqrt(jnp.maximum(squares(square).sum(), 1)).astype(tall.dtype)
     for a, b, c in _halley_weights(eps):
         x = b / c * x + (a - b / c) * _damped(x, c)
