@@ -15,7 +15,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt jaxsolve/_core/kernel_limits.h \
 	$(wildcard tools/*.py) $(shell find csrc -type f)
 CXX_SOURCES = $(shell find csrc jaxsolve tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-IN_PARALLEL := --numprocesses auto --maxprocesses 10 --dist worksteal
+IN_PARALLEL := --numprocesses auto --maxprocesses 9 --dist worksteal
 EMULATED_TESTS := tests/dense tests/contracts tests/dropin
 
 .PHONY: demo test emulated exhaustive stress sanitize lint benchmark check-cuda-build

@@ -19,8 +19,8 @@ class PanelProducts {
   PanelProducts(const Workspace& workspace, int width, Stack<T> x) {
     const int64_t room = int64_t{simt::current_device().multiprocessors} * kColumnsToFill;
     const bool is_idle = x.count > 1 && x.count * x.columns < room;  // cuBLAS splits one itself
-    splits_ = std::is_same_v<T, float> && is_idle && x.columns >= kColumnsToFill &&
-              x.rows <= kMostPieces * kPieceRows;
+    splits_ =
+        std::is_same_v<T, float> && is_idle && x.columns >= kLeastColumns && x.rows <= kMostRows;
     scratch_ = workspace.take<T>(x.count * pieces_for(x.rows) * width * x.columns);
   }
 
@@ -41,10 +41,11 @@ class PanelProducts {
   }
 
  private:
-  static constexpr int kColumnsToFill = 256, kMostPieces = 32;
+  static constexpr int kColumnsToFill = 176, kLeastColumns = 256, kMostRows = 4096;
 
+  // Of 128 to 256 rows. Adding the pieces up takes time too.
   int pieces_for(int rows) const {
-    return splits_ && rows > 3 * kPieceRows ? (rows - 1) / kPieceRows + 1 : 1;
+    return splits_ && rows > 384 ? std::max(std::min(rows / 128, 8), (rows + 255) / 256) : 1;
   }
 
   bool splits_;

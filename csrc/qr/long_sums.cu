@@ -13,18 +13,20 @@ constexpr int kWidth = kPanelWidth<float>;
 struct Storage {
   Tile<float> reflectors;
 
-  constexpr explicit Storage(SharedLayout& layout)
-      : reflectors(layout.take_tile<float>(kPieceRows, kWidth)) {}
+  constexpr Storage(SharedLayout& layout, int rows)
+      : reflectors(layout.take_tile<float>(rows, kWidth)) {}
 };
 
-// A block takes a piece of the rows, and a thread two columns.
+// A block takes a piece of the rows, and a thread two columns. The products before and after go
+// forwards through x, so going backwards finds their ends in the cache.
 __global__ void __launch_bounds__(kThreads, 4)
     piece_sums_kernel(Stack<const float> reflectors, Stack<const float> x, Stack<float> sums,
-                      unsigned pieces, unsigned strips) {
-  const Tile<float> tile = SharedLayout::place<Storage>().reflectors;
-  const unsigned block = simt::block(), member = block / strips / pieces;
-  const int piece = block / strips % pieces, top = piece * kPieceRows;
-  const int height = std::min(+kPieceRows, x.rows - top);
+                      int piece_rows, unsigned pieces, unsigned strips) {
+  const Tile<float> tile = SharedLayout::place<Storage>(piece_rows).reflectors;
+  const unsigned block = x.count * pieces * strips - 1 - simt::block(),
+                 member = block / strips / pieces;
+  const int piece = block / strips % pieces, top = piece * piece_rows;
+  const int height = std::min(piece_rows, x.rows - top);
   const int left = block % strips * kThreads * kColumnsEach + simt::thread();
   stage(tile, reflectors.part(top, 0, height, kWidth), member);
   const auto load = [&](float (&values)[kColumnsEach][kRowsAtOnce], int first) {
@@ -70,9 +72,10 @@ __global__ void __launch_bounds__(kThreads, 4)
 void sum_by_pieces(simt::Stream stream, Stack<const float> reflectors, Stack<const float> x,
                    Stack<float> sums) {
   const unsigned pieces = sums.rows / kWidth, strips = ceil_div(x.columns, kThreads * kColumnsEach);
+  const int piece_rows = ceil_div(x.rows, pieces);
   simt::launch(piece_sums_kernel,
-               {x.count * pieces * strips, kThreads, SharedLayout::bytes<Storage>()}, stream,
-               reflectors, x, sums, pieces, strips);
+               {x.count * pieces * strips, kThreads, SharedLayout::bytes<Storage>(piece_rows)},
+               stream, reflectors, x, sums, piece_rows, pieces, strips);
 }
 
 }  // namespace jaxsolve

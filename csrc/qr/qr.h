@@ -35,8 +35,6 @@ void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, St
 
 // long_sums.cu: V^H x for a whole panel, as one block of `sums` for each piece of the rows.
 
-inline constexpr int kPieceRows = 128;
-
 void sum_by_pieces(simt::Stream stream, Stack<const float> reflectors, Stack<const float> x,
                    Stack<float> sums);
 

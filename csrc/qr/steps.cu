@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kMaxTopThreads)
   const Column<T> weight = {weights.row(member, 0) + j, weights.pitch, x.rows > width ? length : 0};
   T sums[kWidth], row[kWidth];
   load_step(sums, weight, 0);
-#pragma unroll 1
+#pragma unroll 2
   for (int top = width; top < weights.rows; top += width) {
     load_step(row, Column<T>{weights.row(member, top) + j, weights.pitch, length}, 0);
 #pragma unroll

@@ -69,7 +69,7 @@ def test_q_is_applied_to_many_columns_by_products(rng, dtype):
 
 def test_long_sums_for_a_few_matrices_go_in_pieces(rng):
     a = matrices.gaussian(rng, (2, 421, 32), np.float32)
-    mixing = matrices.gaussian(rng, (2, 32, 300), np.float32)
+    mixing = matrices.gaussian(rng, (2, 32, 260), np.float32)
     factors = dense_shim.qr(a)
     rotated = dense_shim.apply_q(factors, a @ mixing, adjoint=True)
     assert_close(rotated, np.triu(factors[0]) @ mixing, 30 * np.finfo(np.float32).eps)
