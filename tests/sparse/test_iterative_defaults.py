@@ -163,6 +163,7 @@ def test_a_system_without_a_solution_fails(rng, solver, form, dtype):
         assert np.isnan(x).all()
 
 
+@pytest.mark.sample(2)
 @both_precisions
 @pytest.mark.parametrize("chain", [2, 3])
 def test_a_null_vector_that_is_orthogonal_to_the_left_one_fails(rng, dtype, chain):
@@ -175,6 +176,7 @@ def test_a_null_vector_that_is_orthogonal_to_the_left_one_fails(rng, dtype, chai
         assert not solve(sparse.gmres, "stored", m.astype(dtype), b.astype(dtype))[1].ok
 
 
+@pytest.mark.sample(1)
 @both_precisions
 def test_a_matrix_that_is_far_from_normal_is_not_singular(rng, dtype):
     m, b = np.eye(N), normal(rng, N)
