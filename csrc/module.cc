@@ -20,7 +20,7 @@ nb::dict targets() {
   for (const auto& group :
        {jaxsolve::triangular_targets(), jaxsolve::systems_targets(), jaxsolve::cholesky_targets(),
         jaxsolve::lu_targets(), jaxsolve::qr_targets(), jaxsolve::eigh_targets(),
-        jaxsolve::exact_targets(), jaxsolve::sparse_targets()}) {
+        jaxsolve::svd_targets(), jaxsolve::exact_targets(), jaxsolve::sparse_targets()}) {
     for (const auto& [name, handler] : group) table[name.c_str()] = nb::capsule(handler);
   }
   return table;

@@ -55,6 +55,13 @@ class ColumnLayout {
 
   static JAXSOLVE_INLINE int row(int r) { return Lanes::lane() * kRows + r; }
 
+  static JAXSOLVE_INLINE RowPack unit_column(int j) {
+    RowPack unit;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) unit[r] = T(row(r) == j ? 1 : 0);
+    return unit;
+  }
+
   JAXSOLVE_INLINE T& at(int i, int j) const { return tile_.at(Lanes::index(), i, j); }
   JAXSOLVE_INLINE RowPack& my_rows(int j) const { return tile_.columns[j][warp_lane()]; }
   JAXSOLVE_INLINE RowPack* rows_from(unsigned i, int j) const {

@@ -1,137 +1,32 @@
-// Cuppen's method, a level at a time for the whole batch, from leaves solved by QR iteration.
-#include <utility>
-
-#include "device/product.h"
-#include "eigh/merge.h"
-#include "eigh/small.h"
+#include "eigh/divide_and_conquer.h"
 
 namespace jaxsolve {
 namespace {
 
-constexpr int kMaxLeaf = 32;
-
-// A team takes a leaf, less the rank-one terms that tie it to its neighbours.
-template <typename Layout, typename T>
-__global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
-    leaves_kernel(Merges<T> level, T* vectors) {
-  using Lanes = typename Layout::Lanes;
-  using Tiles = WarpTiles<typename Layout::Tile>;
-  const int size = level.size, n = level.matrices.n;
-  const int64_t leaves = level.rows() / size, first_leaf = Tiles::warp_in_grid() * Lanes::kPerWarp;
-  if (first_leaf >= leaves) return;
-  const int teams = std::min<int64_t>(leaves - first_leaf, +Lanes::kPerWarp);
-  const Node<T> node(level, first_leaf + std::min(Lanes::index(), teams - 1));
-  typename Layout::Tile& tile = Tiles::mine();
-  const Layout matrix(tile, size);
-
-  for (int j = Lanes::lane(); j < size; j += Layout::kLanes) {
-    TridiagonalRow<T> row = {Limits<T>::max() / 4, 0};  // padding sorts last
-    if (j < node.live) {
-      const TridiagonalRow<T>* source = level.matrices.rows + node.member * n + node.first_row + j;
-      row = *source;
-      if (j == size - 1 && node.first_row + size < n) row.diagonal -= std::fabs(source[1].coupling);
-      if (j == 0) row = {row.diagonal - std::fabs(row.coupling), 0};
-    }
-    matrix.swept(j) = row;
-  }
-  for (int j = 0; j < size; ++j) {
-    typename Layout::RowPack unit;
-#pragma unroll
-    for (int r = 0; r < Layout::kRows; ++r) unit[r] = Layout::row(r) == j ? 1 : 0;
-    matrix.my_rows(j) = unit;
-  }
-  simt::sync_warp();
-  const bool converged = diagonalize<true>(matrix, std::ldexp(T(1), kReducedExponent<T>));
-  const bool exists = Lanes::index() < teams;
-  if (!converged) level.matrices.status[node.member] = kNotConverged;
-  sort_eigenvalues(tile, matrix, PowerOfTwo<T>(0), kOk,
-                   exists ? level.values + node.start : nullptr);
-  simt::sync_warp();
-
-  const int j = warp_lane();
-  for (int team = 0; team < teams && j < size; ++team) {
-    T* column = vectors + (first_leaf + team) * size * size + j;
-    const int source = tile.sorted_columns[j][team];
-    for (int i = 0; i < size; ++i) column[i * size] = tile.at(team, i, source);
-  }
-}
-
+// Two halves are tied by a term of rank one.
 template <typename T>
-void solve_leaves(simt::Stream stream, const Merges<T>& level, T* vectors) {
-  constexpr int64_t kFew = 1024;
-  const int64_t leaves = level.rows() / level.size;
-  const auto launch = [&](auto lanes) {
-    using Layout = ColumnLayout<T, kMaxLeaf, decltype(lanes)::value>;
-    using Tiles = WarpTiles<typename Layout::Tile>;
-    simt::launch(leaves_kernel<Layout, T>,
-                 ceil_div(leaves, Layout::Lanes::kPerWarp * Tiles::kWarps), Tiles::kThreads, stream,
-                 level, vectors);
-  };
-  if (leaves <= kFew) {
-    launch(std::integral_constant<int, kWarpSize>{});
-  } else {
-    launch(std::integral_constant<int, 2 * sizeof(T)>{});
-  }
-}
+struct Symmetric {
+  static constexpr bool kSquares = false;
+  using Row = TridiagonalRow<T>;
 
-template <typename T>
-__global__ void pick_values_kernel(Merges<T> level, Subset subset, T* values) {
-  const int64_t place = thread_in_grid(), member = place / subset.count;
-  if (member >= level.matrices.batch) return;
-  values[place] = level.values[member * level.padded + subset.first + place % subset.count];
-}
+  static JAXSOLVE_INLINE Row first_row(Row row) {
+    return {row.diagonal - std::fabs(row.coupling), 0};
+  }
+  static JAXSOLVE_INLINE Row last_row(Row row, T next_coupling) {
+    return {row.diagonal - std::fabs(next_coupling), row.coupling};
+  }
+  template <typename Layout>
+  static JAXSOLVE_INLINE bool diagonalize(const Layout& matrix, T largest) {
+    return jaxsolve::diagonalize<true>(matrix, largest);
+  }
+};
 
 }  // namespace
 
 template <typename T>
 void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>& matrices,
                         Subset subset, T* values, T* vectors) {
-  const int n = matrices.n;
-  int leaves = 2;
-  while (leaves * kMaxLeaf < n) leaves *= 2;
-  const int leaf = ceil_div(n, leaves), padded = leaves * leaf;
-  const int64_t batch = matrices.batch, rows = batch * padded;
-  Merges<T> level = {matrices,
-                     padded,
-                     leaf,
-                     arena.take<T>(rows),
-                     arena.take<SecularEquation<T>>(batch * leaves / 2),
-                     arena.take<Fate<T>>(rows),
-                     arena.take<Pole<T>>(rows),
-                     arena.take<Pole<T>>(rows),
-                     arena.take<Root<T>>(rows),
-                     arena.take<T>(rows),
-                     arena.take<int>(rows)};
-  // With its padding, the last factor has rows that the product can read in whole chunks.
-  const Subset last = {subset.first, subset.count == n ? padded : subset.count};
-  T* factors = arena.take<T>(rows * std::max(last.count, padded / 2));
-  // The levels' eigenvectors alternate between two arrays. A whole result can be the smaller one.
-  T* halves = arena.take<T>(rows * padded / 2);
-  T* merged = subset.count == n ? vectors : arena.take<T>(rows * padded / 4);
-  if (arena.only_measures()) return;
-
-  for (int size = padded / 2; size > leaf; size /= 2) std::swap(halves, merged);
-  solve_leaves(stream, level, halves);
-  for (level.size = 2 * leaf; level.size < padded; level.size *= 2) {
-    solve_merges(stream, level, halves, {0, level.size}, factors);
-    const int size = level.size, half = size / 2;
-    const int64_t count = rows / half;
-    multiply_bounded<ProductForm::kPlain, T>(stream, {halves, count, half, half},
-                                             {factors, count, half, size},
-                                             {merged, count, half, size});
-    std::swap(halves, merged);
-  }
-  solve_merges(stream, level, halves, last, factors);
-  const int half = padded / 2, count = subset.count;
-  const Stack<T> left = {halves, batch, padded, half}, right = {factors, batch, padded, last.count};
-  const Stack<T> result = {vectors, batch, n, count};
-  for (const int top : {0, half}) {
-    const int live = std::min(half, n - top);
-    multiply_bounded<ProductForm::kPlain, T>(stream, left.part(top, 0, live, half),
-                                             right.part(top, 0, half, count),
-                                             result.part(top, 0, live, count));
-  }
-  launch_threads(pick_values_kernel<T>, batch * count, stream, level, subset, values);
+  solve_by_merges<Symmetric<T>>(stream, arena, matrices, subset, values, vectors);
 }
 
 #define INSTANTIATE(T) \

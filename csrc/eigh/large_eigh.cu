@@ -1,5 +1,6 @@
 // Runs the stages on as much of the batch at a time as the workspace allows.
 #include "device/flat_grid.h"
+#include "device/pieces.h"
 #include "eigh/stages.h"
 
 namespace jaxsolve {
@@ -54,11 +55,15 @@ void solve(simt::Stream stream, Arena arena, const Eigenproblems<T>& problems, T
 }
 
 template <typename T>
-Eigenproblems<T> piece_of(const Eigenproblems<T>& all, int64_t first, int64_t most) {
+Eigenproblems<T> piece_of(const Eigenproblems<T>& all, int64_t first, int64_t members) {
   const int64_t n = all.n, count = all.subset.count;
   const auto from = [&](auto* array, int64_t size) { return array ? array + first * size : array; };
-  return {from(all.a, n * n),  from(all.values, count),           from(all.vectors, n * count),
-          from(all.status, 1), std::min(most, all.batch - first), all.n,
+  return {from(all.a, n * n),
+          from(all.values, count),
+          from(all.vectors, n * count),
+          from(all.status, 1),
+          members,
+          all.n,
           all.subset};
 }
 
@@ -67,24 +72,10 @@ Eigenproblems<T> piece_of(const Eigenproblems<T>& all, int64_t first, int64_t mo
 template <typename T>
 void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
                 Triangle triangle, const EighPlan& plan) {
-  if (problems.batch == 0) return;
-  char* memory = nullptr;
-  int64_t members = 0;
-  for (int64_t pieces = 1; memory == nullptr; pieces += 1 + pieces / 4) {
-    members = ceil_div(problems.batch, pieces);
-    int64_t bytes = 0;
-    solve(stream, Arena(&bytes), piece_of(problems, 0, members), triangle, plan);
-    if (bytes > plan.workspace_bytes && members > 1) continue;
-    try {
-      memory = workspace.take<char>(bytes);
-    } catch (const OutOfMemory&) {
-      if (members == 1) throw;
-      pieces *= 2;
-    }
-  }
-  for (int64_t first = 0; first < problems.batch; first += members) {
-    solve(stream, Arena(memory), piece_of(problems, first, members), triangle, plan);
-  }
+  in_pieces(workspace, problems.batch, plan.workspace_bytes,
+            [&](Arena arena, int64_t first, int64_t count) {
+              solve(stream, arena, piece_of(problems, first, count), triangle, plan);
+            });
 }
 
 #define INSTANTIATE(T)                                                                        \

@@ -2,6 +2,9 @@
 //
 // Its eigenvectors are written as one dense matrix, with the sorting and the rotations of deflation
 // folded in. So every merge of a level is a product of the same shape, whatever deflates.
+//
+// With `kSquares` the rows are those of a bidiagonal B, the matrix is B^T B, and the values are the
+// roots of its eigenvalues. z is then from the row of B that has an entry in each half.
 #pragma once
 
 #include "device/flat_grid.h"
@@ -18,7 +21,7 @@ struct alignas(16) Fate {
   int slot;  // of the eigenvalue that it set free; at the start of a chain, ~(that chain's pole)
 };
 
-// Poles and roots are scaled by 2^exponent, to about 1.
+// Poles and roots are scaled by 2^exponent.
 template <typename T>
 struct SecularEquation {
   T rho;
@@ -28,7 +31,7 @@ struct SecularEquation {
 // Matrices are padded to the order `padded`, so that each level has one size of node. Unless it
 // says otherwise, an array has an entry for each row of each node. A *slot* is an eigenvalue's
 // place before sorting: first come the roots, then those that deflated.
-template <typename T>
+template <typename T, bool kSquares>
 struct Merges {
   Tridiagonals<T> matrices;
   int padded, size;
@@ -36,7 +39,7 @@ struct Merges {
   SecularEquation<T>* equations;  // one for each node
   Fate<T>* fates;
   Pole<T>*poles, *exact_poles;  // the latter have the weights for which the roots are exact
-  Root<T>* roots;
+  Root<T, kSquares>* roots;
   T* values_by_slot;
   int* sorted_slots;
 
@@ -48,7 +51,8 @@ struct Node {
   int64_t index, start, member;  // `start` is its place in the arrays
   int first_row, live;           // rows from `live` on are padding
 
-  JAXSOLVE_INLINE Node(const Merges<T>& level, int64_t node)
+  template <bool kSquares>
+  JAXSOLVE_INLINE Node(const Merges<T, kSquares>& level, int64_t node)
       : index(node), start(node * level.size), member(start / level.padded) {
     first_row = start - member * level.padded;
     live = std::clamp(level.matrices.n - first_row, 0, level.size);
@@ -61,9 +65,9 @@ constexpr int64_t deflation_shared_bytes(int size) {
 }
 
 // Drops negligible weights, and rotates each pole that is too close to the next into that one.
-template <typename T>
-JAXSOLVE_INLINE int deflate(const Merges<T>& level, const Node<T>& node, const Pole<T>* sorted,
-                            const int* rows, T rho, T tolerance) {
+template <typename T, bool kSquares>
+JAXSOLVE_INLINE int deflate(const Merges<T, kSquares>& level, const Node<T>& node,
+                            const Pole<T>* sorted, const int* rows, T strength, T tolerance) {
   int poles = 0, slot = node.live;
   Pole<T> last = {};
   for (int i = 0; i < node.live; ++i) {
@@ -71,7 +75,7 @@ JAXSOLVE_INLINE int deflate(const Merges<T>& level, const Node<T>& node, const P
     const T gap = next.position - last.position;
     const T square = std::fma(last.weight, last.weight, next.weight * next.weight);
     Fate<T> fate = {1, 0, rows[i], ~poles};
-    if (rho * std::fabs(next.weight) <= tolerance) {
+    if (strength * std::fabs(next.weight) <= tolerance) {
       fate = {0, 1, fate.row, --slot};
       level.values_by_slot[node.start + slot] = next.position;
     } else if (poles > 0 && std::fabs(gap * last.weight * next.weight) <= tolerance * square) {
@@ -92,22 +96,29 @@ JAXSOLVE_INLINE int deflate(const Merges<T>& level, const Node<T>& node, const P
 }
 
 // A block takes a node. `halves` holds their eigenvectors.
-template <typename T>
-__global__ void deflate_kernel(Merges<T> level, const T* halves, int threads) {
+template <typename T, bool kSquares>
+__global__ void deflate_kernel(Merges<T, kSquares> level, const T* halves, int threads) {
   const Node<T> node(level, simt::block());
   const int half = level.size / 2, left_live = std::min(node.live, half);
   Pole<T>* sorted = simt::dynamic_shared<Pole<T>>();
   int* rows = reinterpret_cast<int*>(sorted + level.size);
   const T* values = level.values + node.start;
 
-  T coupling = 0, largest = 0;
+  T left = 0, right = 0, largest = 0;  // the first two tie the halves together
   if (node.live > 0) largest = std::fmax(-values[0], values[left_live - 1]);
   if (node.live > half) {
-    coupling = level.matrices.rows[node.member * level.matrices.n + node.first_row + half].coupling;
-    largest = std::fmax(std::fmax(largest, std::fabs(coupling)),
-                        std::fmax(-values[half], values[node.live - 1]));
+    const auto* row =
+        level.matrices.rows + (node.member * level.matrices.n + node.first_row + half);
+    right = row->coupling;
+    left = kSquares ? row[-1].diagonal : std::fabs(right);
+    largest = std::fmax(largest, std::fmax(-values[half], values[node.live - 1]));
   }
-  const int exponent = largest > 0 ? -std::ilogb(largest) : 0;
+  const T strength = std::fmax(std::fabs(left), std::fabs(right));
+  if (strength > 0) left /= strength, right /= strength;
+  largest = std::fmax(largest, strength);
+  // Distances between squares go down to eps^4, and their products must not underflow.
+  constexpr int kLift = kSquares ? Limits<T>::digits / 2 : 0;
+  const int exponent = largest > 0 ? kLift - std::ilogb(largest) : 0;
   const PowerOfTwo<T> scale(exponent);
 
   // z is the last row of the first half's eigenvectors and then, next in memory, the other's first.
@@ -126,37 +137,38 @@ __global__ void deflate_kernel(Merges<T> level, const T* halves, int threads) {
     const bool is_sound = std::fabs(z[row]) <= 2;
     if (!is_sound) level.matrices.status[node.member] = kNotConverged;
     const T weight = is_sound ? z[row] : 0;
-    sorted[place] = {scale.times(value), in_left || coupling >= 0 ? weight : -weight};
+    sorted[place] = {scale.times(value), weight * (in_left ? left : right)};
     rows[place] = row;
   }
   simt::sync_block();
   if (simt::thread() != 0) return;
-  const T rho = scale.times(std::fabs(coupling));
+  const T scaled = scale.times(strength);
   const T tolerance = Limits<T>::epsilon() * scale.times(largest);
-  level.equations[node.index] = {rho, deflate(level, node, sorted, rows, rho, tolerance), exponent};
+  level.equations[node.index] = {kSquares ? scaled * scaled : scaled,
+                                 deflate(level, node, sorted, rows, scaled, tolerance), exponent};
 }
 
 // In the remaining kernels a thread takes a slot, or a column.
-template <typename T>
-__global__ void roots_kernel(Merges<T> level) {
+template <typename T, bool kSquares>
+__global__ void roots_kernel(Merges<T, kSquares> level) {
   const int64_t place = thread_in_grid();
   if (place >= level.rows()) return;
   const Node<T> node(level, place / level.size);
   const SecularEquation<T> equation = level.equations[node.index];
   const int slot = place - node.start;
   if (slot >= equation.poles) return;
-  Root<T> root;
+  Root<T, kSquares> root;
   if (!find_root(level.poles + node.start, equation.poles, equation.rho, slot, root)) {
     level.matrices.status[node.member] = kNotConverged;
   }
   level.roots[place] = root;
-  level.values_by_slot[place] = root.origin + root.offset;
+  level.values_by_slot[place] = root.position();
 }
 
 // Sorts the eigenvalues. Finds the weights by Loewner's formula, up to a common factor, which makes
 // the eigenvectors orthogonal however close the roots are (Gu and Eisenstat).
-template <typename T>
-__global__ void weights_kernel(Merges<T> level) {
+template <typename T, bool kSquares>
+__global__ void weights_kernel(Merges<T, kSquares> level) {
   const int64_t place = thread_in_grid();
   if (place >= level.rows()) return;
   const Node<T> node(level, place / level.size);
@@ -176,13 +188,13 @@ __global__ void weights_kernel(Merges<T> level) {
   if (slot >= equation.poles) return;
 
   const Pole<T>* poles = level.poles + node.start;
-  const Root<T>* roots = level.roots + node.start;
+  const Root<T, kSquares>* roots = level.roots + node.start;
   const Pole<T> pole = poles[slot];
   T product = 1;
 #pragma unroll 8
   for (int other = 0; other < equation.poles; ++other) {
     const T ratio = unbiased_quotient(roots[other].distance_to(pole.position),
-                                      pole.position - poles[other].position);
+                                      distance<kSquares>(poles[other].position, pole.position));
     product *= other == slot ? T(1) : ratio;
   }
   const T weight = std::sqrt(-product * roots[slot].distance_to(pole.position));
@@ -191,8 +203,8 @@ __global__ void weights_kernel(Merges<T> level) {
 
 // Writes some columns of size x size matrices. A column undoes the rotations from the last one
 // back.
-template <typename T>
-__global__ void vectors_kernel(Merges<T> level, Subset columns, T* vectors) {
+template <typename T, bool kSquares>
+__global__ void vectors_kernel(Merges<T, kSquares> level, Subset columns, T* vectors) {
   const int64_t index = thread_in_grid() / columns.count;
   if (index * level.size >= level.rows()) return;
   const Node<T> node(level, index);
@@ -201,7 +213,7 @@ __global__ void vectors_kernel(Merges<T> level, Subset columns, T* vectors) {
   const int slot = column < node.live ? level.sorted_slots[node.start + column] : level.size;
   const Pole<T>* poles = level.exact_poles + node.start;
 
-  Root<T> root = {4, 0};  // away from every pole, for a column that is no root's
+  Root<T, kSquares> root = {0, 0x1p40};  // away from every pole, for a column that is no root's
   T inverse_norm = 0;
   if (slot < count) {
     root = level.roots[node.start + slot];
@@ -249,17 +261,17 @@ __global__ void vectors_kernel(Merges<T> level, Subset columns, T* vectors) {
 }
 
 // Updates `level.values`, and writes what the halves' eigenvectors must be multiplied by.
-template <typename T>
-void solve_merges(simt::Stream stream, const Merges<T>& level, const T* halves, Subset columns,
-                  T* vectors) {
+template <typename T, bool kSquares>
+void solve_merges(simt::Stream stream, const Merges<T, kSquares>& level, const T* halves,
+                  Subset columns, T* vectors) {
   const int threads = std::clamp(level.size / 128 * kWarpSize, kWarpSize, 512);
   const simt::Shape shape = {level.rows() / level.size, threads,
                              deflation_shared_bytes<T>(level.size)};
-  simt::launch(deflate_kernel<T>, shape, stream, level, halves, threads);
-  launch_threads(roots_kernel<T>, level.rows(), stream, level);
-  launch_threads(weights_kernel<T>, level.rows(), stream, level);
-  launch_threads(vectors_kernel<T>, level.rows() / level.size * columns.count, stream, level,
-                 columns, vectors);
+  simt::launch(deflate_kernel<T, kSquares>, shape, stream, level, halves, threads);
+  launch_threads(roots_kernel<T, kSquares>, level.rows(), stream, level);
+  launch_threads(weights_kernel<T, kSquares>, level.rows(), stream, level);
+  launch_threads(vectors_kernel<T, kSquares>, level.rows() / level.size * columns.count, stream,
+                 level, columns, vectors);
 }
 
 }  // namespace jaxsolve

@@ -45,6 +45,8 @@ int choose_reflector_block(int n, int wanted) {
   return n <= 128 ? 32 : n <= 384 || wanted <= 128 ? 64 : 128;
 }
 
+}  // namespace
+
 int choose_bisection_lanes(int64_t eigenvalues, int processors) {
   constexpr int kThreadsForAProcessor = 512;
   int lanes = 1;
@@ -52,8 +54,6 @@ int choose_bisection_lanes(int64_t eigenvalues, int processors) {
     lanes *= 2;
   return lanes;
 }
-
-}  // namespace
 
 template <typename T>
 EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {

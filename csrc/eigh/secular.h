@@ -1,7 +1,8 @@
 // One root of the secular equation f(x) = 1 / rho + sum of weight^2 / (position - x) = 0.
 //
-// The poles ascend and lie apart, and they and rho are at most about 1. A step solves a model of f
-// with the two poles nearest to the root and a constant, as in R.-C. Li's method for LAPACK.
+// The poles ascend and lie apart, and they and rho are in the middle of the range. A step solves a
+// model of f with the two poles nearest to the root and a constant, as in R.-C. Li's method for
+// LAPACK.
 #pragma once
 
 #include "device/arithmetic.h"
@@ -13,19 +14,33 @@ struct alignas(2 * sizeof(T)) Pole {
   T position, weight;
 };
 
+// With `kSquares` a position stands for its square, which is never rounded by itself. That is what
+// keeps small singular values right.
+template <bool kSquares, typename T>
+JAXSOLVE_INLINE T distance(T from, T to) {
+  return kSquares ? (to - from) * (to + from) : to - from;
+}
+
 // Held as an offset from the nearest pole, so that its distance to every pole has all its digits.
-template <typename T>
+template <typename T, bool kSquares>
 struct alignas(2 * sizeof(T)) Root {
   T origin, offset;
 
-  JAXSOLVE_INLINE T distance_to(T position) const { return (position - origin) - offset; }
+  JAXSOLVE_INLINE T distance_to(T position) const {
+    return distance<kSquares>(origin, position) - offset;
+  }
+
+  JAXSOLVE_INLINE T position() const {
+    return kSquares ? std::sqrt(std::fma(origin, origin, offset)) : origin + offset;
+  }
 };
 
 template <typename T>
 struct PoleSum {
   T value = 0, slope = 0;
 
-  JAXSOLVE_INLINE void add(Pole<T> pole, Root<T> x) {
+  template <bool kSquares>
+  JAXSOLVE_INLINE void add(Pole<T> pole, Root<T, kSquares> x) {
     const T ratio = pole.weight * simt::normal_reciprocal(x.distance_to(pole.position));
     value = std::fma(pole.weight, ratio, value);
     slope = std::fma(ratio, ratio, slope);
@@ -74,8 +89,9 @@ struct Bracket {
 
 // Finds the root that follows pole `index`, and tells whether it converged. The weights' squares
 // sum to at most 2, but for rounding.
-template <typename T>
-JAXSOLVE_INLINE bool find_root(const Pole<T>* poles, int count, T rho, int index, Root<T>& x) {
+template <typename T, bool kSquares>
+JAXSOLVE_INLINE bool find_root(const Pole<T>* poles, int count, T rho, int index,
+                               Root<T, kSquares>& x) {
   constexpr T kEpsilon = Limits<T>::epsilon();
   constexpr int kPatience = 12, kMaxSteps = 200;
   x.origin = poles[index].position;
@@ -86,7 +102,7 @@ JAXSOLVE_INLINE bool find_root(const Pole<T>* poles, int count, T rho, int index
   const bool is_last = index == count - 1;
   const int lower = index - is_last;
   const Pole<T> lower_pole = poles[lower], upper_pole = poles[lower + 1];
-  const T gap = upper_pole.position - lower_pole.position, inverse_rho = 1 / rho;
+  const T gap = distance<kSquares>(lower_pole.position, upper_pole.position), inverse_rho = 1 / rho;
   Bracket<T> bracket = {0, is_last ? T(2.25) * rho : gap};
   x.offset = bracket.most / 2;
 

@@ -46,6 +46,24 @@ JAXSOLVE_INLINE Status symmetrize(const Layout& matrix, Triangle triangle, const
       [&](int) { return weight; });
 }
 
+// Multiplies the columns by 2^exponent and returns that, or clears them if they are not finite.
+template <typename Layout, typename R>
+JAXSOLVE_INLINE int scale_into_range(const Layout& matrix, int columns, R largest) {
+  using T = typename Layout::Scalar;
+  const bool finite = largest <= Limits<R>::max();
+  const int exponent = finite && largest > 0 ? WorkingRange<R>::kExponent - std::ilogb(largest) : 0;
+  const PowerOfTwo<R> scale(exponent);
+  Layout::Lanes::sync();
+  for (int j = 0; j < columns; ++j) {
+    auto column = matrix.my_rows(j);
+#pragma unroll
+    for (int r = 0; r < Layout::kRows; ++r) column[r] = finite ? scale.times(column[r]) : T(0);
+    matrix.my_rows(j) = column;
+  }
+  Layout::Lanes::sync();
+  return exponent;
+}
+
 // Writes the eigenvalues in ascending order, and records that order for the eigenvectors.
 template <typename Layout, typename R>
 JAXSOLVE_INLINE Status sort_eigenvalues(typename Layout::Tile& tile, const Layout& matrix,
@@ -109,17 +127,8 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
   R largest;
   Status status =
       symmetrize(matrix, triangle, exists ? input + Lanes::index() * n * n : nullptr, largest);
-  const bool finite = largest <= Limits<R>::max();
-  const int exponent = finite && largest > 0 ? WorkingRange<R>::kExponent - std::ilogb(largest) : 0;
+  const int exponent = scale_into_range(matrix, n, largest);
   const PowerOfTwo<R> scale(exponent);
-  Lanes::sync();
-  for (int j = 0; j < n; ++j) {
-    auto column = matrix.my_rows(j);
-#pragma unroll
-    for (int r = 0; r < Layout::kRows; ++r) column[r] = finite ? scale.times(column[r]) : T(0);
-    matrix.my_rows(j) = column;
-  }
-  Lanes::sync();
 
   tridiagonalize(matrix);
   if (problems.vectors != nullptr) form_q(matrix);

@@ -11,6 +11,12 @@ namespace jaxsolve {
 // Rows `first` to `last` of the tridiagonal matrix, inclusive.
 struct RowRange {
   int first, last;
+
+  // The last block that is left, where bit j of `coupled` ties row j to row j - 1.
+  static JAXSOLVE_INLINE RowRange last_of(unsigned coupled) {
+    const int last = simt::highest_bit(coupled);
+    return {simt::highest_bit(~coupled & ((1u << last) - 1)), last};
+  }
 };
 
 template <typename R>
@@ -36,6 +42,42 @@ struct Rotation {
   }
 };
 
+// Takes a sweep's rotations of neighbouring columns, and keeps the one between two in registers.
+template <typename Layout, bool kIsWanted>
+class TurningColumns {
+ public:
+  JAXSOLVE_INLINE TurningColumns(const Layout& matrix, int first) : matrix_(matrix) {
+    if constexpr (kIsWanted) left_ = matrix.my_rows(first);
+  }
+
+  // Apart from `turn`, since the compiler may not move a load across a store.
+  JAXSOLVE_INLINE void fetch(int j) {
+    if constexpr (kIsWanted) right_ = matrix_.my_rows(j);
+  }
+
+  // Turns column j and the one that was fetched.
+  template <typename Turn>
+  JAXSOLVE_INLINE void turn(int j, const Turn& rotation) {
+    if constexpr (kIsWanted) {
+      typename Layout::RowPack done;
+#pragma unroll
+      for (int r = 0; r < Layout::kRows; ++r) {
+        done[r] = left_[r] * rotation.cosine + right_[r] * rotation.sine;
+        left_[r] = right_[r] * rotation.cosine - left_[r] * rotation.sine;
+      }
+      matrix_.my_rows(j) = done;
+    }
+  }
+
+  JAXSOLVE_INLINE void finish(int last) const {
+    if constexpr (kIsWanted) matrix_.my_rows(last) = left_;
+  }
+
+ private:
+  const Layout& matrix_;
+  typename Layout::RowPack left_, right_;
+};
+
 template <bool kVectors, typename Layout>
 JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
   using R = Real<typename Layout::Scalar>;
@@ -45,13 +87,11 @@ JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
            wilkinson_shift(matrix.settled(block.last - 1).diagonal, matrix.settled(block.last));
   R cosine = 1, sine = 1;
   auto below = matrix.settled(block.first + 1);
-  typename Layout::RowPack left;
-  if constexpr (kVectors) left = matrix.my_rows(block.first);
+  TurningColumns<Layout, kVectors> vectors(matrix, block.first);
 #pragma unroll 2
   for (int i = block.first; i < block.last; ++i) {
     const auto next_below = matrix.settled(i + 2);
-    typename Layout::RowPack right;
-    if constexpr (kVectors) right = matrix.my_rows(i + 1);
+    vectors.fetch(i + 1);
     const R coupling = cosine * below.coupling;
     const Rotation<R> rotation(lead, sine * below.coupling);
     cosine = rotation.cosine;
@@ -61,18 +101,10 @@ JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
     diagonal = std::fma(-sine, mixed, below.diagonal);
     lead = cosine * mixed - coupling;
     below = next_below;
-    if constexpr (kVectors) {
-      typename Layout::RowPack done;
-#pragma unroll
-      for (int r = 0; r < Layout::kRows; ++r) {
-        done[r] = left[r] * cosine + right[r] * sine;
-        left[r] = right[r] * cosine - left[r] * sine;
-      }
-      matrix.my_rows(i) = done;
-    }
+    vectors.turn(i, rotation);
   }
   if (writer) matrix.swept(block.last) = {diagonal, lead};
-  if constexpr (kVectors) matrix.my_rows(block.last) = left;
+  vectors.finish(block.last);
 }
 
 // Copies a swept block back. Returns a set bit for each of its rows that has come loose from the
@@ -107,7 +139,7 @@ JAXSOLVE_INLINE bool diagonalize(const Layout& matrix, R largest) {
   const R underflow_floor = WorkingRange<R>::kLeastLength;
   const R normwise_floor = largest * (Limits<R>::epsilon() / 4);
 
-  unsigned coupled = ~0u >> (kWarpSize - matrix.n) & ~1u;  // bit j ties row j to row j - 1
+  unsigned coupled = ~0u >> (kWarpSize - matrix.n) & ~1u;
   RowRange block = {0, matrix.n - 1};
   int stalled = 0;
   for (int sweep = 0;; ++sweep) {
@@ -115,9 +147,9 @@ JAXSOLVE_INLINE bool diagonalize(const Layout& matrix, R largest) {
     simt::sync_warp();
     if (simt::ballot(coupled != 0) == 0 || sweep == kSweepsPerRow * matrix.n) break;
     if (coupled != 0) {
-      const int last = simt::highest_bit(coupled);
-      stalled = last == block.last ? stalled + 1 : 0;
-      block = {simt::highest_bit(~coupled & ((1u << last) - 1)), last};
+      const RowRange next = RowRange::last_of(coupled);
+      stalled = next.last == block.last ? stalled + 1 : 0;
+      block = next;
       chase_bulge<kVectors>(matrix, block);
     }
     simt::sync_warp();

@@ -30,24 +30,24 @@ JAXSOLVE_INLINE void write_strip(Pack<T, kRows>* packs, const Pack<T, kStrip>& s
   }
 }
 
-// H = I - scale v v^H, with v zero down to row k and one in row k + 1.
+// H = I - scale v v^H, with v one in the row of its head and zero above.
 template <typename Layout>
 struct Reflector {
   typename Layout::RowPack v;
   typename Layout::Scalar scale;
-  Real<typename Layout::Scalar> image;  // what H^H leaves of column k below the diagonal
+  Real<typename Layout::Scalar> image;  // what H^H leaves of the column from that row on
 };
 
 template <typename Layout>
-JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int k) {
+JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int head_row, int k) {
   using T = typename Layout::Scalar;
   using R = Real<T>;
   typename Layout::RowPack v = matrix.my_rows(k);
-  const T head = matrix.at(k + 1, k);
+  const T head = matrix.at(head_row, k);
   R tail = 0;
 #pragma unroll
   for (int r = 0; r < Layout::kRows; ++r) {
-    if (Layout::row(r) > k + 1) tail += norm_squared(v[r]);
+    if (Layout::row(r) > head_row) tail += norm_squared(v[r]);
   }
   tail = Layout::Lanes::sum(tail);
   const Householder<T> h(head, tail,
@@ -55,9 +55,21 @@ JAXSOLVE_INLINE Reflector<Layout> make_reflector(const Layout& matrix, int k) {
 #pragma unroll
   for (int r = 0; r < Layout::kRows; ++r) {
     const int i = Layout::row(r);
-    v[r] = i > k + 1 ? v[r] * h.tail_factor : T(i == k + 1 ? 1 : 0);
+    v[r] = i > head_row ? v[r] * h.tail_factor : T(i == head_row ? 1 : 0);
   }
   return {v, h.scale, real(h.image)};
+}
+
+// Turns column k into the reflector for its entries from `head_row` on.
+template <typename Layout>
+JAXSOLVE_INLINE Reflector<Layout> store_reflector(const Layout& matrix, int head_row, int k) {
+  using Lanes = typename Layout::Lanes;
+  const Reflector<Layout> h = make_reflector(matrix, head_row, k);
+  Lanes::sync();
+  matrix.my_rows(k) = h.v;
+  if (Lanes::lane() == 0) matrix.reflector_scale(k) = h.scale;
+  Lanes::sync();
+  return h;
 }
 
 // A <- H^H A H = A - v w^H - w v^H past row and column k. Column k already holds v.
@@ -117,12 +129,8 @@ JAXSOLVE_INLINE void tridiagonalize(const Layout& matrix) {
   for (int k = 0; k < matrix.n; ++k) {
     if (Lanes::lane() == 0) matrix.swept(k) = {real(matrix.at(k, k)), coupling};
     if (k == matrix.n - 1) break;
-    const Reflector<Layout> h = make_reflector(matrix, k);
+    const Reflector<Layout> h = store_reflector(matrix, k + 1, k);
     coupling = h.image;
-    Lanes::sync();
-    matrix.my_rows(k) = h.v;
-    if (Lanes::lane() == 0) matrix.reflector_scale(k) = h.scale;
-    Lanes::sync();
     // The last reflector only turns a complex entry real.
     if (kIsComplex<T> || k < matrix.n - 2) reflect_both_sides(matrix, h, k);
     Lanes::sync();
@@ -130,42 +138,43 @@ JAXSOLVE_INLINE void tridiagonalize(const Layout& matrix) {
   Lanes::sync();
 }
 
-// Replaces the reflectors by their product Q, last one first. Here a lane takes whole columns.
+// x <- x - scale v v^H x for the columns after k and before `end`, where v is column k and is zero
+// above `head_row`. Here a lane takes whole columns.
+template <typename Layout, typename T>
+JAXSOLVE_INLINE void reflect_later_columns(const Layout& matrix, int head_row, int k, int end,
+                                           T scale) {
+  constexpr int kStrip = Layout::kStrip;
+  const int top = unsigned(head_row) / kStrip * kStrip;
+  for (int j = k + 1 + Layout::Lanes::lane(); j < end; j += Layout::kLanes) {
+    T overlap = T(0);
+#pragma unroll 1
+    for (int base = top; base < matrix.n; base += kStrip) {
+      const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+      const auto column = read_strip<kStrip>(matrix.rows_from(base, j));
+#pragma unroll
+      for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
+    }
+    const T weight = -(scale * overlap);
+#pragma unroll 1
+    for (int base = top; base < matrix.n; base += kStrip) {
+      const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
+      auto column = read_strip<kStrip>(matrix.rows_from(base, j));
+#pragma unroll
+      for (int s = 0; s < kStrip; ++s) column[s] = multiply_add(v[s], weight, column[s]);
+      write_strip(matrix.rows_from(base, j), column);
+    }
+  }
+  Layout::Lanes::sync();
+}
+
+// Replaces the reflectors by their product Q, last one first.
 template <typename Layout>
 JAXSOLVE_INLINE void form_q(const Layout& matrix) {
-  using T = typename Layout::Scalar;
-  using Lanes = typename Layout::Lanes;
-  constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
   for (int first = matrix.n - 1; first >= 0; --first) {
-    typename Layout::RowPack unit;
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) unit[r] = T(Layout::row(r) == first ? 1 : 0);
-    matrix.my_rows(first) = unit;
-    Lanes::sync();
+    matrix.my_rows(first) = Layout::unit_column(first);
+    Layout::Lanes::sync();
     if (first == 0) break;
-    const int k = first - 1;
-    const T scale = matrix.reflector_scale(k);
-    const int top = unsigned(first) / kStrip * kStrip;
-    for (int j = first + Lanes::lane(); j < matrix.n; j += Layout::kLanes) {
-      T overlap = T(0);
-#pragma unroll 1
-      for (int base = top; base < matrix.n; base += kStrip) {
-        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
-        const auto column = read_strip<kStrip>(matrix.rows_from(base, j));
-#pragma unroll
-        for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
-      }
-      const T weight = -(scale * overlap);
-#pragma unroll 1
-      for (int base = top; base < matrix.n; base += kStrip) {
-        const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
-        auto column = read_strip<kStrip>(matrix.rows_from(base, j));
-#pragma unroll
-        for (int s = 0; s < kStrip; ++s) column[s] = multiply_add(v[s], weight, column[s]);
-        write_strip(matrix.rows_from(base, j), column);
-      }
-    }
-    Lanes::sync();
+    reflect_later_columns(matrix, first, first - 1, matrix.n, matrix.reflector_scale(first - 1));
   }
 }
 

@@ -38,6 +38,8 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
                     const EighPlan& plan, const Tridiagonals<T>& result,
                     const Reflectors<T>& reflectors);
 
+int choose_bisection_lanes(int64_t eigenvalues, int processors);
+
 // Both write those eigenvalues of T in ascending order.
 template <typename T>
 void bisect(simt::Stream stream, const Tridiagonals<T>& matrices, Subset subset, int lanes,

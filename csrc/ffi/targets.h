@@ -15,6 +15,7 @@ Targets cholesky_targets();
 Targets lu_targets();
 Targets qr_targets();
 Targets eigh_targets();
+Targets svd_targets();
 Targets exact_targets();
 Targets sparse_targets();
 

@@ -9,6 +9,7 @@ inline constexpr int kSmallWideOrder = 32;              // for any solve
 inline constexpr int kSmallPosvOrder[] = {64, 32, 32};  // with few right-hand sides
 inline constexpr int kSmallEighOrder = 32;
 inline constexpr int kSmallQrSide = 32;
+inline constexpr int kSmallSvdSide = 32;
 
 // A block keeps it in so many kilobytes of shared memory: all of an H100 multiprocessor's, half of
 // that, and the least that a GPU has.

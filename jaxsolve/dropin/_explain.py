@@ -16,8 +16,7 @@ from jaxsolve.dropin._routes import reason_to_leave
 
 _LINEAR_ALGEBRA = {
     *OPERATIONS,
-    *("cholesky_update", "eig", "geqp3", "hessenberg", "schur", "svd", "tridiagonal"),
-    "tridiagonal_solve",
+    *("cholesky_update", "eig", "geqp3", "hessenberg", "schur", "tridiagonal", "tridiagonal_solve"),
 }
 # What these make of a factor is still that factor.
 _REARRANGEMENTS = {

@@ -43,7 +43,7 @@ def check_fit() -> None:
 
 
 def install() -> None:
-    """Run JAX's Cholesky, LU, QR, triangular solves and `eigh` on our kernels, on a GPU.
+    """Run JAX's Cholesky, LU, QR, triangular solves, `eigh` and SVD on our kernels, on a GPU.
 
     This reaches every library in the process, and functions that were compiled before. It starts no
     back end, so JAX can still be configured afterwards.

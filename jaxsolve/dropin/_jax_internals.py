@@ -25,6 +25,7 @@ _SAMPLE_CALLS: dict[str, Callable[[Any], Any]] = {
     "householder_product": lambda a: lax.linalg.householder_product(a, a[0]),
     "ormqr": lambda a: lax.linalg.ormqr(a, a[0], a),
     "eigh": lax.linalg.eigh,
+    "svd": lax.linalg.svd,
     "triangular_solve": lambda a: lax.linalg.triangular_solve(a, a),
 }
 

@@ -13,6 +13,7 @@ from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
 from jaxsolve.dense.qr._householder import Reflectors
 from jaxsolve.dense.qr._qr import constant_factors, packed_qr
+from jaxsolve.dense.svd._routines import constant_triplets
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, substitute
 
@@ -55,6 +56,15 @@ def _eigh(
     return [v, w]
 
 
+def _svd(
+    a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Any, algorithm: Any
+) -> list[Array]:
+    if not compute_uv:
+        return list(constant_triplets(a, "values")[0])
+    (u, values, vh), _ = constant_triplets(a, "complete" if full_matrices else "reduced")
+    return [values, u, vh]
+
+
 def _triangular_solve(
     a: Array,
     b: Array,
@@ -83,5 +93,6 @@ OPERATIONS: dict[str, Callable[..., list[Array]]] = {
     "ormqr": _ormqr,
     "householder_product": _householder_product,
     "eigh": _eigh,
+    "svd": _svd,
     "triangular_solve": _triangular_solve,
 }

@@ -7,12 +7,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jax import lax
+
 from jaxsolve._core._arguments import is_known
 from jaxsolve._core._limits import limit
 from jaxsolve._jax import _extension, _sharding
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import takes_panels
 from jaxsolve.dense.eigh._routes import route_for
+from jaxsolve.dense.svd._routes import takes_order
 from jaxsolve.dropin._operations import OPERATIONS
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
@@ -47,12 +50,14 @@ def _lacks_kernel(name: str, call: Call, parameters: Mapping[str, Any]) -> str:
         return "our QR does not pivot"
     if name in ("lu", "qr", "geqrf") and not takes_panels(call):
         return "the matrix is too tall for our panels"
-    if name == "eigh" and parameters["algorithm"] is not None:
+    if parameters.get("algorithm") not in (None, lax.linalg.SvdAlgorithm.DEFAULT):
         return "the call names an algorithm"
-    if name == "eigh" and parameters["subset_by_index"] not in (None, (0, n)):
+    if parameters.get("subset_by_index") not in (None, (0, min(m, n))):
         return "JAX has no subsets on a GPU"
     if name == "eigh" and route_for(n, call.dtype) is None:
         return "our eigensolvers do not take this order and dtype"
+    if name == "svd" and not takes_order(call):
+        return "our SVD does not take this order"
     return ""
 
 

@@ -42,7 +42,7 @@ def ties_with_next(values: Array, doubts: Array) -> Array:
     return values[:-1] - values[1:] <= doubts[:-1] + doubts[1:]
 
 
-def solve_with_modulus(y: Array, modulus: Array, v: Array, values: Array) -> Array:
+def _solve_with_modulus(y: Array, modulus: Array, v: Array, values: Array) -> Array:
     """Return Y P^-1, for a `modulus` P whose eigenpairs are these constants."""
     return adjoint(
         implicit_hermitian_solve(
@@ -149,4 +149,4 @@ def _isometry_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> An
     )
     if tall.shape[0] == values.size:
         return w, matmul(w, skew)
-    return w, matmul(w, skew) + solve_with_modulus(da - matmul(w, inner), modulus, v, values)
+    return w, matmul(w, skew) + _solve_with_modulus(da - matmul(w, inner), modulus, v, values)

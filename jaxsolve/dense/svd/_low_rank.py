@@ -16,8 +16,8 @@ from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, unchanged
 from jaxsolve.dense.qr._derivative import as_tall, is_tall
+from jaxsolve.dense.svd._decomposition import Decomposition, decompose
 from jaxsolve.dense.svd._derivative import doubts_of, ties_with_next
-from jaxsolve.dense.svd._routines import Decomposition, decompose
 from jaxsolve.dense.svd._truncation import projector_onto
 
 

@@ -21,8 +21,8 @@ from jaxsolve._core._scaling import (
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.qr._householder import Reflectors
 from jaxsolve.dense.qr._stored import StoredQr
+from jaxsolve.dense.svd._decomposition import decompose
 from jaxsolve.dense.svd._elimination import echelon_form, pivot_orders
-from jaxsolve.dense.svd._routines import decompose
 from jaxsolve.dense.triangular._routines import solve_upper
 
 

@@ -18,8 +18,8 @@ from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matri
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.lu._det import determinant
 from jaxsolve.dense.qr._derivative import as_tall, is_tall
+from jaxsolve.dense.svd._decomposition import decompose
 from jaxsolve.dense.svd._derivative import doubts_of, isometry
-from jaxsolve.dense.svd._routines import decompose
 
 Side = Literal["right", "left"]
 

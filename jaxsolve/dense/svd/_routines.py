@@ -1,69 +1,82 @@
-"""The SVD of one tall matrix, without derivatives."""
+"""The SVD of one matrix, without derivatives: the targets and their twin."""
 
-from typing import NamedTuple
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsolve._autodiff._rules import nan_if_failed
 from jaxsolve._core._arguments import Shape
+from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import largest_part, unit_scale
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
 from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._hermitian import adjoint
+from jaxsolve.dense.common._operation import Outcome
 from jaxsolve.dense.common._solutions import identity_if_failed
-from jaxsolve.dense.svd._from_eigh import Wanted, svd_from_eigh
+from jaxsolve.dense.qr._derivative import as_tall, is_tall
+from jaxsolve.dense.qr._qr import constant_factors
+from jaxsolve.dense.svd._routes import is_small, takes_order
+
+# S alone; S and V; or those and U, in one of the shapes of Q.
+Wanted = Literal["values", "right", "reduced", "complete"]
 
 
 def _results(shape: Shape, dtype: np.dtype, wanted: Wanted) -> list[Result]:
     m, n = shape
-    left = (m, m if wanted == "complete" else n)
-    results: list[Result] = [((n,), np.finfo(dtype).dtype), ((n, n), dtype), (left, dtype)]
-    return results[: {"values": 1, "right": 2}.get(wanted, 3)]
+    results: list[Result] = [((n,), np.finfo(dtype).dtype), ((), np.int32), ((n, n), dtype)]
+    results.append(((m, m if wanted == "complete" else n), dtype))
+    return results[: {"values": 2, "right": 3}.get(wanted, 4)]
 
 
 def _twin(tall: Array, *, wanted: Wanted) -> list[Array]:
-    if wanted == "values":
-        return [lax.linalg.svd(tall, compute_uv=False)]
-    u, values, rows = lax.linalg.svd(tall, full_matrices=wanted == "complete")
-    return [values, adjoint(rows), *([] if wanted == "right" else [u])]
-
-
-_svd = Routine("svd", [2], _results, _twin, twin_needs_x64=True, on_gpu=svd_from_eigh)
-
-
-class Decomposition(NamedTuple):
-    """That of `down` times a tall matrix, which is of unit size; or, if it failed, of I."""
-
-    values: Array
-    vectors: list[Array]  # V and U, as far as they are wanted
-    down: Array
-    up: Array
-    status: Array
-
-    def scaled(self, tall: Array) -> Array:
-        """Return the matrix that was decomposed, as a function of `tall`."""
-        return identity_if_failed(self.status, tall * self.down.astype(tall.dtype))
-
-    def restored(self, x: Array) -> Array:
-        return x * self.up.astype(x.dtype)
-
-
-@jax.jit(static_argnums=1)
-def decompose(tall: Array, wanted: Wanted) -> Decomposition:
-    tall = lax.stop_gradient(tall)
     size = largest_part(tall)
     status = finiteness_status(size)
     down, up = unit_scale(jnp.where(status == 0, size, 1))
-    found = _svd(identity_if_failed(status, tall * down.astype(tall.dtype)), wanted=wanted)
-    # A routine that fails spoils all of a result.
-    is_lost = jnp.stack([jnp.isnan(x.ravel()[0]) for x in found]).any()
-    return Decomposition(
-        values=jnp.where(is_lost, 1, found[0]),
-        vectors=[identity_if_failed(is_lost.astype(np.int32), x) for x in found[1:]],
-        down=down,
-        up=up,
-        status=first_failure(status, status_if(is_lost, Status.NOT_CONVERGED)),
-    )
+    unit = identity_if_failed(status, tall * down.astype(tall.dtype))
+    if wanted == "values":
+        values, vectors = lax.linalg.svd(unit, compute_uv=False), []
+    else:
+        u, values, vh = lax.linalg.svd(unit, full_matrices=wanted == "complete")
+        vectors = [vh] if wanted == "right" else [vh, u]
+    status = first_failure(status, status_if(jnp.isnan(values[0]), Status.NOT_CONVERGED))
+    status = first_failure(status, finiteness_status(values * up))
+    values, *vectors = (nan_if_failed(status, x) for x in (values * up, *vectors))
+    return [values, status, *vectors]
+
+
+def _through_qr(tall: Array, *, wanted: Wanted) -> list[Array]:
+    n = tall.shape[1]
+    if wanted == "values" or wanted == "right":
+        return tall_svd(constant_factors(tall, "r")[0][0], wanted)
+    (q, r), _ = constant_factors(tall, wanted)
+    values, status, vh, u = tall_svd(r[:n], "reduced")
+    rest = nan_if_failed(status, q[:, n:])
+    return [values, status, vh, jnp.concatenate([matmul(q[:, :n], u), rest], axis=1)]
+
+
+def _routine(name: str, **options: Any) -> Routine:
+    return Routine(name, [2], _results, _twin, python_options=["wanted"], **options)
+
+
+_small = _routine("small_svd", takes=takes_order)
+_square = _routine("large_svd", takes=takes_order)
+_tall = _routine("tall_svd", on_gpu=_through_qr)
+
+
+def tall_svd(tall: Array, wanted: Wanted) -> list[Array]:
+    """Return S, the status, and V^H and U as far as they are wanted. All are NaN if it fails."""
+    m, n = tall.shape
+    routine = _small if is_small((m, n)) else _square if m == n else _tall
+    return routine(tall, wanted=wanted)
+
+
+def constant_triplets(a: Array, wanted: Wanted) -> Outcome:
+    """Return S, or else U, S and V^H, for a matrix of any shape."""
+    values, status, *vectors = tall_svd(as_tall(a), wanted)
+    if wanted == "values":
+        return [values], status
+    vh, u = vectors
+    return [u, values, vh] if is_tall(a) else [adjoint(vh), values, adjoint(u)], status

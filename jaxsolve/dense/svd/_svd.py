@@ -15,9 +15,9 @@ from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._operation import Outcome, checked_matrices, run_operation, succeeded
 from jaxsolve.dense.qr._derivative import as_tall, is_tall
+from jaxsolve.dense.svd._decomposition import decompose
 from jaxsolve.dense.svd._derivative import triplets
-from jaxsolve.dense.svd._from_eigh import Wanted
-from jaxsolve.dense.svd._routines import decompose
+from jaxsolve.dense.svd._routines import Wanted, constant_triplets
 
 
 class SVDResult(NamedTuple):
@@ -29,19 +29,17 @@ class SVDResult(NamedTuple):
 jax.export.register_namedtuple_serialization(SVDResult, serialized_name="jaxsolve.SVDResult")
 
 
-def _member(a: Array, wanted: Wanted, is_differentiated: bool) -> Outcome:
+def _differentiable_triplets(a: Array, wanted: Wanted) -> Outcome:
     tall = as_tall(a)
-    found = decompose(tall, "reduced" if is_differentiated and wanted == "values" else wanted)
+    found = decompose(tall, "reduced" if wanted == "values" else wanted)
     status = first_failure(found.status, finiteness_status(found.restored(found.values)))
-    values, vectors = found.values, found.vectors
-    if is_differentiated:
-        left, values, right = undifferentiable_where(
-            status != 0, lambda x: triplets(found.scaled(x), vectors[1], values, vectors[0]), tall
-        )
-        vectors = [right, left]
+    v, u = found.vectors
+    left, values, right = undifferentiable_where(
+        status != 0, lambda x: triplets(found.scaled(x), u, found.values, v), tall
+    )
     outputs = [found.restored(values)]
     if wanted != "values":
-        v, u = vectors if is_tall(a) else reversed(vectors)
+        u, v = (left, right) if is_tall(a) else (right, left)
         outputs = [u, *outputs, adjoint(v)]
     return [nan_if_failed(status, x) for x in outputs], status
 
@@ -59,7 +57,9 @@ def _of_empty(a: Array, wanted: Wanted) -> Outcome:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _svd(a: Array, wanted: Wanted, return_info: bool) -> Any:
-    ways = (functools.partial(_member, wanted=wanted, is_differentiated=x) for x in (True, False))
+    ways = (
+        functools.partial(f, wanted=wanted) for f in (_differentiable_triplets, constant_triplets)
+    )
     return run_operation(
         functools.partial(with_derivatives_of, *ways),
         [a],

@@ -8,7 +8,7 @@ from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import scale_columns
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.eigh._projector import projector_of
-from jaxsolve.dense.svd._routines import decompose
+from jaxsolve.dense.svd._decomposition import decompose
 
 
 def _onto_kept(vectors: Array, kept: Array) -> Array:
