@@ -47,6 +47,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
 	$(BIN)/python benchmarks/factors.py
+	$(BIN)/python benchmarks/svd.py
 	$(BIN)/python benchmarks/dropin.py programs
 	$(BIN)/python benchmarks/dropin.py sweep
 	$(BIN)/python benchmarks/exact.py

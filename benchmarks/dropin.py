@@ -65,6 +65,11 @@ def jobs_at(batch: int, n: int, dtype: str) -> Iterator[Job]:
         ("triangular_solve, one column", jax.scipy.linalg.solve_triangular, [a, g[..., :1]]),
         ("triangular_solve, n columns", jax.scipy.linalg.solve_triangular, [a, g]),
     ]
+    if n <= 32 or batch <= 16:  # or JAX would loop for seconds
+        jobs += [
+            ("svd", lambda g: jnp.linalg.svd(g)[1:], [g]),
+            ("svdvals", jnp.linalg.svdvals, [g]),
+        ]
     for name, function, operands in jobs:
         if any(row.kernel == "jaxsolve" for row in jaxsolve.explain(function, *operands)):
             yield f"{name} {batch}x{n}", function, operands

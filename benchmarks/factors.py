@@ -9,7 +9,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.4")  # PyTorch needs device memory too
@@ -21,7 +21,6 @@ import jax.scipy.linalg as jsl
 import numpy as np
 from cases import Case
 from contenders import Library
-from jax import lax
 from tables import format_milliseconds, print_header, print_row
 from timing import milliseconds, peer_milliseconds
 
@@ -32,12 +31,6 @@ FOR_QR = [
     (1_000_000, 4, 4), (50_000, 32, 16), (10_000, 32, 32), (2000, 256, 32), (1000, 128, 128),
     (640, 512, 512), (8, 2048, 2048),
 ]  # fmt: skip
-FOR_SVD = [
-    (1_000_000, 3, 3), (100_000, 8, 8), (20_000, 16, 16), (10_000, 32, 32), (500, 64, 64),
-    (250, 128, 128), (64, 256, 256), (32, 512, 512), (8, 1024, 1024), (1, 4096, 4096),
-    (500, 256, 32), (100, 1024, 128),
-]  # fmt: skip
-SHAPES: dict[str, Sequence[tuple[int, ...]]] = {"qr": FOR_QR, "svd": FOR_SVD}
 OF_JAX: dict[str, Callable[..., Any]] = {
     "cholesky": jnp.linalg.cholesky,
     "lu_factor": jsl.lu_factor,
@@ -45,14 +38,7 @@ OF_JAX: dict[str, Callable[..., Any]] = {
     "slogdet": jnp.linalg.slogdet,
     "solve_triangular": jsl.solve_triangular,
     "qr": jnp.linalg.qr,
-    "svd": functools.partial(jnp.linalg.svd, full_matrices=False),
 }
-
-
-def polar_svd(a: jax.Array) -> Any:
-    if len(a) > 100:
-        raise NotImplementedError("the polar algorithm takes one matrix at a time")
-    return lax.linalg.svd(a, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.POLAR)
 
 
 def of_pytorch() -> dict[str, Callable[..., Any]]:
@@ -65,16 +51,12 @@ def of_pytorch() -> dict[str, Callable[..., Any]]:
         "slogdet": linalg.slogdet,
         "solve_triangular": functools.partial(linalg.solve_triangular, upper=True),
         "qr": linalg.qr,
-        "svd": functools.partial(linalg.svd, full_matrices=False),
     }
 
 
 def peers() -> list[Library]:
     tables = {
-        "JAX": lambda: {
-            name: list(map(jax.jit, [f, polar_svd] if name == "svd" else [f]))
-            for name, f in OF_JAX.items()
-        },
+        "JAX": lambda: {name: [jax.jit(f)] for name, f in OF_JAX.items()},
         "PyTorch": lambda: {name: [f] for name, f in of_pytorch().items()},
     }
     return [
@@ -85,7 +67,7 @@ def peers() -> list[Library]:
 
 
 def operands_of(case: Case) -> list[jax.Array]:
-    batch, m, n = case.shape if case.operation in SHAPES else (*case.shape, case.shape[-1])
+    batch, m, n = case.shape if case.operation == "qr" else (*case.shape, case.shape[-1])
     a = jax.random.normal(jax.random.key(0), (batch, m, n), case.dtype)
     if case.operation not in ("cholesky", "solve_triangular"):
         return [a]
@@ -102,8 +84,6 @@ def departure(case: Case, operands: list[jax.Array], result: Any) -> float:
     if case.operation == "inv":  # whose forward error grows with the condition number
         residual = first[0] @ found[0] - np.eye(len(first[0]))
         return float(np.abs(residual).max() / (np.abs(first[0]) @ np.abs(found[0])).max())
-    if case.operation == "svd":  # whose vectors have any phase
-        found, expected = [found[0] * found[1] @ found[2], found[1]], [first[0], expected[1]]
     if case.operation == "lu_factor":  # a near tie may change the pivots, but not the determinant
         found, expected = ([np.log(np.abs(np.diagonal(x[0]))).sum()] for x in (found, expected))
     return max(np.abs(x - y).max() / np.abs(y).max() for x, y in zip(found, expected, strict=True))
@@ -111,8 +91,6 @@ def departure(case: Case, operands: list[jax.Array], result: Any) -> float:
 
 def measure(case: Case, others: list[Library]) -> list[str]:
     operands, function = operands_of(case), getattr(jaxsolve, case.operation)
-    if case.operation == "svd":
-        function = functools.partial(function, full_matrices=False)
     error = departure(case, operands, function(*operands))
     if not error <= np.finfo(case.dtype).eps ** (1 / 3):
         sys.exit(f"{case.label}: wrong answer, off by {error:.3g}")
@@ -132,7 +110,7 @@ def main() -> None:
     others = peers()
     print_header(["case", "jaxsolve, ms", *(f"{p.name}, ms" for p in others), "ratio to fastest"])
     for name in OF_JAX:
-        for batch, *sizes in SHAPES.get(name, SQUARE):
+        for batch, *sizes in FOR_QR if name == "qr" else SQUARE:
             case = Case(name, (max(batch // options.shrink, 1), *sizes), options.dtype)
             if re.search(options.match, case.label):
                 print_row(measure(case, others))

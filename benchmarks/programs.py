@@ -44,8 +44,15 @@ def soap_step(gradient: Array, statistics: Array, basis: Array) -> tuple[Array, 
     return direction, jnp.linalg.qr(statistics @ basis).Q
 
 
+def best_rotation(source: Array, target: Array) -> Array:
+    """Kabsch's alignment of two sets of points."""
+    left, _, right = jnp.linalg.svd(source.T @ target)
+    handedness = jnp.linalg.det(left @ right)
+    return (left * jnp.array([1, 1, handedness])) @ right
+
+
 def programs(shrink: int) -> dict[str, tuple[Callable[..., Any], list[Array]]]:
-    keys = iter(jax.random.split(jax.random.key(0), 8))
+    keys = iter(jax.random.split(jax.random.key(0), 10))
 
     def normal(count: int, *shape: int) -> Array:
         return jax.random.normal(next(keys), (max(count // shrink, 1), *shape))
@@ -61,4 +68,5 @@ def programs(shrink: int) -> dict[str, tuple[Callable[..., Any], list[Array]]]:
             [1 + normal(4000) ** 2, normal(4000, POINTS), normal(4000, POINTS)],
         ),
         "A step of SOAP": (jax.vmap(soap_step), [blocks[0], blocks[1] @ blocks[1].mT, blocks[2]]),
+        "Kabsch's alignment": (jax.vmap(best_rotation), [normal(10**6, 8, 3) for _ in range(2)]),
     }

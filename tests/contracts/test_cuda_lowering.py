@@ -100,7 +100,7 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
 
 
 @pytest.mark.parametrize("n", [8, BLOCKED])
-@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet", "qr"])
+@pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet", "qr", "svd"])
 def test_a_factorisation_is_one_call_and_no_other_work(name, n):
     text = lower(getattr(jaxsolve, name), np.ones((3, n, n)))
     assert re.findall(r"stablehlo\.(\w+)", text) == ["custom_call"]
@@ -132,6 +132,21 @@ def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
 def test_the_route_of_eigh(n, dtype, method, target):
     text = lower(lambda a: jaxsolve.eigh(a, method=method), jax.ShapeDtypeStruct((n, n), dtype))
     assert targets(text) == [f"jaxsolve_{target}"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((32, 7), ["small_svd"]),
+        ((7, 33), ["qr_factors", "small_svd"]),
+        ((50, 33), ["qr_factors", "large_svd"]),
+        ((4096, 4096), ["large_svd"]),
+    ],
+    ids=str,
+)
+def test_the_route_of_svd(shape, expected):
+    text = lower(jaxsolve.svd, jax.ShapeDtypeStruct(shape, np.float32))
+    assert targets(text) == [f"jaxsolve_{target}" for target in expected]
 
 
 @pytest.mark.parametrize(("kilobytes", "target"), [(99, "syevd"), (227, "large_eigh")])

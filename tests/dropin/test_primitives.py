@@ -12,7 +12,7 @@ import scipy.linalg
 from jax import lax
 from jax.sharding import AxisType
 from support import matrices
-from support.accuracy import assert_diagonalizes
+from support.accuracy import assert_diagonalizes, assert_is_svd
 from support.matrices import DTYPES
 from support.operations import BLOCKED, ON_KERNELS, assert_close
 
@@ -135,6 +135,29 @@ def test_eigh(rng, batch, n, dtype, lower):
 
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("full_matrices", [False, True])
+@pytest.mark.parametrize("shape", [(3, 3), (5, 12), (34, 34), (50, 7)], ids=str)
+def test_svd(rng, shape, full_matrices, dtype):
+    a = matrices.gaussian(rng, (2, 3, *shape), dtype)
+    a[0, 1], a[0, 2] = 0, 1
+    _, found = before_and_after(lambda a: jnp.linalg.svd(a, full_matrices), a)
+    assert_is_svd(a, *found)
+
+
+def test_what_jax_builds_on_its_svd(rng):
+    def calls(a, b):
+        norms = [jnp.linalg.matrix_norm(a, ord=kind) for kind in (2, "nuc")]
+        fit = jnp.linalg.lstsq(a, b)[0]
+        return norms, fit, jnp.linalg.pinv(a), jnp.linalg.matrix_rank(a), jnp.linalg.cond(a[:, 1:])
+
+    a, b = rng.normal(size=(16, 9, 4)), rng.normal(size=(16, 9))
+    assert_unchanged(jax.vmap(jax.grad(lambda a: jnp.linalg.norm(a, "nuc"))), a)
+    a[::2, :, 0] = a[::2, :, 1]
+    assert_unchanged(jax.vmap(calls), a, b)
+
+
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 @pytest.mark.parametrize(("n", "columns"), [(3, 1), (16, 16), (7, 40), (20, 2), (70, 1), (70, 70)])
 def test_every_form_of_triangular_solve(rng, n, columns, dtype):
     a = (matrices.general(rng, BATCH, n, dtype) / n + np.eye(n)).astype(dtype)
@@ -202,7 +225,8 @@ def test_the_gradient_of_a_singular_determinant(rng):
 
 def test_strict_promotion(rng):
     def calls(a):
-        return lax.linalg.cholesky(a), lax.linalg.lu(a), lax.linalg.qr(a), lax.linalg.eigh(a)[1]
+        values = lax.linalg.eigh(a)[1], lax.linalg.svd(a)[1]
+        return lax.linalg.cholesky(a), lax.linalg.lu(a), lax.linalg.qr(a), values
 
     with jax.numpy_dtype_promotion("strict"):
         a = matrices.positive_definite(rng, BATCH, 8, np.complex64)
@@ -226,7 +250,8 @@ def test_a_sharded_batch_stays_where_it_is(rng, mode):
     def factors(a):
         lower = lax.linalg.cholesky(a)
         solved = lax.linalg.triangular_solve(lower, a, lower=True)
-        return solved, lax.linalg.lu(a), lax.linalg.qr(a), lax.linalg.eigh(a)[1]
+        values = lax.linalg.eigh(a)[1], lax.linalg.svd(a)[1]
+        return solved, lax.linalg.lu(a), lax.linalg.qr(a), values
 
     kind = AxisType.Explicit if mode == "Explicit" else AxisType.Auto
     mesh, members = jax.make_mesh((4,), ("members",), (kind,)), jax.P("members")
@@ -257,7 +282,9 @@ A = np.tile(np.eye(8), (16, 1, 1))
         (lax.linalg.eigh, np.ones((16, 40, 40), complex), "dtype"),
         (lambda a: lax.linalg.triangular_solve(a, a), A.astype(jnp.bfloat16), "bfloat16"),
         (lambda a: lax.linalg.qr(a, pivoting=True), A[0], "pivot"),
-        (jnp.linalg.svdvals, A, "no kernel"),
+        (lambda a: lax.linalg.svd(a, algorithm=lax.linalg.SvdAlgorithm.QR), A, "algorithm"),
+        (jnp.linalg.svdvals, jax.ShapeDtypeStruct((9000, 9000), np.float32), "order"),
+        (lambda a: lax.linalg.tridiagonal(a), A, "no kernel"),
     ],
 )
 def test_what_is_left_gets_jaxs_own_program(function, a, why):

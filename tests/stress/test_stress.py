@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.accuracy import assert_diagonalizes, assert_least_squares, assert_solves
+from support.accuracy import assert_diagonalizes, assert_is_svd, assert_least_squares, assert_solves
 from support.operations import BLOCKED, LARGE, ON_GPU, OPERATIONS, SMALL, assert_close
 from support.sparse_matrices import poisson
 
 import jaxsolve
 from jaxsolve import sparse
 
-NAMES = ["posv", "gesv", "gels-tall", "eigh"]
+NAMES = ["posv", "gesv", "gels-tall", "eigh", "svd"]
 ORDERS = [SMALL, LARGE, BLOCKED] if ON_GPU else [SMALL]
 
 
@@ -131,7 +131,7 @@ def sample(*stacks):
 
 
 @pytest.mark.usefixtures("whole_gpu")
-@pytest.mark.parametrize("name", ["posv", "gesv", "gels", "eigh"])
+@pytest.mark.parametrize("name", ["posv", "gesv", "gels", "eigh", "svd"])
 @pytest.mark.parametrize(
     ("batch", "n", "dtype"),
     [
@@ -149,6 +149,9 @@ def test_huge_batches(name, batch, n, dtype):
     if name == "eigh":
         (w, v), info = jaxsolve.eigh(a, return_info=True)
         assert_diagonalizes(*sample(a, w, v))
+    elif name == "svd":
+        result, info = jaxsolve.svd(a, return_info=True)
+        assert_is_svd(*sample(a, *result))
     else:
         b = generated((*a.shape[:2], 1), dtype)
         x, info = getattr(jaxsolve, name)(a, b, return_info=True)

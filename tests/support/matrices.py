@@ -133,5 +133,11 @@ def hard_for_svd(rng, m, n, dtype):
     t, s = np.linspace(0, 1, m)[:, None], np.linspace(0, 1, n)
     few = rng.integers(-1, 2, (m, (k + 1) // 2)) @ rng.integers(-1, 2, ((k + 1) // 2, n))
     stack += [np.exp(-20 * (t - s) ** 2), t ** np.arange(n)[::-1], few + np.eye(m, n) * (k == 1)]
+    kahan = (diagonal - np.cos(1.2) * np.triu(np.ones((m, n)), 1)) * np.sin(1.2) ** np.arange(m)[
+        :, None
+    ]
+    stack += [kahan, 0.9 + 0.1 * diagonal, diagonal[::-1], diagonal - np.eye(m, n, -1)]
+    for choices in [0, 1], [1, eps**0.5, 3 * eps, eps]:
+        stack.append(diagonal * rng.choice(choices, n) + above * rng.choice(choices, n))
     stack += [dense * (limits.max / (8 * max(m, n))), dense * (limits.tiny / eps)]
     return np.stack(stack).astype(dtype)

@@ -395,6 +395,7 @@ _ROUTES = [(name, SMALL) for name in OPERATIONS] + [(n, LARGE) for n in ("posv",
 _ROUTES.append(("posv", OWN_GRADIENT))
 if ON_KERNELS:  # elsewhere these are the same LAPACK calls
     _ROUTES += [("posv", BLOCKED), ("gesv", BLOCKED), ("gels-tall", LARGE), ("pencil", LARGE)]
+    _ROUTES.append(("svd", LARGE))
 # These take several times as long to compile, and have quick tests of their own.
 _MARKS = dict.fromkeys(["any-rank", "pinv"], pytest.mark.exhaustive)
 every_route = pytest.mark.parametrize(

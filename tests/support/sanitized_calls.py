@@ -8,6 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import scipy.sparse
+from support import matrices
+from support.accuracy import assert_is_svd, assert_singular_values
 from support.random_cases import Case
 
 import jaxsolve
@@ -121,6 +123,15 @@ def eigenproblems(rng):
     )
 
 
+def singular_values(rng):
+    small = [(41, 3, F32), (3, 20, C128), (515, 9, F64)]
+    for batch, n, dtype in *small, (3, 70, F32), (2, 35, C64), (1, 180, C128), (1, 340, C128):
+        a = matrices.gaussian(rng, (batch, n, n), dtype)
+        assert_singular_values(a, np.asarray(jaxsolve.svdvals(a)))
+        if n < 200:
+            assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+
+
 def shared_panels(rng):
     run_cases(rng, Case("gesv", F64, 1, 530, columns=2), Case("gels", F64, 1, 70, rows=530))
     assert jaxsolve.qr(rng.normal(size=(2, 450, 290)).astype(F32), return_info=True)[1].ok.all()
@@ -166,6 +177,7 @@ GROUPS = {
     "refinement": refined_solves,
     "gels": least_squares,
     "eigh": eigenproblems,
+    "svd": singular_values,
     "exact": exact_arithmetic,
     "sparse": sparse_systems,
     # Apart, so that blocks that wait for each other, or a vendor's kernels, hold up no others.

@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,14 +5,14 @@ import pytest
 from support import matrices
 from support.accuracy import assert_is_svd, assert_singular_values
 from support.differences import assert_differentiable
-from support.matrices import DTYPES, adjoint
+from support.matrices import DTYPES
 from support.operations import ON_GPU, assert_close, reference_low_rank
 
 import jaxsolve
 from jaxsolve import Status
-from jaxsolve.dense.svd._from_eigh import svd_from_eigh
 
-SHAPES = [(1, 1), (3, 3), (9, 4), (5, 21), (35, 35), *([(90, 70), (200, 200)] if ON_GPU else [])]
+SHAPES = [(1, 1), (3, 3), (9, 4), (5, 21), (35, 35), (40, 3)]
+SHAPES += [(32, 32), (90, 70), (200, 200)] if ON_GPU else []
 
 
 @pytest.mark.sample(4)
@@ -31,21 +29,28 @@ def test_hard_matrices(rng, shape, full_matrices, dtype):
 
 
 @pytest.mark.sample(2)
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(3, 3), (20, 9), (40, 40), (100, 100)], ids=str)
-def test_the_route_of_a_gpu_on_any_device(rng, shape, dtype):
-    a = matrices.hard_for_svd(rng, *shape, dtype)[1:-2]
-    a /= np.abs(a).max(axis=(1, 2), keepdims=True)
-    values, v, u = jax.device_get(
-        jax.jit(jax.vmap(functools.partial(svd_from_eigh, wanted="complete")))(a)
-    )
-    assert_is_svd(a, u, values, adjoint(v))
+@pytest.mark.skipif(not ON_GPU, reason="only a GPU's blocks share a matrix")
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((390, 390), np.float32), ((33_000, 5), np.float32), ((530, 530), np.complex128)],
+    ids=str,
+)
+def test_hard_matrices_that_blocks_share(rng, shape, dtype):
+    a = matrices.hard_for_svd(rng, *shape, dtype)
+    for part in a[:-1], a[-1:]:
+        assert_is_svd(part, *jax.device_get(jaxsolve.svd(part, full_matrices=False)))
 
 
-def test_float32_needs_no_wider_type(rng):
-    a = matrices.gaussian(rng, (2, 5, 3), np.float32)
-    with jax.enable_x64(False):
-        assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+@pytest.mark.sample(2)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(4, 4), (34, 34), (40, 3), (3, 40)], ids=str)
+def test_what_is_not_finite_fails_its_member(rng, shape, dtype):
+    a = matrices.gaussian(rng, (3, *shape), dtype)
+    a[0, 1, 2], a[2, -1, 0] = np.nan, np.inf
+    result, info = jax.device_get(jaxsolve.svd(a, return_info=True))
+    assert info.code.tolist() == [Status.NOT_FINITE, Status.OK, Status.NOT_FINITE]
+    assert all(np.isnan(x[::2]).all() for x in result)
+    assert_is_svd(a[1], *(x[1] for x in result))
 
 
 def test_a_value_that_overflows_fails():
