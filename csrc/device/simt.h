@@ -295,6 +295,12 @@ __device__ __forceinline__ float rough_rsqrt(float x) {
 }
 __device__ __forceinline__ double rough_rsqrt(double x) { return rsqrt(x); }
 
+__device__ __forceinline__ double rsqrt_to_20_bits(double x) {
+  double estimate;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(estimate) : "d"(x));
+  return estimate;
+}
+
 #endif  // __CUDACC__
 
 }  // namespace simt

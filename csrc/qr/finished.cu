@@ -87,29 +87,51 @@ Job<T> reduce(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
   return job;
 }
 
-// A block takes a panel, and a thread a pair of its reflectors.
+// A block takes a panel, a square of its rows at a time. A thread takes one reflector, and as many
+// others as make a chunk.
 template <typename T>
-__global__ void __launch_bounds__(kPanelWidth<T>* kPanelWidth<T>)
-    overlaps_kernel(Stack<const T> packed, const T* taus, Stack<T> overlaps) {
-  constexpr int kAtOnce = 32;  // short sums keep the error from growing with the rows
+__global__ void overlaps_kernel(Stack<const T> packed, const T* taus, Stack<T> overlaps) {
+  constexpr int kWidth = kPanelWidth<T>, kSize = kChunkSize<T>, kChunks = kWidth / kSize;
+  auto& square = simt::shared<Chunk<T>[kWidth][kChunks]>();
   const int n = packed.columns, width = overlaps.columns, panels = ceil_div(n, width);
   const int64_t member = simt::block() / panels;
   const int first = simt::block() % panels * width;
-  const int k = first + simt::thread() / width, j = first + simt::thread() % width;
-  if (k >= std::min(n, first + width)) return;
-  const auto entry = [&](int i, int column) {
-    return i == column ? T(1) : packed.row(member, i)[column];
-  };
-  T sum = T(0);
-  for (int top = first; j < n && top < packed.rows; top += kAtOnce) {
-    T part = T(0);
-#pragma unroll 8
-    for (int i = top; i < std::min(top + kAtOnce, packed.rows); ++i) {
-      if (i >= std::max(k, j)) part = multiply_add(conj(entry(i, k)), entry(i, j), part);
+  const unsigned k = unsigned(simt::thread()) / kChunks, chunk = unsigned(simt::thread()) % kChunks;
+  const int left = first + chunk * kSize;
+  const auto load = [&](int i) {
+    Chunk<T> entries;
+#pragma unroll
+    for (int c = 0; c < kSize; ++c) {
+      const int j = left + c;
+      entries[c] =
+          j < n && j < i && i < packed.rows ? packed.row(member, i)[j] : T(j < n && j == i ? 1 : 0);
     }
-    sum = sum + part;
+    return entries;
+  };
+  Chunk<T> sums = {}, next = load(first + k);
+  for (int top = first; top < packed.rows; top += kWidth) {
+    square[k][chunk] = next;
+    simt::sync_block();
+    next = load(top + kWidth + k);
+    Chunk<T> parts = {};  // short sums keep the error from growing with the rows
+#pragma unroll 8
+    for (int i = 0; i < kWidth; ++i) {
+      const T own = conj(square[i][k / kSize][k % kSize]);
+      const Chunk<T> others = square[i][chunk];
+#pragma unroll
+      for (int c = 0; c < kSize; ++c) parts[c] = multiply_add(own, others[c], parts[c]);
+    }
+#pragma unroll
+    for (int c = 0; c < kSize; ++c) sums[c] = sums[c] + parts[c];
+    simt::sync_block();
   }
-  overlaps.row(member, k)[j - first] = j == k ? taus[member * n + k] : sum;
+  const int row = first + k;
+#pragma unroll
+  for (int c = 0; c < kSize; ++c) {
+    if (row >= n || left + c >= first + width) continue;
+    overlaps.row(member, row)[left + c - first] =
+        left + c == row ? taus[member * n + row] : sums[c];
+  }
 }
 
 }  // namespace
@@ -137,7 +159,7 @@ template <typename T>
 void find_overlaps(simt::Stream stream, Stack<const T> packed, const T* taus, Stack<T> overlaps) {
   const int width = overlaps.columns;
   simt::launch(overlaps_kernel<T>, packed.count * ceil_div(packed.columns, width),
-               round_up(width * width, kWarpSize), stream, packed, taus, overlaps);
+               kPanelWidth<T> * kPanelWidth<T> / kChunkSize<T>, stream, packed, taus, overlaps);
 }
 
 #define INSTANTIATE(T)                                                                          \

@@ -32,7 +32,7 @@ struct Bidiagonalization {
 };
 
 // One block's part in the reduction of one member.
-template <typename T>
+template <typename T, bool kShared>
 class Bidiagonalizer {
  public:
   JAXSOLVE_INLINE Bidiagonalizer(const Bidiagonalization<T>& job, int64_t member, int rank)
@@ -46,38 +46,27 @@ class Bidiagonalizer {
 
   JAXSOLVE_INLINE void run() {
     load();
-    T right_scale = T(0);
-    R coupling = 0;
     // The block's rows from `first` on are the matrix's from k on.
     for (int k = 0, first = 0, owner = 0;; ++k) {
       simt::sync_block();
-      update_rows(k, first, right_scale);
+      update_rows(k, first);
       simt::sync_block();
       const bool has_head = owner == rank_;
       first += has_head;
       if (++owner == job_.plan.blocks) owner = 0;
       sum_columns(k, first, has_head);
       simt::sync_block();
-      const R diagonal = reflect_left(k, job_.plan.blocks > 1 ? exchange(k, has_head) : own_sums());
-      if (has_head && simt::thread() == 0)
-        job_.result.rows[member_ * job_.result.n + k] = {diagonal, coupling};
+      if constexpr (kShared) exchange(k, has_head);
+      reflect_left(k, has_head);
       if (k == job_.result.n - 1) break;
       simt::sync_block();
-      const Householder<T> right = reflect_right(k, has_head);
-      right_scale = right.scale;
-      coupling = real(right.image);
+      reflect_right(k, has_head);
     }
   }
 
  private:
   using R = Real<T>;
   static constexpr int kSize = kChunkSize<T>;
-
-  // The parts of c^H A, and row k of A.
-  struct Sums {
-    const Chunk<T>*parts, *head_row;
-    int count;
-  };
 
   // The last rows stay on the chip, since they are needed longest.
   JAXSOLVE_INLINE Chunk<T>* row(int own) const {
@@ -86,12 +75,21 @@ class Bidiagonalizer {
                         : in_memory_ + own * job_.share.chunks;
   }
 
+  // Calls `visit(j)` for this thread's columns, from the chunk that holds column k on.
   template <typename Visit>
-  JAXSOLVE_INLINE void for_each_chunk(int k, Visit visit) const {
+  JAXSOLVE_INLINE void for_each_column(int k, Visit visit) const {
 #pragma unroll 1
-    for (int j = unsigned(k) / kSize + simt::thread(); j < job_.share.chunks;
-         j += job_.plan.threads)
-      visit(j);
+    for (int j = (k & -kSize) + simt::thread(); j < job_.result.n; j += job_.plan.threads) visit(j);
+  }
+
+  JAXSOLVE_INLINE bool warp_has_columns(int k) const {
+    return (k & -kSize) + warp_in_block() * kWarpSize < job_.result.n;
+  }
+
+  static JAXSOLVE_INLINE T* entries_of(Chunk<T>* chunks) { return reinterpret_cast<T*>(chunks); }
+
+  JAXSOLVE_INLINE TridiagonalRow<R>& result(int k) const {
+    return job_.result.rows[member_ * job_.result.n + k];
   }
 
   static JAXSOLVE_INLINE Householder<T> reflector(T head, R tail_square) {
@@ -107,7 +105,9 @@ class Bidiagonalizer {
     if (rank_ == 0 && simt::thread() == 0) {
       job_.result.exponents[member_] = to_unit + kReducedExponent<R>;
       job_.result.status[member_] = finite ? kOk : kNotFinite;
+      result(0).coupling = 0;
     }
+    if (simt::thread() == 0) chip_.scalars->scale = T(0);
     const PowerOfTwo<R> scale(to_unit);
     const R lift = Binary<R>::power(kReducedExponent<R>);
     for (int own = warp_in_block(); own < count_; own += warps_in_block()) {
@@ -118,16 +118,17 @@ class Bidiagonalizer {
           [&](int j) { return j < n && finite ? source[j] : T(0); },
           [&](int j, T entry) {
             entry = scale.times(entry);
-            row(own)[unsigned(j) / kSize][unsigned(j) % kSize] = entry * lift;
+            entries_of(row(own))[j] = entry * lift;
             if (job_.kept.unit.data != nullptr && j < n) job_.kept.unit.row(member_, i)[j] = entry;
           });
       if (warp_lane() == 0) chip_.factors[own] = {T(0), T(0)};
     }
-    for_each_chunk(0, [&](int j) { chip_.w[j] = chip_.other_w[j] = chip_.y[j] = {}; });
+    for_each_in_block(job_.share.chunks,
+                      [&](int j) { chip_.w[j] = chip_.other_w[j] = chip_.y[j] = {}; });
   }
 
   // Subtracts the last step's terms, whose w is `other_w`, and finds this step's x and c.
-  JAXSOLVE_INLINE void update_rows(int k, int first, T scale) const {
+  JAXSOLVE_INLINE void update_rows(int k, int first) const {
     constexpr int kRows = 2, kChunks = 2;
     const LaneGroup group = {job_.plan.row_lanes};
     const int lane_bits = simt::lowest_bit(group.lanes), chunks = job_.share.chunks;
@@ -181,8 +182,8 @@ class Bidiagonalizer {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         if (group.lane() > 0 || own + r >= count_) continue;
-        const T x = sums[r] * scale;
-        chip_.factors[own + r] = {x, rows[r][start][unsigned(k) % kSize] - x};
+        const T x = sums[r] * chip_.scalars->scale;
+        chip_.factors[own + r] = {x, entries_of(rows[r])[k] - x};
       }
     }
   }
@@ -203,15 +204,26 @@ class Bidiagonalizer {
       };
       Chunk<T> sum = {};
       int own = first + group;
-      const auto add_rows = [&](const Chunk<T>* rows, int offset, int end) {
-        const Chunk<T>* entry = rows + ((own - offset) * share.chunks + j);
-#pragma unroll 4
-        for (; own < end; own += share.row_groups, entry += share.row_groups * share.chunks) {
-          const RowFactors<T> factors = chip_.factors[own];
-          const Chunk<T> chunk = current(*entry, factors.x);
+      const auto add_row = [&](int own, Chunk<T> stored) {
+        const RowFactors<T> factors = chip_.factors[own];
+        const Chunk<T> chunk = current(stored, factors.x);
 #pragma unroll
-          for (int c = 0; c < kSize; ++c) sum[c] = multiply_add(conj(factors.c), chunk[c], sum[c]);
+        for (int c = 0; c < kSize; ++c) sum[c] = multiply_add(conj(factors.c), chunk[c], sum[c]);
+      };
+      const auto add_rows = [&](const Chunk<T>* rows, int offset, int end) {
+        constexpr int kAtOnce = 4;
+        const int step = share.row_groups, stride = step * share.chunks;
+        int place = (own - offset) * share.chunks + j;
+#pragma unroll 1
+        for (; own + (kAtOnce - 1) * step < end; own += kAtOnce * step, place += kAtOnce * stride) {
+          Chunk<T> stored[kAtOnce];
+#pragma unroll
+          for (int r = 0; r < kAtOnce; ++r) stored[r] = rows[place + r * stride];
+#pragma unroll
+          for (int r = 0; r < kAtOnce; ++r) add_row(own + r * step, stored[r]);
         }
+#pragma unroll 1
+        for (; own < end; own += step, place += stride) add_row(own, rows[place]);
       };
       add_rows(in_memory_, 0, std::min(count_, job_.rows_in_memory()));
       add_rows(chip_.rows, job_.rows_in_memory(), count_);
@@ -222,99 +234,106 @@ class Bidiagonalizer {
     }
   }
 
-  JAXSOLVE_INLINE Sums own_sums() const {
-    return {chip_.column_sums, chip_.other_w, job_.share.row_groups};
-  }
-
-  // Every block adds in the same order, and so gets the same bits.
-  JAXSOLVE_INLINE Chunk<T> total(const Sums& sums, int j, int first = 0, int step = 1) const {
-    Chunk<T> sum = {};
-#pragma unroll 4
-    for (int part = first; part < sums.count; part += step) {
-      const Chunk<T> term = sums.parts[part * job_.share.chunks + j];
+  // Adds up entry j of `count` vectors. Every block does so in the same order, for the same bits.
+  JAXSOLVE_INLINE T total(Chunk<T>* vectors, int count, int j) const {
+    constexpr int kAtOnce = 4;
+    const int pitch = job_.share.chunks * kSize;
+    T sum = T(0);
+#pragma unroll 1
+    for (; count > 0; count -= kAtOnce, j += kAtOnce * pitch) {
+      T terms[kAtOnce];
 #pragma unroll
-      for (int c = 0; c < kSize; ++c) sum[c] = sum[c] + term[c];
+      for (int i = 0; i < kAtOnce; ++i)
+        terms[i] = i < count ? entries_of(vectors)[j + i * pitch] : T(0);
+      sum = sum + ((terms[0] + terms[1]) + (terms[2] + terms[3]));
     }
     return sum;
   }
 
-  JAXSOLVE_INLINE Sums exchange(int k, bool has_head) {
+  // Leaves the sums of all blocks as the first of `column_sums`, and row k in every `other_w`.
+  JAXSOLVE_INLINE void exchange(int k, bool has_head) {
     constexpr int kMostParts = 8;  // for each block to read them all
     const int blocks = job_.plan.blocks, chunks = job_.share.chunks;
     Chunk<T>* parts = job_.mail + (2 * member_ + k % 2) * job_.mail_set();
     Chunk<T>*totals = parts + blocks * chunks, *head_row = totals + chunks;
-    for_each_chunk(k, [&](int j) {
-      parts[rank_ * chunks + j] = total(own_sums(), j);
-      if (has_head) head_row[j] = chip_.other_w[j];
+    for_each_column(k, [&](int j) {
+      entries_of(parts + rank_ * chunks)[j] = total(chip_.column_sums, job_.share.row_groups, j);
+      if (has_head) entries_of(head_row)[j] = entries_of(chip_.other_w)[j];
     });
     simt::sync_blocks(job_.arrivals + member_, arrivals_ += blocks);
-    const Sums sums = {parts, head_row, blocks};
-    if (blocks <= kMostParts) return sums;
-    for (int j = unsigned(k) / kSize + warp_in_block() * blocks + rank_; j < chunks;
-         j += warps_in_block() * blocks) {
-      Chunk<T> sum = total(sums, j, warp_lane(), kWarpSize);
-#pragma unroll
-      for (int c = 0; c < kSize; ++c) sum[c] = Team<kWarpSize>::sum(sum[c]);
-      if (warp_lane() == 0) totals[j] = sum;
+    if (blocks > kMostParts) {
+      add_own_columns(k, parts, totals);
+      simt::sync_blocks(job_.arrivals + member_, arrivals_ += blocks);
     }
-    simt::sync_blocks(job_.arrivals + member_, arrivals_ += blocks);
-    return {totals, head_row, 1};
+    for_each_column(k, [&](int j) {
+      const T head = entries_of(head_row)[j];
+      entries_of(chip_.column_sums)[j] =
+          blocks > kMostParts ? entries_of(totals)[j] : total(parts, blocks, j);
+      entries_of(chip_.other_w)[j] = head;
+    });
+    simt::sync_block();
   }
 
-  // Finds y, and returns the diagonal entry. The reflected row k takes the place of `other_w`.
-  JAXSOLVE_INLINE R reflect_left(int k, const Sums& sums) const {
-    const unsigned head_chunk = unsigned(k) / kSize, place = unsigned(k) % kSize;
-    R square = 0;
-#pragma unroll 4
-    for (int part = 0; part < sums.count; ++part)
-      square += real(sums.parts[part * job_.share.chunks + head_chunk][place]);
-    const Householder<T> h = reflector(sums.head_row[head_chunk][place], square);
+  // Groups of columns are dealt to the blocks' warps, whose lanes take a few of the parts each.
+  JAXSOLVE_INLINE void add_own_columns(int k, Chunk<T>* parts, Chunk<T>* totals) const {
+    constexpr int kColumns = 4, kShares = kWarpSize / kColumns;
+    const int blocks = job_.plan.blocks, n = job_.result.n, each = (blocks + kShares - 1) / kShares;
+    const int first_part = std::min(warp_lane() / kColumns * each, blocks);
+    for (int left = (k & -kColumns) + (warp_in_block() * blocks + rank_) * kColumns; left < n;
+         left += warps_in_block() * blocks * kColumns) {
+      const int j = left + warp_lane() % kColumns;
+      const bool exists = j >= (k & -kSize) && j < n;
+      T sum = total(parts + first_part * job_.share.chunks,
+                    exists ? std::min(each, blocks - first_part) : 0, j);
+      sum = LaneGroup{kWarpSize}.reduce(sum, Add(), kColumns);
+      if (exists && warp_lane() < kColumns) entries_of(totals)[j] = sum;
+    }
+  }
+
+  // Finds y. The reflected row k takes the place of `other_w`.
+  JAXSOLVE_INLINE void reflect_left(int k, bool stores) const {
+    if (!warp_has_columns(k)) return;
+    const int parts = kShared ? 1 : job_.share.row_groups;
+    T* const row = entries_of(chip_.other_w);
+    const Householder<T> h = reflector(row[k], real(total(chip_.column_sums, parts, k)));
     R tail = 0;
-    for_each_chunk(k, [&](int j) {
-      Chunk<T> y = total(sums, j);
-      const Chunk<T> head_row = sums.head_row[j];
-#pragma unroll
-      for (int c = 0; c < kSize; ++c) {
-        const int column = j * kSize + c;
-        const T change = conj(h.scale) * multiply_add(conj(h.tail_factor), y[c], head_row[c]);
-        const T entry = head_row[c] - change;
-        y[c] = column > k ? h.tail_factor * change : T(0);
-        if (column == k + 1) *chip_.head = entry;
-        if (column <= k + 1) continue;  // others may still be reading the head
-        chip_.other_w[j][c] = entry;
-        tail += norm_squared(entry);
-      }
-      chip_.y[j] = y;
+    for_each_column(k, [&](int j) {
+      const T change = conj(h.scale) * multiply_add(conj(h.tail_factor),
+                                                    total(chip_.column_sums, parts, j), row[j]);
+      const T entry = row[j] - change;
+      entries_of(chip_.y)[j] = j > k ? h.tail_factor * change : T(0);
+      if (j == k + 1) chip_.scalars->head = entry;
+      if (j <= k + 1) return;  // others may still be reading entry k
+      row[j] = entry;
+      tail += norm_squared(entry);
     });
     tail = Team<kWarpSize>::sum(tail);
-    if (warp_lane() == 0) chip_.warp_sums[warp_in_block()] = tail;
-    return real(h.image);
+    if (warp_lane() == 0) chip_.scalars->warp_sums[warp_in_block()] = tail;
+    if (stores && simt::thread() == 0) result(k).diagonal = real(h.image);
   }
 
   // Turns that row into the next w.
-  JAXSOLVE_INLINE Householder<T> reflect_right(int k, bool stores) {
-    using Warps = Team<kMaxReducerThreads / kWarpSize>;
-    const R tail =
-        Warps::sum(Warps::lane() < warps_in_block() ? chip_.warp_sums[Warps::lane()] : R(0));
-    const Householder<T> h = reflector(conj(*chip_.head), tail);
-    const ForVectors<T>& kept = job_.kept;
-    stores &= kept.taus != nullptr;
-    for_each_chunk(k + 1, [&](int j) {
-      Chunk<T> w = chip_.other_w[j];
-#pragma unroll
-      for (int c = 0; c < kSize; ++c) {
-        const int column = j * kSize + c;
-        w[c] = column > k + 1 ? w[c] * conj(h.tail_factor) : T(column == k + 1 ? 1 : 0);
-        if (stores && column > k + 1 && column < job_.result.n)
-          kept.packed.row(member_, column)[k + 1] = conj(w[c]);
-      }
-      chip_.other_w[j] = w;
-    });
-    if (stores && simt::thread() == 0) kept.taus[member_ * job_.result.n + k + 1] = h.scale;
+  JAXSOLVE_INLINE void reflect_right(int k, bool stores) {
     Chunk<T>* const next = chip_.other_w;
     chip_.other_w = chip_.w;
     chip_.w = next;
-    return h;
+    if (!warp_has_columns(k)) return;
+    using Warps = Team<kMaxReducerThreads / kWarpSize>;
+    const bool has_sum = Warps::lane() < warps_in_block() &&
+                         (k & -kSize) + Warps::lane() * kWarpSize < job_.result.n;
+    const R tail = Warps::sum(has_sum ? chip_.scalars->warp_sums[Warps::lane()] : R(0));
+    const Householder<T> h = reflector(conj(chip_.scalars->head), tail);
+    const ForVectors<T>& kept = job_.kept;
+    const bool keeps = stores && kept.taus != nullptr;
+    for_each_column(k, [&](int j) {
+      T& w = entries_of(next)[j];
+      w = j > k + 1 ? w * conj(h.tail_factor) : T(j == k + 1 ? 1 : 0);
+      if (keeps && j > k + 1) kept.packed.row(member_, j)[k + 1] = conj(w);
+    });
+    if (simt::thread() != 0) return;
+    chip_.scalars->scale = h.scale;
+    if (stores) result(k + 1).coupling = real(h.image);
+    if (keeps) kept.taus[member_ * job_.result.n + k + 1] = h.scale;
   }
 
   const Bidiagonalization<T>& job_;

@@ -46,8 +46,8 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
   plan.resident_blocks = processors;
   plan.threads = choose_threads(batch, bytes, processors);
   const RowShare share(n, kChunkSize<T>, plan);
-  plan.row_lanes =
-      trial("LANES", std::clamp(1 << bits_for(2 * plan.threads / share.most_rows), 4, +kWarpSize));
+  const int lanes = std::max(plan.threads / share.most_rows, share.chunks / 16);
+  plan.row_lanes = trial("LANES", std::clamp(1 << bits_for(lanes), 8, +kWarpSize));
   const int spare = device.shared_bytes - SharedLayout::bytes<ReducerStorage<T>>(share, 0);
   if (spare < 0) {
     throw std::invalid_argument("this GPU has too little shared memory for an SVD of order " +

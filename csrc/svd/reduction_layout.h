@@ -27,12 +27,18 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : 16) RowFactors {
   T x, c;
 };
 
+// Of the reflector from the right.
+template <typename T>
+struct ReducerScalars {
+  T head, scale;
+  Real<T> warp_sums[kMaxReducerThreads / kWarpSize];
+};
+
 template <typename T>
 struct ReducerStorage {
   Chunk<T>*w, *other_w, *y, *column_sums, *rows;
   RowFactors<T>* factors;
-  T* head;
-  Real<T>* warp_sums;
+  ReducerScalars<T>* scalars;
 
   constexpr ReducerStorage(SharedLayout& layout, RowShare share, int rows_on_chip)
       : w(layout.take<Chunk<T>>(share.chunks)),
@@ -41,8 +47,7 @@ struct ReducerStorage {
         column_sums(layout.take<Chunk<T>>(share.row_groups * share.chunks)),
         rows(layout.take<Chunk<T>>(rows_on_chip * share.chunks)),
         factors(layout.take<RowFactors<T>>(share.most_rows)),
-        head(layout.take<T>(1)),
-        warp_sums(layout.take<Real<T>>(kMaxReducerThreads / kWarpSize)) {}
+        scalars(layout.take<ReducerScalars<T>>(1)) {}
 };
 
 }  // namespace jaxsolve

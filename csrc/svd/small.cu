@@ -126,11 +126,6 @@ using Sizes = SizeClasses<
     SizeClass< 4,  1,  2,  4>,
     SizeClass< 8,  2,  4,  8>,
     SizeClass<16,  4,  8, 16>,
-    SizeClass<32,  8, 16, 32>>;
-using SizesMid = SizeClasses<
-    SizeClass< 4,  2,  2,  4>,
-    SizeClass< 8,  4,  4,  8>,
-    SizeClass<16,  8, 16, 16>,
     SizeClass<32, 16, 32, 32>>;
 
 // A batch that leaves the GPU mostly idle finishes sooner with a lane for every row.
@@ -154,9 +149,6 @@ void small_svd(simt::Stream stream, const SvdProblems<T>& problems) {
                  ceil_div(problems.a.count, Layout::Lanes::kPerWarp * Tiles::kWarps),
                  Tiles::kThreads, stream, problems);
   };
-  const int trial = getenv("SMALL") ? atoi(getenv("SMALL")) : 0;                         // TRIAL
-  if (trial == 1) return SizesMid::choose<ColumnLayout, T>(problems.a.rows, launch);     // TRIAL
-  if (trial == 2) return SizesForFew::choose<ColumnLayout, T>(problems.a.rows, launch);  // TRIAL
   if (problems.a.count <= kFew)
     return SizesForFew::choose<ColumnLayout, T>(problems.a.rows, launch);
   Sizes::choose<ColumnLayout, T>(problems.a.rows, launch);

@@ -19,6 +19,13 @@ JAXSOLVE_INLINE R singular_shift(R previous_diagonal, TridiagonalRow<R> last) {
   return unbiased_quotient(2 * first * second, length(first + second) + length(first - second));
 }
 
+// To over half of the digits, for a normal number.
+JAXSOLVE_INLINE float starting_rsqrt(float x) { return simt::rough_rsqrt(x); }
+JAXSOLVE_INLINE double starting_rsqrt(double x) {
+  const double estimate = simt::rsqrt_to_20_bits(x);
+  return std::fma(estimate * 0.5, std::fma(-x * estimate, estimate, 1.0), estimate);
+}
+
 // Turns (x, y) into (length, 0). The cosine and the sine are corrected themselves: a matrix that is
 // nearly orthogonal gives lengths near a power of two, whose inverses all round the same way.
 template <typename R>
@@ -26,7 +33,7 @@ struct UnbiasedRotation {
   R cosine, sine, length;
 
   JAXSOLVE_INLINE UnbiasedRotation(R x, R y) {
-    const R square = std::fma(x, x, y * y), inverse = simt::rough_rsqrt(square);
+    const R square = std::fma(x, x, y * y), inverse = starting_rsqrt(square);
     const R c = x * inverse, s = y * inverse;
     const R lack = std::fma(-s, s, std::fma(-c, c, R(1)));
     const bool negligible = square < WorkingRange<R>::kLeastSquare;

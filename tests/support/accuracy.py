@@ -76,11 +76,21 @@ def assert_diagonalizes(a, w, v):
     assert_at_most(departure, np.full_like(departure, 8 * unit(a)))
 
 
+def _singular_values(a):
+    """LAPACK's SVD stops at 100 eps, which at small orders is more than the bound itself."""
+    m, n = a.shape[-2:]
+    if m + n > 100:
+        return np.linalg.svd(a, compute_uv=False)
+    doubled = np.zeros((*a.shape[:-2], m + n, m + n), a.dtype)
+    doubled[..., n:, :n] = a
+    return np.linalg.eigvalsh(doubled)[..., : -min(m, n) - 1 : -1]
+
+
 def assert_singular_values(a, values):
     assert values.dtype == np.finfo(a.dtype).dtype
     assert np.all(values >= 0)
     assert np.all(np.diff(values, axis=-1) <= 0)
-    expected = np.linalg.svd(a.astype(np.result_type(a.dtype, float)), compute_uv=False)
+    expected = _singular_values(a.astype(np.result_type(a.dtype, float)))
     bound = 4 * max(*a.shape[-2:], 16) * np.finfo(a.dtype).eps * expected[..., 0]
     assert_at_most(np.abs(values - expected).max(axis=-1), bound)
 

@@ -206,6 +206,7 @@ inline float rough_reciprocal(float x) { return roughly(1 / x); }
 inline float rough_rsqrt(float x) { return roughly(1 / std::sqrt(x)); }
 inline double rough_reciprocal(double x) { return 1 / x; }
 inline double rough_rsqrt(double x) { return 1 / std::sqrt(x); }
+inline double rsqrt_to_20_bits(double x) { return (1 + 0x1p-20) / std::sqrt(x); }
 
 template <typename R>
 R normal_reciprocal(R x) {
