@@ -41,9 +41,10 @@ class ReusedWorkspace {
 
   // What was taken from earlier loans is handed out again.
   Workspace loan() {
-    return Workspace([this, next = size_t{0}](size_t bytes) mutable {
-      if (next == blocks_.size()) blocks_.emplace_back();
-      Block& block = blocks_[next++];
+    next_ = 0;
+    return Workspace([this](size_t bytes) {
+      if (next_ == blocks_.size()) blocks_.emplace_back();
+      Block& block = blocks_[next_++];
       if (block.bytes < bytes) block = {source_.take<char>(bytes), bytes};
       return block.memory;
     });
@@ -57,6 +58,7 @@ class ReusedWorkspace {
 
   const Workspace& source_;
   std::vector<Block> blocks_;
+  size_t next_ = 0;
 };
 
 }  // namespace jaxsolve

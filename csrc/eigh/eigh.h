@@ -46,7 +46,6 @@ struct EighPlan {
 template <typename T>
 EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device);
 
-// For real matrices.
 template <typename T>
 void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
                 Triangle triangle, const EighPlan& plan);

@@ -38,13 +38,9 @@ ffi::Error handle_large(simt::Stream stream, Input a, Output values, ffi::Remain
                         ffi::ScratchAllocator scratch) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
-    if constexpr (kIsComplex<T>) {
-      throw std::invalid_argument("this eigensolver takes real matrices");
-    } else {
-      const auto problems = eigenproblems<T>(a, values, optional, vectors, {first, count});
-      const EighPlan plan = plan_eigh<T>(problems.batch, problems.n, count, simt::current_device());
-      large_eigh(stream, workspace_of(scratch), problems, Triangle{triangle}, plan);
-    }
+    const auto problems = eigenproblems<T>(a, values, optional, vectors, {first, count});
+    const EighPlan plan = plan_eigh<T>(problems.batch, problems.n, count, simt::current_device());
+    large_eigh(stream, workspace_of(scratch), problems, Triangle{triangle}, plan);
   });
 }
 

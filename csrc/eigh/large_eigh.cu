@@ -8,19 +8,20 @@ namespace {
 
 // A block takes a member: it undoes the scaling, or fills the results with NaN.
 template <typename T>
-__global__ void finish_kernel(Eigenproblems<T> problems, Tridiagonals<T> reduced) {
+__global__ void finish_kernel(Eigenproblems<T> problems, Tridiagonals<Real<T>> reduced) {
+  using R = Real<T>;
   const int64_t member = simt::block(), count = problems.subset.count, size = count * problems.n;
-  T* values = problems.values + member * count;
-  const PowerOfTwo<T> unscale(-reduced.exponents[member]);
+  R* values = problems.values + member * count;
+  const PowerOfTwo<R> unscale(-reduced.exponents[member]);
   Status status = reduced.status[member];
-  FinitenessProbe<T> probe;
+  FinitenessProbe<R> probe;
   for (int i = simt::thread(); i < count; i += kFlatBlockThreads) {
     probe.see(values[i] = unscale.times(values[i]));
   }
   if (simt::sync_block_any(probe.tripped()) && status == kOk) status = kNotFinite;
   if (simt::thread() == 0 && problems.status != nullptr) problems.status[member] = status;
   if (status == kOk) return;
-  for (int i = simt::thread(); i < count; i += kFlatBlockThreads) values[i] = not_a_number<T>();
+  for (int i = simt::thread(); i < count; i += kFlatBlockThreads) values[i] = not_a_number<R>();
   if (problems.vectors == nullptr) return;
   for (int64_t i = simt::thread(); i < size; i += kFlatBlockThreads) {
     problems.vectors[member * size + i] = not_a_number<T>();
@@ -30,27 +31,23 @@ __global__ void finish_kernel(Eigenproblems<T> problems, Tridiagonals<T> reduced
 template <typename T>
 void solve(simt::Stream stream, Arena arena, const Eigenproblems<T>& problems, Triangle triangle,
            const EighPlan& plan) {
+  using R = Real<T>;
   const auto [a, values, vectors, status, batch, n, subset] = problems;
-  const Tridiagonals<T> reduced = {arena.take<TridiagonalRow<T>>(batch * n), arena.take<int>(batch),
+  const Tridiagonals<R> reduced = {arena.take<TridiagonalRow<R>>(batch * n), arena.take<int>(batch),
                                    arena.take<Status>(batch), batch, n};
-  Reflectors<T> reflectors = {};
-  if (vectors != nullptr) {
-    const int order = round_up(n, kReflectorGroup);
-    reflectors = {arena.take<T>(batch * order * order), arena.take<T>(batch * order), order};
-  }
+  const auto reflectors =
+      vectors == nullptr ? Reflectors<T>() : Reflectors<T>::take(arena, batch, n);
   tridiagonalize(stream, arena, a, triangle, plan, reduced, reflectors);
-  const Stack<T> z = {vectors, batch, n, subset.count};
-  const bool by_blocks = plan.reflector_block > 1;
   if (vectors != nullptr) {
-    divide_and_conquer(stream, arena, reduced, subset, values, vectors);
-    if (by_blocks) transform_back(stream, arena, reflectors, plan.reflector_block, z);
+    const Arena before_vectors = arena;
+    R* of_reduced =
+        kIsComplex<T> ? arena.take<R>(batch * n * subset.count) : reinterpret_cast<R*>(vectors);
+    divide_and_conquer(stream, arena, reduced, subset, values, of_reduced);
+    transform_back<T>(stream, before_vectors, reflectors, plan.reflector_block,
+                      {of_reduced, batch, n, subset.count}, {vectors, batch, n, subset.count});
   }
   if (arena.only_measures()) return;
-  if (vectors == nullptr) {
-    bisect(stream, reduced, subset, plan.bisection_lanes, values);
-  } else if (!by_blocks) {
-    reflect_few(stream, reflectors, z);
-  }
+  if (vectors == nullptr) bisect(stream, reduced, subset, plan.bisection_lanes, values);
   simt::launch(finish_kernel<T>, batch, kFlatBlockThreads, stream, problems, reduced);
 }
 
@@ -81,6 +78,6 @@ void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenprob
 #define INSTANTIATE(T)                                                                        \
   template void large_eigh(simt::Stream, const Workspace&, const Eigenproblems<T>&, Triangle, \
                            const EighPlan&);
-JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

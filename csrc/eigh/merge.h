@@ -213,7 +213,7 @@ __global__ void vectors_kernel(Merges<T, kSquares> level, Subset columns, T* vec
   const int slot = column < node.live ? level.sorted_slots[node.start + column] : level.size;
   const Pole<T>* poles = level.exact_poles + node.start;
 
-  Root<T, kSquares> root = {0, 0x1p40};  // away from every pole, for a column that is no root's
+  Root<T, kSquares> root = {0, -8};  // below every pole, for a column that is no root's
   T inverse_norm = 0;
   if (slot < count) {
     root = level.roots[node.start + slot];

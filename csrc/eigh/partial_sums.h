@@ -48,7 +48,7 @@ class PartialSums {
 #pragma unroll
       for (const Chunk<T>& chunk : chunks) {
 #pragma unroll
-        for (int c = 0; c < kChunkSize<T>; ++c) total[c] += chunk[c];
+        for (int c = 0; c < kChunkSize<T>; ++c) total[c] = total[c] + chunk[c];
       }
     }
     return total;

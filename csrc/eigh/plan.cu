@@ -9,6 +9,10 @@ namespace jaxsolve {
 
 namespace {
 
+int trial(const char* name, int otherwise) {
+  return getenv(name) ? atoi(getenv(name)) : otherwise;
+}  // TRIAL
+
 constexpr int kMostBlockBits = 6;
 
 // More warps shorten a step, but on a full device fewer waste less time at its barriers.
@@ -39,13 +43,13 @@ int choose_block_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
   return bits;
 }
 
-int choose_reflector_block(int n, int wanted) {
-  if (n > kMostOrderForFew) return 128;
-  if (wanted <= std::max(n / 16, 16)) return 1;
-  return n <= 128 ? 32 : n <= 384 || wanted <= 128 ? 64 : 128;
-}
-
 }  // namespace
+
+int choose_reflector_block(int order, int wanted) {
+  if (order > kMostOrderForFew) return 128;
+  if (wanted <= std::max(order / 16, 16)) return 1;
+  return order <= 128 ? 32 : order <= 384 || wanted <= 128 ? 64 : 128;
+}
 
 int choose_bisection_lanes(int64_t eigenvalues, int processors) {
   constexpr int kThreadsForAProcessor = 512;
@@ -61,18 +65,19 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   const int tiles = count_tiles(n), processors = device.multiprocessors;
   const int64_t bytes = tiles * sizeof(SquareTile<T>), input_bytes = batch * n * n * sizeof(T);
   EighPlan plan = {};
-  plan.block_bits = choose_block_bits(batch, tiles, bytes, processors);
-  plan.warp_bits =
-      plan.block_bits > 0 ? kMaxWarpBits : choose_warp_bits(batch, tiles, bytes, processors);
+  plan.block_bits = trial("BB", choose_block_bits(batch, tiles, bytes, processors));
+  plan.warp_bits = plan.block_bits > 0
+                       ? kMaxWarpBits
+                       : trial("WB", choose_warp_bits(batch, tiles, bytes, processors));
   plan.resident_blocks = processors;
-  plan.reflector_block = choose_reflector_block(n, wanted);
+  plan.reflector_block = trial("RB", choose_reflector_block(kRealParts<T> * n, wanted));
   plan.bisection_lanes = choose_bisection_lanes(batch * wanted, processors);
   plan.workspace_bytes = std::max(4 * input_bytes, kLeastWorkspace);
 
   const auto spare_bytes = [&] {
     return device.shared_bytes - ReductionLayout(n, plan).bytes<T>();
   };
-  for (plan.panel = 8; spare_bytes() < 0; --plan.panel) {
+  for (plan.panel = trial("PANEL", 8); spare_bytes() < 0; --plan.panel) {
     if (plan.panel > 1) continue;
     throw std::invalid_argument("this GPU has too little shared memory for eigh of order " +
                                 std::to_string(n) + "; pass method=\"cusolver\"");
@@ -83,6 +88,6 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
 }
 
 #define INSTANTIATE(T) template EighPlan plan_eigh<T>(int64_t, int, int, simt::Device);
-JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -1,13 +1,12 @@
 // Householder reduction from the last row up, in one launch, by one or more blocks for each matrix.
 //
 // As in LAPACK's latrd, the tiles are only read during a panel of steps, and the true matrix is
-// B = A - V W^T - W V^T. Blocks share the product with A; each repeats the rest, to the same bits.
+// B = A - V W^H - W V^H. Blocks share the product with A; each repeats the rest, to the same bits.
 //
-// Row k of B is (z, head) before its diagonal, and its reflector is v = (c z, 1). So B v is c B z
-// plus row k - 1, and the product can start before the norm of z, and with it c, is known.
+// Column k of B is (z, head) above its diagonal, and its reflector is v = (c z, 1). So B v is c B z
+// plus column k - 1, and the product can start before the norm of z, and with it c, is known.
 #pragma once
 
-#include "device/householder.h"
 #include "eigh/partial_sums.h"
 #include "eigh/stages.h"
 #include "eigh/warp_share.h"
@@ -19,10 +18,10 @@ using Warp = Team<kWarpSize>;
 template <typename T>
 struct Reduction {
   SquareTile<T>* tiles;
-  T* tile_sizes;  // the largest entry of each, or infinity if one is not finite
-  T* mail;        // these two serve a member's blocks, if they are several
+  Real<T>* tile_sizes;  // the largest entry of each, or infinity if one is not finite
+  T* mail;              // these two serve a member's blocks, if they are several
   unsigned* arrivals;
-  Tridiagonals<T> result;
+  Tridiagonals<Real<T>> result;
   Reflectors<T> reflectors;
   EighPlan plan;
   ReductionLayout layout;
@@ -49,13 +48,14 @@ class Reducer {
     start();
     for (int k = job_.result.n - 1, step = 0; k > 0; --k) {
       // Asked for early, so that it comes during the product.
-      Chunk<T> first_of_row = {};
-      if (has_chunks(k)) first_of_row = stored_row(k - 1, std::min(simt::thread() * kSize, k - 1));
+      Chunk<T> first_of_column = {};
+      if (has_chunks(k))
+        first_of_column = stored_column(k - 1, std::min(simt::thread() * kSize, k - 1));
       find_coefficients(step, k);
       share_.multiply(k);
       sync();
       if constexpr (kShared) post_sums(step, k);
-      apply_panel(step, k, first_of_row);
+      apply_panel(step, k, first_of_column);
       sync();
       reflect(step, k);
       sync();
@@ -69,6 +69,7 @@ class Reducer {
   }
 
  private:
+  using R = Real<T>;
   static constexpr int kSize = kChunkSize<T>, kThreads = kWarpSize << kWarpBits;
   static constexpr int kWarpRows = WorkerGrid(kWarpBits).rows(),
                        kWarpColumns = WorkerGrid(kWarpBits).columns();
@@ -103,28 +104,31 @@ class Reducer {
     for (int i = simt::thread() * kSize; i < end; i += kThreads * kSize) visit(i);
   }
 
-  JAXSOLVE_INLINE const Chunk<T>& stored_row(unsigned row, unsigned i) const {
-    return tiles_[tiles_before_row(row / kTile) + i / kTile].chunk_at(row % kTile, i % kTile);
+  JAXSOLVE_INLINE Chunk<T> stored_column(unsigned k, unsigned i) const {
+    Chunk<T> chunk = tiles_[tiles_before_row(k / kTile) + i / kTile].chunk_at(k % kTile, i % kTile);
+#pragma unroll
+    for (T& entry : chunk.values) entry = conj(entry);
+    return chunk;
   }
 
-  JAXSOLVE_INLINE TridiagonalRow<T>& result(int k) const {
+  JAXSOLVE_INLINE TridiagonalRow<R>& result(int k) const {
     return job_.result.rows[member_ * job_.result.n + k];
   }
 
   JAXSOLVE_INLINE void scale_into_range() {
     const int tiles = count_tiles(job_.result.n);
-    T largest = 0;
+    R largest = 0;
     for (int i = warp_lane(); i < tiles; i += kWarpSize) {
       largest = std::fmax(largest, job_.tile_sizes[member_ * tiles + i]);
     }
     largest = Warp::max(largest);
     const bool finite = largest <= Limits<T>::max();
-    const int exponent = finite && largest > 0 ? kReducedExponent<T> - std::ilogb(largest) : 0;
+    const int exponent = finite && largest > 0 ? kReducedExponent<R> - std::ilogb(largest) : 0;
     if (rank_ == 0 && simt::thread() == 0) {
       job_.result.exponents[member_] = exponent;
       job_.result.status[member_] = finite ? kOk : kNotFinite;
     }
-    const PowerOfTwo<T> scale(exponent);
+    const PowerOfTwo<R> scale(exponent);
     share_.load(job_.result.n, [&](T entry) { return finite ? scale.times(entry) : T(0); });
     sync_matrix();
   }
@@ -133,46 +137,40 @@ class Reducer {
     const int last = job_.result.n - 1;
     for (int i = job_.layout.row_sums + simt::thread(); i < job_.layout.end; i += kThreads)
       arrays()[i] = 0;
-    for_each_chunk(last + 1, [&](int i) { accept_row(last, i, stored_row(last, i)); });
+    for_each_chunk(last + 1, [&](int i) { accept_column(last, i, stored_column(last, i)); });
     if (simt::thread() == 0 && rank_ == 0) {
-      result(last).diagonal = stored_row(last, last)[last % kSize];
+      result(last).diagonal = real(stored_column(last, last)[last % kSize]);
       result(0).coupling = 0;
+      scalars_.phase = job_.reflectors.store_phase(member_, last, T(1), T(1));
     }
     finish_reflector(0, 0, 0);
-    for (int k = last + 1; k < job_.reflectors.order; ++k) finish_reflector(k, 0, 0);
+    for (int k = last + 1; k < job_.reflectors.length(); ++k) finish_reflector(k, 0, 0);
     sync();
   }
 
-  // Takes a chunk of the row that is next to be reflected.
-  JAXSOLVE_INLINE void accept_row(int k, int i, Chunk<T> row) const {
+  // Takes a chunk of the column that is next to be reflected.
+  JAXSOLVE_INLINE void accept_column(int k, int i, Chunk<T> column) const {
 #pragma unroll
     for (int c = 0; c < kSize; ++c) {
-      if (i + c == k - 1) scalars_.heads[k & 1] = row[c];
-      if (i + c >= k - 1) row[c] = 0;
+      if (i + c == k - 1) scalars_.heads[k & 1] = column[c];
+      if (i + c >= k - 1) column[c] = 0;
     }
-    panel_at(i)[0] = row;
+    panel_at(i)[0] = column;
   }
 
   JAXSOLVE_INLINE bool stores_reflector(int k) const {
     return job_.reflectors.vectors != nullptr && rank_ == (k & (blocks_.count() - 1));
   }
 
-  JAXSOLVE_INLINE Chunk<T>& reflector(int k, int i) const {
-    const int order = job_.reflectors.order;
-    return *reinterpret_cast<Chunk<T>*>(job_.reflectors.vectors + member_ * order * order +
-                                        (k * order + i));
-  }
-
   // The last threads write the zeros, since they are the most likely to be idle.
-  JAXSOLVE_INLINE void finish_reflector(int k, int written, T scale) const {
+  JAXSOLVE_INLINE void finish_reflector(int k, int written, R scale) const {
     if (!stores_reflector(k)) return;
-    const int order = job_.reflectors.order;
 #pragma unroll 1
-    for (int i = written + (kThreads - 1 - simt::thread()) * kSize; i < order;
+    for (int i = written + (kThreads - 1 - simt::thread()) * kSize; i < job_.reflectors.length();
          i += kThreads * kSize) {
-      reflector(k, i) = {};
+      job_.reflectors.store(member_, k, i, Chunk<T>{});
     }
-    if (simt::thread() == 0) job_.reflectors.scales[member_ * order + k] = scale;
+    if (simt::thread() == 0) job_.reflectors.store_scale(member_, k, scale);
   }
 
   // A team takes a pair. The warps with the fewest tiles, at the top right of their grid, go first.
@@ -193,8 +191,8 @@ class Reducer {
         const Chunk<T> z = panel[0], v = panel[2 * q + 1], w = panel[2 * q + 2];
 #pragma unroll
         for (int c = 0; c < kSize; ++c) {
-          overlaps[0] = std::fma(v[c], z[c], overlaps[0]);
-          overlaps[1] = std::fma(w[c], z[c], overlaps[1]);
+          overlaps[0] = multiply_add(conj(v[c]), z[c], overlaps[0]);
+          overlaps[1] = multiply_add(conj(w[c]), z[c], overlaps[1]);
         }
       }
       const int side = Lanes::lane() / (kLanes / 2);
@@ -202,7 +200,7 @@ class Reducer {
       const T overlap = Team<kLanes / 2>::sum(sum_and_scatter<kLanes / 2>(overlaps));
       if (Lanes::lane() % (kLanes / 2) == 0 && first + Lanes::index() < step) {
         scalars_.coefficients[q][side] = overlap;
-        scalars_.coefficients[q][2 + side] = entry;
+        scalars_.coefficients[q][2 + side] = conj(entry);
       }
     }
   }
@@ -215,7 +213,7 @@ class Reducer {
     for (int part = 0; part < kParts; ++part) {
       const Chunk<T> sum = parts[part];
 #pragma unroll
-      for (int c = 0; c < kSize; ++c) total[c] += sum[c];
+      for (int c = 0; c < kSize; ++c) total[c] = total[c] + sum[c];
     }
 #pragma unroll
     for (int part = 0; kClear && part < kParts; ++part) parts[part] = {};
@@ -244,77 +242,80 @@ class Reducer {
 
   JAXSOLVE_INLINE bool has_chunks(int k) const { return warp_ * (kWarpSize * kSize) < k; }
 
-  // Leaves row k - 1 of B in place of v, and B z in place of w, and starts z . z and z . B z.
-  JAXSOLVE_INLINE void apply_panel(int step, int k, Chunk<T> first_of_row) const {
+  // Leaves column k - 1 of B in place of v, and B z in place of w, and starts z^H z and z^H B z.
+  JAXSOLVE_INLINE void apply_panel(int step, int k, Chunk<T> first_of_column) const {
     if (!has_chunks(k)) return;
-    Pack<T, 2> sums = {};
+    Pack<R, 2> sums = {};
     for_each_chunk(k, [&](int i) {
       const Entries panel = panel_at(i);
-      Chunk<T> row = i < kThreads * kSize ? first_of_row : stored_row(k - 1, i), change = {};
+      Chunk<T> column = i < kThreads * kSize ? first_of_column : stored_column(k - 1, i),
+               change = {};
 #pragma unroll 2
       for (int q = 0; q < step; ++q) {
         const Pack<T, 4> factors = scalars_.coefficients[q];
         const Chunk<T> v = panel[2 * q + 1], w = panel[2 * q + 2];
 #pragma unroll
         for (int c = 0; c < kSize; ++c) {
-          change[c] = std::fma(v[c], factors[1], std::fma(w[c], factors[0], change[c]));
-          row[c] = std::fma(-v[c], factors[3], std::fma(-w[c], factors[2], row[c]));
+          change[c] = multiply_add(v[c], factors[1], multiply_add(w[c], factors[0], change[c]));
+          column[c] = multiply_add(-v[c], factors[3], multiply_add(-w[c], factors[2], column[c]));
         }
       }
       const Chunk<T> z = panel[0];
       Chunk<T> product = kShared ? partial_sums_.sum(step, i) : add_column_sum(i, row_sum(i));
 #pragma unroll
       for (int c = 0; c < kSize; ++c) {
-        product[c] -= change[c];
-        sums[0] = std::fma(z[c], z[c], sums[0]);
-        sums[1] = std::fma(z[c], product[c], sums[1]);
+        product[c] = product[c] - change[c];
+        sums[0] = real(multiply_add(conj(z[c]), z[c], T(sums[0])));
+        sums[1] = real(multiply_add(conj(z[c]), product[c], T(sums[1])));
         if (i + c == k - 1) {
           scalars_.last_product = product[c];
-          scalars_.last_entry = row[c];
+          scalars_.last_entry = column[c];
         }
       }
-      panel[2 * step + 1] = row;
+      panel[2 * step + 1] = column;
       panel[2 * step + 2] = product;
     });
-    const T sum = Team<16>::sum(sum_and_scatter<16>(sums));
+    const R sum = Team<16>::sum(sum_and_scatter<16>(sums));
     if (warp_lane() % 16 == 0) scalars_.warp_sums[warp_lane() / 16][warp_] = sum;
   }
 
-  // Finds v and w, such that H B H = B - v w^T - w v^T, and from them the next row.
+  // Finds v and w, such that H B H = B - v w^H - w v^H, and from them the next column.
   JAXSOLVE_INLINE void reflect(int step, int k) const {
     const int written = tiles_along(k) * kTile;
     if (!has_chunks(k)) return finish_reflector(k, written, 0);
     using Warps = Team<1 << kWarpBits>;
     const bool has_sums = Warps::lane() * (kWarpSize * kSize) < k;
-    const T tail_square = Warps::sum(has_sums ? scalars_.warp_sums[0][Warps::lane()] : T(0));
-    const T tail_form = Warps::sum(has_sums ? scalars_.warp_sums[1][Warps::lane()] : T(0));
-    const T last_product = scalars_.last_product, last_entry = scalars_.last_entry;
-    const Householder<T> h(scalars_.heads[k & 1], tail_square,
-                           tail_square >= WorkingRange<T>::kLeastSquare);
-    const T last_image = std::fma(h.tail_factor, last_product, last_entry);  // of B v
-    const T form =
-        std::fma(std::fma(h.tail_factor, tail_form, last_product), h.tail_factor, last_image);
-    const T correction = T(-0.5) * h.scale * h.scale * form;
-    const T last_w = std::fma(h.scale, last_image, correction);
+    const R tail_square = Warps::sum(has_sums ? scalars_.warp_sums[0][Warps::lane()] : R(0));
+    const R tail_form = Warps::sum(has_sums ? scalars_.warp_sums[1][Warps::lane()] : R(0));
+    const T last_product = scalars_.last_product, last_entry = T(real(scalars_.last_entry));
+    const HermitianReflector<T> h(scalars_.heads[k & 1], tail_square);
+    const T last_image = multiply_add(h.tail_factor, last_product, last_entry);  // of B v
+    const R form = real(multiply_add(multiply_add(conj(h.tail_factor), T(tail_form), last_product),
+                                     h.tail_factor, last_image));
+    const R correction = R(-0.5) * h.scale * h.scale * form;
+    const T last_w = last_image * h.scale + T(correction);
 
     for_each_chunk(k, [&](int i) {
       const Entries panel = panel_at(i);
-      Chunk<T> v = panel[0], row = panel[2 * step + 1], w = panel[2 * step + 2];
+      Chunk<T> v = panel[0], column = panel[2 * step + 1], w = panel[2 * step + 2];
 #pragma unroll
       for (int c = 0; c < kSize; ++c) {
         v[c] = i + c == k - 1 ? T(1) : v[c] * h.tail_factor;
-        const T image = std::fma(h.tail_factor, w[c], row[c]);
-        w[c] = i + c < k ? std::fma(h.scale, image, correction * v[c]) : T(0);
-        row[c] -= std::fma(v[c], last_w, w[c]);
+        const T image = multiply_add(h.tail_factor, w[c], column[c]);
+        w[c] = i + c < k ? image * h.scale + v[c] * correction : T(0);
+        column[c] = column[c] - multiply_add(v[c], conj(last_w), w[c]);
       }
       panel[2 * step + 1] = v;
       panel[2 * step + 2] = w;
-      accept_row(k - 1, i, row);
-      if (stores_reflector(k) && i < job_.reflectors.order) reflector(k, i) = v;
+      accept_column(k - 1, i, column);
+      if (stores_reflector(k) && i < job_.reflectors.length())
+        job_.reflectors.store(member_, k, i, v);
     });
     if (simt::thread() == 0 && rank_ == 0) {
       result(k).coupling = h.image;
-      result(k - 1).diagonal = last_entry - 2 * last_w;
+      result(k - 1).diagonal = real(last_entry) - 2 * real(last_w);
+      if constexpr (kIsComplex<T>)
+        scalars_.phase = job_.reflectors.store_phase(member_, k - 1, scalars_.phase, h.phase);
     }
     finish_reflector(k, written, h.scale);
   }

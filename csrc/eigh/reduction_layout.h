@@ -23,10 +23,11 @@ struct WorkerGrid {
 
 template <typename T>
 struct alignas(128) ReductionScalars {
-  // For each pair (v, w) of the panel: v . z, w . z, and their entries in the next row.
+  // For each pair (v, w) of the panel: v^H z, w^H z, and the conjugates of their entries in the
+  // next row.
   Pack<T, 4> coefficients[kMaxPanel];
-  T warp_sums[2][kMaxReductionWarps];
-  T heads[2], last_product, last_entry;
+  Real<T> warp_sums[2][kMaxReductionWarps];
+  T heads[2], last_product, last_entry, phase;
 };
 
 // Three arrays follow the scalars, and then the tiles that stay on chip. Each array interleaves its

@@ -1,5 +1,5 @@
 // Applies the reflectors one at a time to columns in registers. For few columns, that costs less
-// than forming the blocks of transform_back.cu.
+// than forming the blocks of reflect_by_blocks.cu.
 #include "device/flat_grid.h"
 #include "eigh/stages.h"
 

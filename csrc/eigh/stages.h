@@ -5,12 +5,11 @@
 #include "device/stack.h"
 #include "eigh/column_layout.h"
 #include "eigh/eigh.h"
+#include "eigh/reflectors.h"
 
 namespace jaxsolve {
 
-inline constexpr int kReflectorGroup = 16;
-
-// Each member's T, where 2^exponent A = Q T Q^T. A member that is not finite has T = 0.
+// Each member's T, where 2^exponent A = Q T Q^H. A member that is not finite has T = 0.
 template <typename T>
 struct Tridiagonals {
   TridiagonalRow<T>* rows;  // batch x n
@@ -20,22 +19,13 @@ struct Tridiagonals {
   int n;
 };
 
-// Q = H(n - 1) ... H(0), where H(k) = I - scale(k) v v^T and v, which is row k, ends before entry
-// k.
-template <typename T>
-struct Reflectors {
-  T* vectors;  // batch x order x order, or null if they are not wanted
-  T* scales;   // batch x order
-  int order;   // n, padded with zeros to a multiple of kReflectorGroup
-};
-
 // The largest entry is scaled to about 2^this, where the cube of A's norm cannot overflow.
 template <typename T>
 inline constexpr int kReducedExponent = Limits<T>::max_exponent / 3 - 18;
 
 template <typename T>
 void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle triangle,
-                    const EighPlan& plan, const Tridiagonals<T>& result,
+                    const EighPlan& plan, const Tridiagonals<Real<T>>& result,
                     const Reflectors<T>& reflectors);
 
 int choose_bisection_lanes(int64_t eigenvalues, int processors);
@@ -48,10 +38,18 @@ template <typename T>
 void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>& matrices,
                         Subset subset, T* values, T* vectors);
 
-// Both multiply each member's columns by its Q.
+int choose_reflector_block(int order, int wanted);
+
+// z <- Q `reduced`, where the two are the same if real. `reduced` may lie in the arena. See
+// `EighPlan` for `reflector_block`.
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, Stack<T> z);
+                    int reflector_block, Stack<const Real<T>> reduced, Stack<T> z);
+
+// Both multiply each member's columns by its Q.
+template <typename T>
+void reflect_by_blocks(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
+                       int most_at_once, Stack<T> z);
 template <typename T>
 void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Stack<T> z);
 

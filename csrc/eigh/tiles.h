@@ -1,4 +1,4 @@
-// The lower triangle of a symmetric matrix as 32 x 32 tiles.
+// The lower triangle of a Hermitian matrix as 32 x 32 tiles.
 //
 // Tiles follow each other row by row, and those on the diagonal are whole. A lane has 8 rows by 4
 // columns of a tile, which is stored so that the lanes' 16-byte accesses lie side by side.
@@ -61,6 +61,15 @@ JAXSOLVE_INLINE Pack<T, kCount> load_pack(const T* first) {
   return *reinterpret_cast<const Pack<T, kCount>*>(first);
 }
 
+template <typename T>
+JAXSOLVE_INLINE T from_partner(T value, int mask) {
+  if constexpr (kIsComplex<T>) {
+    return {simt::shuffle_xor(value.re, mask), simt::shuffle_xor(value.im, mask)};
+  } else {
+    return simt::shuffle_xor(value, mask);
+  }
+}
+
 // Sums each of the values over kCount lanes, kSpacing apart. The i-th of them gets the i-th sum.
 template <int kSpacing, typename T, int kCount>
 JAXSOLVE_INLINE T sum_and_scatter(Pack<T, kCount> values) {
@@ -70,7 +79,7 @@ JAXSOLVE_INLINE T sum_and_scatter(Pack<T, kCount> values) {
 #pragma unroll
     for (int i = 0; i < half; ++i) {
       const T kept = upper ? values[i + half] : values[i];
-      values[i] = kept + simt::shuffle_xor(upper ? values[i] : values[i + half], half * kSpacing);
+      values[i] = kept + from_partner(upper ? values[i] : values[i + half], half * kSpacing);
     }
   }
   return values[0];

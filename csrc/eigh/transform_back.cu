@@ -1,107 +1,68 @@
-// Applies the reflectors a block at a time, in compact WY form: Z -= V^T ((T V) Z).
-#include "device/flat_grid.h"
-#include "device/product.h"
+// From the vectors of a reduced matrix to those of the whole. While real reflectors work on complex
+// vectors, each row is parted into a real row and an imaginary one.
+#include "device/row_grid.h"
 #include "eigh/stages.h"
 
 namespace jaxsolve {
 namespace {
 
-// Blocks have `width` reflectors, but for the first, whose reflectors are the shortest.
-struct Blocks {
-  int order, width;
+template <typename R>
+__global__ void turn_rows_kernel(Stack<const R> reduced, Reflectors<Complex<R>> reflectors,
+                                 Stack<R> parted) {
+  const OwnRow own(reduced);
+  if (!own.exists) return;
+  const Complex<R> phase = reflectors.phases[own.member * reflectors.length() + own.index];
+  R* row = parted.row(own.member, 2 * own.index);
+  own.stream([&](int j) { return reduced.row(own.member, own.index)[j]; },
+             [&](int j, R x) { row[j] = phase.re * x, row[parted.pitch + j] = phase.im * x; });
+}
 
-  constexpr int end_of(int reflector) const {
-    return order - (order - 1 - reflector) / width * width;
-  }
-  constexpr int start_of(int reflector) const { return std::max(end_of(reflector) - width, 0); }
-};
-
-// Row i of T is scale(i) (e(i) - the sum over j < i of (v(j) . v(i)) T(j)). A thread takes a
-// column. Both arrays have a row of `width` entries for each reflector.
-template <typename T>
-__global__ void triangular_factors_kernel(Blocks blocks, int64_t batch,
-                                          const T* __restrict__ scales, const T* __restrict__ grams,
-                                          T* factors) {
-  using Group = Pack<T, kReflectorGroup>;
-  if (thread_in_grid() >= batch * blocks.order) return;
-  const int reflector = thread_in_grid() % blocks.order, start = blocks.start_of(reflector);
-  const int column = reflector - start, count = blocks.end_of(reflector) - start;
-  const int64_t first = thread_in_grid() - column;
-  scales += first;
-  grams += first * blocks.width;
-  factors += first * blocks.width + column;
-  const int first_row = column / kWarpSize * kWarpSize;  // so that a warp reads one address
-  for (int i = 0; i < first_row; ++i) factors[i * blocks.width] = 0;
-  for (int top = first_row; top < count; top += kReflectorGroup) {
-    const auto overlaps_of = [&](int j) {
-      return *reinterpret_cast<const Group*>(grams + j * blocks.width + top);
-    };
-    Group rows;
-#pragma unroll
-    for (int i = 0; i < kReflectorGroup; ++i) rows[i] = top + i == column;
-#pragma unroll 4
-    for (int j = first_row; j < top; ++j) {
-      const Group overlaps = overlaps_of(j);
-      const T earlier = factors[j * blocks.width];
-#pragma unroll
-      for (int i = 0; i < kReflectorGroup; ++i) rows[i] = std::fma(-overlaps[i], earlier, rows[i]);
-    }
-#pragma unroll
-    for (int j = 0; j < kReflectorGroup; ++j) {
-      const Group overlaps = overlaps_of(top + j);
-      rows[j] *= scales[top + j];
-#pragma unroll
-      for (int i = j + 1; i < kReflectorGroup; ++i)
-        rows[i] = std::fma(-overlaps[i], rows[j], rows[i]);
-    }
-#pragma unroll
-    for (int i = 0; i < kReflectorGroup; ++i) factors[(top + i) * blocks.width] = rows[i];
-  }
+// In place. A block takes `rows` of all the members' rows.
+template <typename R>
+__global__ void join_parts_kernel(Stack<Complex<R>> z, int rows) {
+  const unsigned width = z.columns;
+  const int count = std::min<int64_t>(rows, z.count * z.rows - simt::block() * rows) * width;
+  Complex<R>* entries = z.data + simt::block() * rows * width;
+  R* parts = simt::dynamic_shared<R>();
+  for_each_in_block(2 * count, [&](int i) {
+    simt::copy_async(parts + i, reinterpret_cast<R*>(entries) + i, true);
+  });
+  simt::await_copies();
+  simt::sync_block();
+  for_each_in_block(count, [&](unsigned i) {
+    const R* real_part = parts + i + i / width * width;
+    entries[i] = {real_part[0], real_part[width]};
+  });
 }
 
 }  // namespace
 
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
-                    int most_at_once, Stack<T> z) {
-  const int64_t batch = z.count;
-  const int order = reflectors.order, width = std::min(most_at_once, order);
-  const int64_t stride = int64_t{order} * width;
-  T* factors = arena.take<T>(batch * stride);
-  T* scratch = arena.take<T>(batch * stride);   // every V V^T, and then each (T V) Z
-  T* weighted = arena.take<T>(batch * stride);  // T V
+                    int reflector_block, Stack<const Real<T>> reduced, Stack<T> z) {
+  using R = Real<T>;
+  const Stack<R> parted = {reinterpret_cast<R*>(z.data), z.count, kRealParts<T> * z.rows,
+                           z.columns};
+  const Reflectors<R> real_ones = {reflectors.vectors, reflectors.scales, reflectors.order};
+  if constexpr (kIsComplex<T>) {
+    if (!arena.only_measures())
+      launch_over_rows(turn_rows_kernel<R>, stream, reduced, reflectors, parted);
+  }
+  if (reflector_block > 1) reflect_by_blocks(stream, arena, real_ones, reflector_block, parted);
   if (arena.only_measures()) return;
-
-  const Blocks blocks = {order, width};
-  const Stack<const T> vectors = {reflectors.vectors, batch, order, order};
-  const auto for_each_block = [&](auto visit) {
-    for (int start = 0; start < order; start = blocks.end_of(start)) {
-      const int length = blocks.end_of(start), count = length - start;
-      const auto square_in = [&](T* all) {
-        return Stack<T>{all, batch, order, width}.part(start, 0, count, count);
-      };
-      visit(vectors.part(start, 0, count, length), square_in);
-    }
-  };
-  for_each_block([&](Stack<const T> v, auto square_in) {
-    multiply_bounded<ProductForm::kRightTransposed, T>(stream, v, v, square_in(scratch));
-  });
-  launch_threads(triangular_factors_kernel<T>, batch * order, stream, blocks, batch,
-                 reflectors.scales, scratch, factors);
-  for_each_block([&](Stack<const T> v, auto square_in) {
-    const int rows = std::min(v.columns, z.rows);
-    const Stack<T> tv = {weighted, batch, v.rows, v.columns, order, stride};
-    const Stack<T> tvz = {scratch, batch, v.rows, z.columns, order, stride};
-    const Stack<T> top = z.part(0, 0, rows, z.columns);
-    multiply_bounded<ProductForm::kPlain, T>(stream, square_in(factors), v, tv);
-    multiply_bounded<ProductForm::kPlain, T>(stream, tv.part(0, 0, v.rows, rows), top, tvz);
-    multiply_bounded<ProductForm::kSubtractTransposed, T>(stream, v.part(0, 0, v.rows, rows), tvz,
-                                                          top);
-  });
+  if (reflector_block == 1) reflect_few(stream, real_ones, parted);
+  if constexpr (kIsComplex<T>) {
+    constexpr int kBytesForABlock = 8192;
+    const int row_bytes = z.columns * sizeof(T), rows = ceil_div(kBytesForABlock, row_bytes);
+    simt::launch(join_parts_kernel<R>,
+                 {ceil_div(z.count * z.rows, rows), kFlatBlockThreads, rows * row_bytes}, stream, z,
+                 rows);
+  }
 }
 
-#define INSTANTIATE(T) \
-  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, Stack<T>);
-JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
+#define INSTANTIATE(T)                                                         \
+  template void transform_back(simt::Stream, Arena, const Reflectors<T>&, int, \
+                               Stack<const Real<T>>, Stack<T>);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -10,11 +10,13 @@ namespace {
 // A block symmetrises one tile.
 template <typename T>
 __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> job,
-                                  TileAsymmetry<T>* asymmetries) {
+                                  TileAsymmetry<Real<T>>* asymmetries) {
+  using R = Real<T>;
   constexpr int kWarps = kFlatBlockThreads / kWarpSize;
   struct Staging {
-    T lower[kTile][kTile + 1], upper[kTile][kTile + 1], largest[kWarps];
-    Asymmetry<T> found[kWarps];
+    T lower[kTile][kTile + 1], upper[kTile][kTile + 1];
+    R largest[kWarps];
+    Asymmetry<R> found[kWarps];
   };
   auto& staged = simt::shared<Staging>();
   const int n = job.result.n, lane = warp_lane(), warp = warp_in_block();
@@ -31,12 +33,12 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
 #pragma unroll
   for (int r = warp; r < kTile; r += kWarps) {
     staged.lower[r][lane] = read(top + r, left + lane);
-    staged.upper[lane][r] = read(left + r, top + lane);
+    staged.upper[lane][r] = conj(read(left + r, top + lane));
   }
   simt::sync_block();
 
   FinitenessProbe<T> probe;
-  T largest = 0;
+  R largest = 0;
   for (int r = warp; r < kLaneRows; r += kWarps) {
     typename SquareTile<T>::Row row;
 #pragma unroll
@@ -45,7 +47,9 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
       const T x = staged.lower[i][j], y = staged.upper[i][j];
       row[c] = top + i == left + j ? x : triangle == Triangle::kBoth ? mean(x, y) : x + y;
       probe.see(row[c]);
-      largest = std::fmax(largest, std::fmax(std::fabs(x), std::fabs(y)));
+      if (top + i == left + j) row[c] = T(real(x));
+      const R given = std::fmax(largest_part(x), largest_part(y));
+      largest = std::fmax(largest, triangle == Triangle::kBoth ? given : largest_part(row[c]));
     }
     job.tiles[simt::block()].store(r, row);
   }
@@ -56,7 +60,7 @@ __global__ void pack_tiles_kernel(const T* a, Triangle triangle, Reduction<T> jo
   if (simt::thread() == 0) job.tile_sizes[simt::block()] = largest;
   if (triangle != Triangle::kBoth) return;
 
-  Asymmetry<T> found;
+  Asymmetry<R> found;
 #pragma unroll
   for (int r = warp; r < kTile; r += kWarps) {
     if (top + r < left + lane) continue;
@@ -79,20 +83,20 @@ __global__ void __launch_bounds__(kWarpSize << kWarpBits, kMaxReductionWarps >> 
 
 template <typename T>
 void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle triangle,
-                    const EighPlan& plan, const Tridiagonals<T>& result,
+                    const EighPlan& plan, const Tridiagonals<Real<T>>& result,
                     const Reflectors<T>& reflectors) {
   const int64_t batch = result.batch, tiles = batch * count_tiles(result.n);
   const int blocks = 1 << plan.block_bits;
   const int64_t mail = blocks > 1 ? batch * PartialSums<T>::size(result.n, plan) : 0;
   const Reduction<T> job = {arena.take<SquareTile<T>>(tiles),
-                            arena.take<T>(tiles),
+                            arena.take<Real<T>>(tiles),
                             arena.take<T>(mail),
                             arena.take<unsigned>(blocks > 1 ? batch : 0),
                             result,
                             reflectors,
                             plan,
                             ReductionLayout(result.n, plan)};
-  auto* asymmetries = arena.take<TileAsymmetry<T>>(tiles);
+  auto* asymmetries = arena.take<TileAsymmetry<Real<T>>>(tiles);
   if (arena.only_measures()) return;
 
   simt::launch(pack_tiles_kernel<T>, tiles, kFlatBlockThreads, stream, a, triangle, job,
@@ -117,13 +121,13 @@ void tridiagonalize(simt::Stream stream, Arena arena, const T* a, Triangle trian
     }
   }
   if (triangle == Triangle::kBoth) {
-    judge_tiles<T>(stream, asymmetries, batch, count_tiles(result.n), result.status);
+    judge_tiles<Real<T>>(stream, asymmetries, batch, count_tiles(result.n), result.status);
   }
 }
 
 #define INSTANTIATE(T)                                                                   \
   template void tridiagonalize(simt::Stream, Arena, const T*, Triangle, const EighPlan&, \
-                               const Tridiagonals<T>&, const Reflectors<T>&);
-JAXSOLVE_FOR_EACH_REAL(INSTANTIATE)
+                               const Tridiagonals<Real<T>>&, const Reflectors<T>&);
+JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

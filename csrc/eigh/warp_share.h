@@ -61,24 +61,30 @@ class WarpShare {
   template <typename Change>
   JAXSOLVE_INLINE void load(int order, Change change) {
     for_each_tile(order, [&](Place place, int, int) {
-      typename SquareTile<T>::Row rows[kLaneRows];
+      constexpr int kRowsAtOnce = std::min<int>(kLaneRows, 64 / sizeof(T));
+#pragma unroll 1
+      for (int top = 0; top < kLaneRows; top += kRowsAtOnce) {
+        typename SquareTile<T>::Row rows[kRowsAtOnce];
 #pragma unroll
-      for (int r = 0; r < kLaneRows; ++r) rows[r] = place.in_memory->load(r);
+        for (int r = 0; r < kRowsAtOnce; ++r) rows[r] = place.in_memory->load(top + r);
 #pragma unroll
-      for (int r = 0; r < kLaneRows; ++r) {
+        for (int r = 0; r < kRowsAtOnce; ++r) {
 #pragma unroll
-        for (int c = 0; c < kLaneColumns; ++c) rows[r][c] = change(rows[r][c]);
-        place.store(r, rows[r], true);
+          for (int c = 0; c < kLaneColumns; ++c) rows[r][c] = change(rows[r][c]);
+          place.store(top + r, rows[r], true);
+        }
       }
     });
   }
 
   // Multiplies by the panel's z, which is zero from `order` on. The tiles' products are stored in
-  // the row sums, and their transposes' are added to the column sums.
+  // the row sums, and their adjoints' are added to the column sums.
   JAXSOLVE_INLINE void multiply(int order) {
     constexpr WorkerGrid kWarps(kWarpBits);
     for_each_row(order, [&](int i) {
-      const auto z_down = load_pack<kLaneRows>(arrays_ + (i * layout_.panel_stride + first_row_));
+      constexpr bool kKeepsZ = sizeof(T) <= 8;  // or else the registers would not suffice
+      const T* z_of_rows = arrays_ + (i * layout_.panel_stride + first_row_);
+      const auto z_down = load_pack<kLaneRows>(z_of_rows);
       Pack<T, kLaneRows> down = {};
       for_each_in_row(i, [&](Place place, int j) {
         const auto z_across =
@@ -89,10 +95,11 @@ class WarpShare {
 #pragma unroll
         for (int r = 0; r < kLaneRows; ++r) {
           const auto entries = place.current->load(r);
+          const T z = kKeepsZ ? z_down[r] : z_of_rows[r];
 #pragma unroll
           for (int c = 0; c < kLaneColumns; ++c) {
-            down[r] = std::fma(entries[c], z_across[c], down[r]);
-            across[c] = std::fma(entries[c], z_down[r], across[c]);
+            down[r] = multiply_add(entries[c], z_across[c], down[r]);
+            across[c] = multiply_add(conj(entries[c]), z, across[c]);
           }
         }
         const T sum = sum_and_scatter<kLanesAcross>(across);
@@ -103,7 +110,7 @@ class WarpShare {
     });
   }
 
-  // Subtracts v w^T + w v^T for each of the panel's first `count` pairs. Rows from `order` on
+  // Subtracts v w^H + w v^H for each of the panel's first `count` pairs. Rows from `order` on
   // are left alone, since a slower block may still be reading them.
   JAXSOLVE_INLINE void subtract_pairs(int order, int count) {
     constexpr int kRowsAtOnce = 32 / sizeof(T);
@@ -126,7 +133,7 @@ class WarpShare {
             for (int r = 0; r < kRowsAtOnce; ++r) {
 #pragma unroll
               for (int c = 0; c < kLaneColumns; ++c)
-                rows[r][c] = std::fma(-left[r], right[c], rows[r][c]);
+                rows[r][c] = multiply_add(-left[r], conj(right[c]), rows[r][c]);
             }
           }
         }

@@ -17,8 +17,8 @@ __global__ void sizes_kernel(Stack<const T> a, Bits<T>* sizes) {
   if (own.exists && lanes.lane() == 0) simt::atomic_max(sizes + own.member, largest);
 }
 
-template <typename T, bool kShared, int kMin>
-__global__ void __launch_bounds__(kMaxReducerThreads, kMin)
+template <typename T, bool kShared>
+__global__ void __launch_bounds__(kMaxReducerThreads, 1)
     bidiagonalize_kernel(const __grid_constant__ Bidiagonalization<T> job, int64_t first_member) {
   const unsigned block = simt::block(), blocks = kShared ? job.plan.blocks : 1;
   Bidiagonalizer<T, kShared>(job, first_member + block / blocks, block % blocks).run();
@@ -48,9 +48,7 @@ void bidiagonalize(simt::Stream stream, Arena arena, Stack<const T> a, const Svd
   const int bytes = SharedLayout::bytes<ReducerStorage<T>>(share, plan.rows_on_chip);
   for (int64_t first = 0; first < batch; first += at_once) {
     const int64_t blocks = std::min(at_once, batch - first) * plan.blocks;
-    simt::launch(plan.blocks > 1 ? bidiagonalize_kernel<T, true, 1>
-                 : getenv("TWO") ? bidiagonalize_kernel<T, false, 2>
-                                 : bidiagonalize_kernel<T, false, 1>,
+    simt::launch(plan.blocks > 1 ? bidiagonalize_kernel<T, true> : bidiagonalize_kernel<T, false>,
                  {blocks, plan.threads, bytes, plan.blocks}, stream, job, first);
   }
 }

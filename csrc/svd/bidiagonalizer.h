@@ -4,6 +4,8 @@
 // A step's reflector from the right takes x w from the matrix, and the one from the left c y, where
 // x and c are columns, and w and y rows. Both are subtracted only as the next step finds its x. So
 // a step reads the matrix twice and writes it once, and the blocks exchange one sum.
+//
+// The columns are taken from the last one back, which gives the reflectors the form of eigh's.
 #pragma once
 
 #include "device/block_totals.h"
@@ -92,11 +94,6 @@ class Bidiagonalizer {
     return job_.result.rows[member_ * job_.result.n + k];
   }
 
-  static JAXSOLVE_INLINE Householder<T> reflector(T head, R tail_square) {
-    return {head, tail_square,
-            tail_square + imag(head) * imag(head) >= WorkingRange<R>::kLeastSquare};
-  }
-
   JAXSOLVE_INLINE void load() {
     const int n = job_.result.n;
     const R largest = from_bits(job_.sizes[member_]);
@@ -106,8 +103,9 @@ class Bidiagonalizer {
       job_.result.exponents[member_] = to_unit + kReducedExponent<R>;
       job_.result.status[member_] = finite ? kOk : kNotFinite;
       result(0).coupling = 0;
+      chip_.scalars->phase = job_.kept.right.store_phase(member_, n - 1, T(1), T(1));
     }
-    if (simt::thread() == 0) chip_.scalars->scale = T(0);
+    if (simt::thread() == 0) chip_.scalars->scale = 0;
     const PowerOfTwo<R> scale(to_unit);
     const R lift = Binary<R>::power(kReducedExponent<R>);
     for (int own = warp_in_block(); own < count_; own += warps_in_block()) {
@@ -115,11 +113,12 @@ class Bidiagonalizer {
       const T* source = job_.a.row(member_, i);
       load_ahead(
           warp_lane(), job_.share.chunks * kSize, kWarpSize,
-          [&](int j) { return j < n && finite ? source[j] : T(0); },
+          [&](int j) { return j < n && finite ? source[n - 1 - j] : T(0); },
           [&](int j, T entry) {
             entry = scale.times(entry);
             entries_of(row(own))[j] = entry * lift;
-            if (job_.kept.unit.data != nullptr && j < n) job_.kept.unit.row(member_, i)[j] = entry;
+            if (job_.kept.unit.data != nullptr && j < n)
+              job_.kept.unit.row(member_, i)[n - 1 - j] = entry;
           });
       if (warp_lane() == 0) chip_.factors[own] = {T(0), T(0)};
     }
@@ -295,7 +294,10 @@ class Bidiagonalizer {
     if (!warp_has_columns(k)) return;
     const int parts = kShared ? 1 : job_.share.row_groups;
     T* const row = entries_of(chip_.other_w);
-    const Householder<T> h = reflector(row[k], real(total(chip_.column_sums, parts, k)));
+    const T head = row[k];
+    const R square = real(total(chip_.column_sums, parts, k));
+    const Householder<T> h(head, square,
+                           square + imag(head) * imag(head) >= WorkingRange<R>::kLeastSquare);
     R tail = 0;
     for_each_column(k, [&](int j) {
       const T change = conj(h.scale) * multiply_add(conj(h.tail_factor),
@@ -322,18 +324,21 @@ class Bidiagonalizer {
     const bool has_sum = Warps::lane() < warps_in_block() &&
                          (k & -kSize) + Warps::lane() * kWarpSize < job_.result.n;
     const R tail = Warps::sum(has_sum ? chip_.scalars->warp_sums[Warps::lane()] : R(0));
-    const Householder<T> h = reflector(conj(chip_.scalars->head), tail);
-    const ForVectors<T>& kept = job_.kept;
-    const bool keeps = stores && kept.taus != nullptr;
+    const HermitianReflector<T> h(conj(chip_.scalars->head), tail);
+    const Reflectors<T>& kept = job_.kept.right;
+    const bool keeps = stores && kept.vectors != nullptr;
+    const int last = job_.result.n - 1;
     for_each_column(k, [&](int j) {
       T& w = entries_of(next)[j];
       w = j > k + 1 ? w * conj(h.tail_factor) : T(j == k + 1 ? 1 : 0);
-      if (keeps && j > k + 1) kept.packed.row(member_, j)[k + 1] = conj(w);
+      if (keeps) kept.store(member_, last - k, last - j, Pack<T, 1>{conj(w)});
     });
     if (simt::thread() != 0) return;
     chip_.scalars->scale = h.scale;
-    if (stores) result(k + 1).coupling = real(h.image);
-    if (keeps) kept.taus[member_ * job_.result.n + k + 1] = h.scale;
+    if (stores) result(k + 1).coupling = h.image;
+    if (keeps) kept.store_scale(member_, last - k, h.scale);
+    if (kIsComplex<T> && rank_ == 0)
+      chip_.scalars->phase = kept.store_phase(member_, last - k - 1, chip_.scalars->phase, h.phase);
   }
 
   const Bidiagonalization<T>& job_;

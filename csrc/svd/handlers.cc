@@ -44,6 +44,19 @@ ffi::Error handle_large(simt::Stream stream, Input a, Output values, Output stat
   });
 }
 
+ffi::Error handle_echelon(simt::Stream stream, Input shifts, Input noise, Input a, Output basis,
+                          Output order, ffi::ScratchAllocator scratch) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto matrices = square_stack<const T>(a);
+    const int64_t rows = matrices.count * matrices.rows;
+    echelon_form<T>(stream, workspace_of(scratch),
+                    {matrices, data<int32_t>(shifts, rows), data<Real<T>>(noise, rows),
+                     stack_like<T>(*basis, matrices), data<int32_t>(*order, rows)});
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kEchelon, handle_echelon, (bind_with_scratch<3, 2>()));
 XLA_FFI_DEFINE_HANDLER(kSmall, handle_small, (bind<1, 2>().RemainingRets()),
                        {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kLarge, handle_large,
@@ -53,7 +66,8 @@ XLA_FFI_DEFINE_HANDLER(kLarge, handle_large,
 
 Targets svd_targets() {
   return {{"jaxsolve_small_svd", reinterpret_cast<void*>(kSmall)},
-          {"jaxsolve_large_svd", reinterpret_cast<void*>(kLarge)}};
+          {"jaxsolve_large_svd", reinterpret_cast<void*>(kLarge)},
+          {"jaxsolve_echelon_form", reinterpret_cast<void*>(kEchelon)}};
 }
 
 }  // namespace jaxsolve

@@ -37,12 +37,14 @@ __global__ void finish_values_kernel(Bidiagonals<R> matrices, const R* ascending
   if (simt::thread() == 0) matrices.status[member] = status;
 }
 
-template <typename T>
-__global__ void reverse_columns_kernel(Stack<T> v, Stack<const Real<T>> ascending) {
-  const OwnRow own(v);
+// Reverses the rows, as J does, and the columns, for descending values.
+template <typename R>
+__global__ void reverse_kernel(Stack<R> reversed, Stack<const R> given) {
+  const OwnRow own(reversed);
   if (!own.exists) return;
-  own.stream([&](int j) { return ascending.row(own.member, own.index)[v.columns - 1 - j]; },
-             [&](int j, Real<T> x) { v.row(own.member, own.index)[j] = T(x); });
+  const int last = given.rows - 1;
+  own.stream([&](int j) { return given.row(own.member, last - own.index)[last - j]; },
+             [&](int j, R x) { reversed.row(own.member, own.index)[j] = x; });
 }
 
 // A block takes a tile.
@@ -93,22 +95,27 @@ class Solver {
 
   // Until their own turn, the results hold the scaled A and the vectors of B.
   void find_vectors(ReusedWorkspace& scratch) {
-    const QrFactors<T> factors = {take_stack(n_), take_stack(std::min(n_, kPanelWidth<T>))};
-    const ForVectors<T> kept = {factors.packed, arena_.take<T>(batch_ * n_), problems_.u};
+    const Stack<T> v = take_stack(arena_, n_);
+    Arena after_v = arena_;
+    const ForVectors<T> kept = {Reflectors<T>::take(arena_, batch_, n_), problems_.u};
     const Stack<R> of_bidiagonal = {reinterpret_cast<R*>(problems_.vh.data), batch_, n_, n_};
-    if (!arena_.only_measures()) {
-      simt::fill_bytes(stream_, kept.packed.data, 0, batch_ * kept.packed.stride * sizeof(T));
-      simt::fill_bytes(stream_, kept.taus, 0, batch_ * n_ * sizeof(T));
+    Stack<R> reversed = of_bidiagonal;
+    reversed.data = kIsComplex<T> ? of_bidiagonal.row(batch_, 0) : reinterpret_cast<R*>(v.data);
+    const bool works = !arena_.only_measures();
+    if (works) {
+      const int64_t rows = batch_ * kept.right.order;
+      simt::fill_bytes(stream_, kept.right.vectors, 0, rows * kept.right.order * sizeof(R));
+      simt::fill_bytes(stream_, kept.right.scales, 0, rows * sizeof(R));
     }
     bidiagonalize(stream_, arena_, problems_.a, plan_, reduced_, kept);
     bidiagonal_vectors(stream_, arena_, reduced_, ascending_, of_bidiagonal.data);
-    const Stack<T> v = take_stack(n_);
-    if (arena_.only_measures()) return;
+    if (works) launch_over_rows(reverse_kernel<R>, stream_, reversed, of_bidiagonal);
+    transform_back<T>(stream_, arena_, kept.right, plan_.reflector_block, reversed, v);
+    const QrFactors<T> factors = {take_stack(after_v, n_),
+                                  take_stack(after_v, std::min(n_, kPanelWidth<T>))};
+    if (!works) return;
 
     finish_values();
-    launch_over_rows(reverse_columns_kernel<T>, stream_, v, of_bidiagonal);
-    find_overlaps<T>(stream_, factors.packed, kept.taus, factors.overlaps);
-    apply_q(stream_, scratch.loan(), factors, false, v);
     const int64_t along = ceil_div(n_, kWarpSize);
     simt::launch(adjoint_kernel<T>, batch_ * along * along, kFlatBlockThreads, stream_, v,
                  problems_.status, problems_.vh);
@@ -118,8 +125,8 @@ class Solver {
  private:
   using R = Real<T>;
 
-  Stack<T> take_stack(int columns) {
-    return {arena_.take<T>(batch_ * n_ * columns), batch_, n_, columns};
+  Stack<T> take_stack(Arena& arena, int columns) const {
+    return {arena.take<T>(batch_ * n_ * columns), batch_, n_, columns};
   }
 
   void finish_values() const {
@@ -131,6 +138,7 @@ class Solver {
     const Stack<T> u = problems_.u;
     R* const signs = ascending_;
     multiply<T>(stream_, {u}, {v}, factors.packed, false);
+    // A column so small that QR takes it for zero is far below the rounding errors of A.
     factor_qr(stream_, scratch.loan(), factors);
     launch_threads(signs_kernel<T>, batch_ * n_, stream_, factors.packed, signs);
     write_identity(stream_, u, {signs, batch_, 1, n_});

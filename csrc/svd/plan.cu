@@ -54,8 +54,9 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
                                 std::to_string(n));
   }
   plan.rows_on_chip = std::min<int>(share.most_rows, spare / (share.chunks * sizeof(Chunk<T>)));
+  plan.reflector_block = trial("RB", choose_reflector_block(kRealParts<T> * n, n));
   plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
-  plan.workspace_bytes = std::clamp(9 * batch * bytes / 2, kLeastWorkspace, kMostWorkspace);
+  plan.workspace_bytes = std::clamp(5 * batch * bytes, kLeastWorkspace, kMostWorkspace);
   return plan;
 }
 

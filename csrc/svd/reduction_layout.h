@@ -30,8 +30,8 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : 16) RowFactors {
 // Of the reflector from the right.
 template <typename T>
 struct ReducerScalars {
-  T head, scale;
-  Real<T> warp_sums[kMaxReducerThreads / kWarpSize];
+  T head, phase;
+  Real<T> scale, warp_sums[kMaxReducerThreads / kWarpSize];
 };
 
 template <typename T>

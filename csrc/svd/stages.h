@@ -6,17 +6,16 @@
 
 namespace jaxsolve {
 
-// Each member's B, where 2^exponent A = U B V^H. Row j holds the entries (j, j) and (j - 1, j). A
-// member that is not finite has B = 0.
+// Each member's B, where 2^exponent A = U B J Q^H and J reverses the order. Row j holds the entries
+// (j, j) and (j - 1, j). A member that is not finite has B = 0.
 template <typename R>
 using Bidiagonals = Tridiagonals<R>;
 
 // What the singular vectors need besides. Any of it may be null.
 template <typename T>
 struct ForVectors {
-  Stack<T> packed;  // V as LAPACK's reflectors, which come as zeros
-  T* taus;
-  Stack<T> unit;  // A, scaled to unit size
+  Reflectors<T> right;  // which come as zeros
+  Stack<T> unit;        // A, scaled to unit size
 };
 
 template <typename T>

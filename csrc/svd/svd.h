@@ -30,12 +30,12 @@ void small_svd(simt::Stream stream, const SvdProblems<T>& problems);
 
 // How the work on one matrix is divided. Every plan is correct; `plan_svd` finds a fast one.
 struct SvdPlan {
-  int blocks;           // that share a matrix
-  int resident_blocks;  // how many the device can run at once, at least
-  int threads;          // of a block: a power of two, from 32 to 512
-  int row_lanes;        // that share a row: a power of two, up to 32
-  int rows_on_chip;     // how many of its rows a block keeps in shared memory
-  int bisection_lanes;
+  int blocks;                            // that share a matrix
+  int resident_blocks;                   // how many the device can run at once, at least
+  int threads;                           // of a block: a power of two, from 32 to 512
+  int row_lanes;                         // that share a row: a power of two, up to 32
+  int rows_on_chip;                      // how many of its rows a block keeps in shared memory
+  int reflector_block, bisection_lanes;  // as in `EighPlan`
   int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
 };
 
@@ -46,5 +46,18 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device);
 template <typename T>
 void large_svd(simt::Stream stream, const Workspace& workspace, const SvdProblems<T>& problems,
                const SvdPlan& plan);
+
+// echelon.cu: the operands and results of `echelon_form` in jaxsolve/dense/svd/_elimination.py.
+template <typename T>
+struct Eliminations {
+  Stack<const T> a;
+  const int32_t* shifts;
+  const Real<T>* noise;
+  Stack<T> basis;
+  int32_t* order;
+};
+
+template <typename T>
+void echelon_form(simt::Stream stream, const Workspace& workspace, const Eliminations<T>& job);
 
 }  // namespace jaxsolve

@@ -86,7 +86,9 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
         a = np.ones((100, 40, 40))
         used.update(targets(lower(lambda a: jnp.linalg.qr(a, "raw"), a)))
         used.update(targets(lower(jax.lax.linalg.householder_product, a, a[..., 0])))
-    used.update(exact_targets, targets(lower(jaxsolve.eigh, np.eye(LARGE, dtype=complex))))
+    used.update(
+        exact_targets, targets(lower(lambda a: jaxsolve.eigh(a, method="cusolver"), np.eye(3)))
+    )
     of_jax = {name for name in used if "pivots_to_permutation" in name}
     assert used - of_jax == set(_cuda.targets())
 
@@ -124,7 +126,8 @@ def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
         (32, np.complex64, "auto", "small_eigh"),
         (32, np.float64, "cusolver", "syevd"),
         (33, np.float64, "auto", "large_eigh"),
-        (33, np.complex64, "auto", "syevd"),
+        (33, np.complex64, "auto", "large_eigh"),
+        (1025, np.complex128, "auto", "syevd"),
         (2048, np.float32, "auto", "large_eigh"),
         (4097, np.float32, "auto", "syevd"),
     ],
@@ -147,6 +150,14 @@ def test_the_route_of_eigh(n, dtype, method, target):
 def test_the_route_of_svd(shape, expected):
     text = lower(jaxsolve.svd, jax.ShapeDtypeStruct(shape, np.float32))
     assert targets(text) == [f"jaxsolve_{target}" for target in expected]
+
+
+def test_an_svd_of_symbolic_height_goes_to_the_vendor():
+    shape = jax.export.symbolic_shape("m, 4", constraints=["m >= 4"])
+    exported = jax.export.export(jax.jit(jaxsolve.svd), platforms=["cuda"])
+    assert "jaxsolve_" not in str(
+        targets(exported(jax.ShapeDtypeStruct(shape, "f4")).mlir_module())
+    )
 
 
 @pytest.mark.parametrize(("kilobytes", "target"), [(99, "syevd"), (227, "large_eigh")])

@@ -279,7 +279,7 @@ A = np.tile(np.eye(8), (16, 1, 1))
             A,
             "algorithm",
         ),
-        (lax.linalg.eigh, np.ones((16, 40, 40), complex), "dtype"),
+        (lax.linalg.eigh, jax.ShapeDtypeStruct((2000, 2000), complex), "dtype"),
         (lambda a: lax.linalg.triangular_solve(a, a), A.astype(jnp.bfloat16), "bfloat16"),
         (lambda a: lax.linalg.qr(a, pivoting=True), A[0], "pivot"),
         (lambda a: lax.linalg.svd(a, algorithm=lax.linalg.SvdAlgorithm.QR), A, "algorithm"),

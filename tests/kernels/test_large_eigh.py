@@ -12,7 +12,7 @@ REAL = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 @pytest.mark.sample(1)
-@REAL
+@pytest.mark.parametrize("dtype", matrices.DTYPES)
 def test_hard_matrices(rng, dtype):
     a = matrices.hard_hermitian(rng, 35, dtype)
     w, v, status = large_eigh(a, Plan())
@@ -32,6 +32,8 @@ def test_hard_matrices(rng, dtype):
         (65, np.float64, Plan(warp_bits=2, panel=3, tiles_on_chip=2, reflector_block=48)),
         (70, np.float32, Plan(warp_bits=3, panel=1, tiles_on_chip=9)),
         (133, np.float32, Plan(reflector_block=128)),
+        (41, np.complex64, Plan(warp_bits=1, panel=5)),
+        (66, np.complex128, Plan(warp_bits=2, tiles_on_chip=2, reflector_block=128)),
     ],
 )
 def test_every_plan_is_correct(rng, n, dtype, plan):
@@ -47,6 +49,8 @@ def test_every_plan_is_correct(rng, n, dtype, plan):
         (70, np.float32, range(3, 10), 1),
         (70, np.float32, range(20, 57), 32),
         (133, np.float64, range(5), 1),
+        (35, np.complex64, range(2, 5), 1),
+        (35, np.complex128, range(1, 30), 32),
     ],
 )
 def test_a_subset_is_part_of_the_whole(rng, n, dtype, subset, reflector_block):
@@ -64,9 +68,10 @@ def test_a_subset_is_part_of_the_whole(rng, n, dtype, subset, reflector_block):
 
 
 @pytest.mark.sample(1)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 @pytest.mark.parametrize(("batch", "n", "block_bits"), [(3, 34, 1), (1, 66, 2)])
-def test_blocks_that_share_a_matrix(rng, batch, n, block_bits):
-    a = matrices.hermitian(rng, (batch,), n, np.float32)
+def test_blocks_that_share_a_matrix(rng, batch, n, block_bits, dtype):
+    a = matrices.hermitian(rng, (batch,), n, dtype)
     assert_diagonalizes(a, *large_eigh(a, Plan(block_bits, 4, panel=5, tiles_on_chip=1))[:2])
 
 
@@ -86,13 +91,22 @@ def test_a_leaf_at_the_edge_of_underflow_converges(rng):
     assert_diagonalizes(a, *large_eigh(a, Plan())[:2])
 
 
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 @pytest.mark.parametrize("uplo", ["L", "U", None])
-def test_triangles(rng, uplo):
-    g = matrices.hermitian(rng, (1,), 40, np.float32)
-    g += matrices.general(rng, (1,), 40, np.float32) / 1000
+def test_triangles(rng, uplo, dtype):
+    g = matrices.hermitian(rng, (1,), 40, dtype)
+    g += matrices.general(rng, (1,), 40, dtype) / 1000
     a = matrices.hermitian_part(g)
     given = g if uplo is None else matrices.spoil_other_triangle(a, uplo)
     assert_diagonalizes(a, *large_eigh(given, Plan(), uplo)[:2])
+
+
+def test_one_triangle_has_no_imaginary_diagonal(rng):
+    a = matrices.hermitian(rng, (1,), 33, np.complex64)
+    given = a + np.complex64(1e35j) * np.eye(33, dtype=a.dtype)
+    assert_diagonalizes(a, *large_eigh(given, Plan(), "L")[:2])
+    assert large_eigh(given, Plan(), vectors=False)[2] == Status.NOT_HERMITIAN
 
 
 @pytest.mark.parametrize("vectors", [True, False])

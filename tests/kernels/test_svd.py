@@ -61,6 +61,14 @@ def test_every_plan_is_correct(rng, n, dtype, plan):
     assert_decomposes(matrices.gaussian(rng, (1, n, n), dtype), "reduced", plan)
 
 
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_value_at_any_power_of_two_beside_many_that_deflate(dtype):
+    a = np.tile(np.eye(34, dtype=dtype), (12, 1, 1))
+    a[:, 16, 17], a[:, 17, 17] = 0.5, 0.5 ** np.arange(12)
+    assert_decomposes(a[..., ::-1].copy(), "reduced", Plan())
+
+
 @pytest.mark.sample(2)
 @pytest.mark.parametrize("wanted", ["values", "right", "reduced"])
 @pytest.mark.parametrize("n", [3, 33])

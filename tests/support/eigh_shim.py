@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 def large_eigh(a, plan=(), uplo=None, vectors=True, free_bytes=2**31 - 1, subset=None):
     batch, n, _ = a.shape
     subset = subset or range(n)
-    shapes = (batch, len(subset)), (batch, n, len(subset)) if vectors else 0
-    outputs = [*((shape, a.dtype) for shape in shapes), (batch, np.int32)]
+    columns = (batch, n, len(subset)) if vectors else 0
+    outputs = [((batch, len(subset)), a.real.dtype), (columns, a.dtype), (batch, np.int32)]
     numbers = TRIANGLES[uplo], batch, n, vectors, free_bytes, subset.start, len(subset), *plan
-    return host_shim.run("eigh", [a.dtype.name], numbers, [a], outputs)
+    return host_shim.run("eigh", ["large", a.dtype.name], numbers, [a], outputs)

@@ -108,7 +108,27 @@ def hard_hermitian(rng, n, dtype):
         0.9 + 0.1 * np.eye(n),
         (steps[:, None] < n // 3) != (steps < n // 3),
     ]
+    if np.dtype(dtype).kind == "c":
+        kinds += _hard_complex(rng, dense)
     return np.stack(kinds).astype(dtype)
+
+
+def _hard_complex(rng, dense):
+    n, half = len(dense), len(dense) // 2
+    steps, phases = np.arange(n), np.exp(2j * np.pi * rng.random(n))
+    same, skew = dense[:half, :half], dense[:half, n - half :] - dense[:half, n - half :].T
+    kramers = np.pad(np.block([[same, skew], [-skew.conj(), same.conj()]]), (0, n % 2))
+    circulant = dense[0][(steps[:, None] - steps) % n]
+    hopping = np.eye(n, k=1) * phases
+    return [
+        dense.real,
+        1j * dense.imag,
+        kramers,
+        hermitian_part(circulant),
+        hermitian_part(hopping),
+        hermitian_part(np.outer(phases, phases.conj())),
+        1j * np.sign(steps[:, None] - steps),
+    ]
 
 
 def hard_for_svd(rng, m, n, dtype):
@@ -139,5 +159,7 @@ def hard_for_svd(rng, m, n, dtype):
     stack += [kahan, 0.9 + 0.1 * diagonal, diagonal[::-1], diagonal - np.eye(m, n, -1)]
     for choices in [0, 1], [1, eps**0.5, 3 * eps, eps]:
         stack.append(diagonal * rng.choice(choices, n) + above * rng.choice(choices, n))
+    # The large kernel takes the columns from the last one back, so these stay bidiagonal.
+    stack += [x[:, ::-1] for x in (glued, (diagonal + above) * columns, *stack[-2:])]
     stack += [dense * (limits.max / (8 * max(m, n))), dense * (limits.tiny / eps)]
     return np.stack(stack).astype(dtype)

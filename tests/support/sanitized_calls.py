@@ -19,6 +19,7 @@ from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
 from jaxsolve.dense.qr._householder import Reflectors
 from jaxsolve.dense.qr._qr import packed_qr
+from jaxsolve.dense.svd._elimination import echelon_form
 from jaxsolve.dense.triangular._routines import solve_upper
 from jaxsolve.dropin._operations import OPERATIONS
 from jaxsolve.sparse import _cudss
@@ -118,6 +119,8 @@ def eigenproblems(rng):
         Case("eigh", C128, 5, 20),
         Case("eigh", F32, 3, 70),
         Case("eigh", F64, 1, 300),
+        Case("eigh", C64, 2, 70),
+        Case("eigh", C128, 1, 170),
         Case("eigh", F32, 2, 130, options=(("subset_by_index", (0, 2)),)),
         Case("eigvalsh", F64, 3, 70),
     )
@@ -130,6 +133,9 @@ def singular_values(rng):
         assert_singular_values(a, np.asarray(jaxsolve.svdvals(a)))
         if n < 200:
             assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+    for n in 3, 70:
+        a = matrices.gaussian(rng, (2, n, n), F32)
+        jax.block_until_ready(jax.vmap(echelon_form)(a, np.zeros((2, n), np.int32), 0 * a[:, 0]))
 
 
 def shared_panels(rng):

@@ -35,9 +35,11 @@ _ROUTES = [
         limit("SmallEighOrder"),
     ),
     _Route(large_eigh, "float32", 2048),
-    _Route(large_eigh, "float64", 1024),
+    _Route(large_eigh, "float64 complex64", 1024),
+    _Route(large_eigh, "complex128", 512),
     _Route(large_eigh, "float32", 4096, least_shared_memory_kb=160),
-    _Route(large_eigh, "float64", 2048, least_shared_memory_kb=160),
+    _Route(large_eigh, "float64 complex64", 2048, least_shared_memory_kb=160),
+    _Route(large_eigh, "complex128", 1024, least_shared_memory_kb=160),
 ]
 
 

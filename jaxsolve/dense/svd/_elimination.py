@@ -1,9 +1,12 @@
 """Gaussian elimination with complete pivoting, for the order that it finds and the basis."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._scaling import divide_by_real, exponents, part_size, times_power_of_two
+from jaxsolve._jax._routine import Routine
+from jaxsolve.dense.svd._routes import suits_one_block
 
 _Pair = tuple[Array, Array]
 
@@ -18,6 +21,11 @@ def echelon_form(a: Array, shifts: Array, noise: Array) -> tuple[Array, Array]:
         shifts: The exponents of two by which its rows are weighted in the choice of pivots.
         noise: The error in each row. A row that falls to it counts as zero from then on.
     """
+    basis, order = _echelon_form(shifts.astype(np.int32), noise, a)
+    return basis, order
+
+
+def _twin(shifts: Array, noise: Array, a: Array) -> list[Array]:
     size = a.shape[0]
     places = jnp.arange(size)
     # So that no column is lost, if they are orthonormal.
@@ -42,7 +50,16 @@ def echelon_form(a: Array, shifts: Array, noise: Array) -> tuple[Array, Array]:
     stacked: _Pair = lax.scan(eliminate, (a, noise), places)[1]
     columns, pivots = stacked
     steps = jnp.where(pivots, places[:, None], size).min(axis=0)
-    return columns.T, jnp.argsort(steps)
+    return [columns.T, jnp.argsort(steps).astype(np.int32)]
+
+
+_echelon_form = Routine(
+    "echelon_form",
+    [1, 1, 2],
+    lambda shape, dtype: [(shape, dtype), (shape[:1], np.int32)],
+    _twin,
+    takes=suits_one_block,
+)
 
 
 def pivot_orders(tall: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """The SVD of one matrix, without derivatives: the targets and their twin."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._rules import nan_if_failed
-from jaxsolve._core._arguments import Shape
+from jaxsolve._core._arguments import Shape, is_known
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import largest_part, unit_scale
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
@@ -15,10 +17,12 @@ from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._operation import Outcome
+from jaxsolve.dense.common._sizes import always
 from jaxsolve.dense.common._solutions import identity_if_failed
 from jaxsolve.dense.qr._derivative import as_tall, is_tall
+from jaxsolve.dense.qr._householder import ReflectorTree
 from jaxsolve.dense.qr._qr import constant_factors
-from jaxsolve.dense.svd._routes import is_small, takes_order
+from jaxsolve.dense.svd._routes import is_small, is_too_tall_for_panels, takes_order
 
 # S alone; S and V; or those and U, in one of the shapes of Q.
 Wanted = Literal["values", "right", "reduced", "complete"]
@@ -31,24 +35,36 @@ def _results(shape: Shape, dtype: np.dtype, wanted: Wanted) -> list[Result]:
     return results[: {"values": 2, "right": 3}.get(wanted, 4)]
 
 
-def _twin(tall: Array, *, wanted: Wanted) -> list[Array]:
+def _at_unit_size(
+    decompose: Callable[[Array, Wanted], list[Array]], tall: Array, wanted: Wanted
+) -> list[Array]:
     size = largest_part(tall)
     status = finiteness_status(size)
     down, up = unit_scale(jnp.where(status == 0, size, 1))
-    unit = identity_if_failed(status, tall * down.astype(tall.dtype))
-    if wanted == "values":
-        values, vectors = lax.linalg.svd(unit, compute_uv=False), []
-    else:
-        u, values, vh = lax.linalg.svd(unit, full_matrices=wanted == "complete")
-        vectors = [vh] if wanted == "right" else [vh, u]
+    values, *vectors = decompose(identity_if_failed(status, tall * down.astype(tall.dtype)), wanted)
     status = first_failure(status, status_if(jnp.isnan(values[0]), Status.NOT_CONVERGED))
     status = first_failure(status, finiteness_status(values * up))
     values, *vectors = (nan_if_failed(status, x) for x in (values * up, *vectors))
     return [values, status, *vectors]
 
 
+def _by_vendor(unit: Array, wanted: Wanted) -> list[Array]:
+    if wanted == "values":
+        return [lax.linalg.svd(unit, compute_uv=False)]
+    u, values, vh = lax.linalg.svd(unit, full_matrices=wanted == "complete")
+    return [values, vh] if wanted == "right" else [values, vh, u]
+
+
+def _by_blocks_of_rows(unit: Array, wanted: Wanted) -> list[Array]:
+    tree = ReflectorTree.of(unit)
+    values, _, *vectors = tall_svd(tree.root.r(), wanted)
+    return [values, *vectors[:1], *(tree.rotate_back(u, None, len(unit)) for u in vectors[1:])]
+
+
 def _through_qr(tall: Array, *, wanted: Wanted) -> list[Array]:
     n = tall.shape[1]
+    if wanted != "complete" and is_too_tall_for_panels(tall.shape, tall.dtype):
+        return _at_unit_size(_by_blocks_of_rows, tall, wanted)
     if wanted == "values" or wanted == "right":
         return tall_svd(constant_factors(tall, "r")[0][0], wanted)
     (q, r), _ = constant_factors(tall, wanted)
@@ -58,10 +74,11 @@ def _through_qr(tall: Array, *, wanted: Wanted) -> list[Array]:
 
 
 def _routine(name: str, **options: Any) -> Routine:
-    return Routine(name, [2], _results, _twin, python_options=["wanted"], **options)
+    twin = functools.partial(_at_unit_size, _by_vendor)
+    return Routine(name, [2], _results, twin, python_options=["wanted"], **options)
 
 
-_small = _routine("small_svd", takes=takes_order)
+_small = _routine("small_svd", takes=always)
 _square = _routine("large_svd", takes=takes_order)
 _tall = _routine("tall_svd", on_gpu=_through_qr)
 
@@ -69,7 +86,7 @@ _tall = _routine("tall_svd", on_gpu=_through_qr)
 def tall_svd(tall: Array, wanted: Wanted) -> list[Array]:
     """Return S, the status, and V^H and U as far as they are wanted. All are NaN if it fails."""
     m, n = tall.shape
-    routine = _small if is_small((m, n)) else _square if m == n else _tall
+    routine = _small if is_small((m, n)) else _tall if is_known((m, n)) and m > n else _square
     return routine(tall, wanted=wanted)
 
 

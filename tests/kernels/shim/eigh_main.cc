@@ -1,6 +1,6 @@
 // Runs the large eigensolver on the host, from raw arrays on standard input to standard output.
 //
-//   eigh DTYPE REVERSE TRIANGLE BATCH N VECTORS FREE_BYTES FIRST COUNT PLAN...
+//   eigh large DTYPE REVERSE TRIANGLE BATCH N VECTORS FREE_BYTES FIRST COUNT PLAN...
 //   a -> values, vectors, status
 //
 // PLAN is the bits of blocks and of warps, the panel, the tiles on chip, the reflector block and
@@ -16,7 +16,6 @@ namespace {
 
 template <typename T>
 void run(const std::vector<int>& numbers) {
-  simt::host::reverse_thread_order(numbers.at(0));
   const int batch = numbers.at(2), n = numbers.at(3);
   const bool with_vectors = numbers.at(4);
   std::list<std::vector<char>> blocks;
@@ -32,7 +31,7 @@ void run(const std::vector<int>& numbers) {
   }
 
   const auto a = receive<T>(batch * n * n);
-  auto values = allocate<T>(batch * subset.count);
+  auto values = allocate<Real<T>>(batch * subset.count);
   auto vectors = allocate<T>(with_vectors ? n * values.size() : 0);
   auto status = allocate<Status>(batch);
   large_eigh<T>(nullptr, workspace,
@@ -48,8 +47,8 @@ void run(const std::vector<int>& numbers) {
 }  // namespace jaxsolve
 
 int main(int argc, char** argv) {
-  std::vector<int> numbers;
-  for (int i = 2; i < argc; ++i) numbers.push_back(std::stoi(argv[i]));
-  if (std::string(argv[1]) == "float32") jaxsolve::run<float>(numbers);
-  if (std::string(argv[1]) == "float64") jaxsolve::run<double>(numbers);
+  using namespace jaxsolve;
+  return run_for_dtype(argc, argv, [](auto zero, const std::string&, const auto& numbers) {
+    run<decltype(zero)>({numbers.begin(), numbers.end()});
+  });
 }

@@ -36,7 +36,7 @@ void run(const std::string& routine, const std::vector<int64_t>& numbers) {
     SvdPlan plan = plan_svd<T>(batch, n, simt::current_device());
     if (numbers.size() > 7) {
       const std::vector<int> given(numbers.begin() + 7, numbers.end());
-      plan = {given.at(0), 2 * given.at(0), given.at(1), given.at(2), given.at(3), 1, kMaxInt};
+      plan = {given.at(0), 2 * given.at(0), given.at(1), given.at(2), given.at(3), 32, 1, kMaxInt};
     }
     large_svd(nullptr, workspace, problems, plan);
   }
