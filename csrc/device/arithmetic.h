@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "device/scalar.h"
 #include "device/simt.h"
@@ -198,7 +199,7 @@ class FinitenessProbe {
 
 // Neighbouring scalars that move in one memory access.
 template <typename T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+struct alignas(std::gcd(sizeof(T) * kCount, 16)) Pack {
   T values[kCount];
   JAXSOLVE_INLINE T& operator[](int i) { return values[i]; }
   JAXSOLVE_INLINE const T& operator[](int i) const { return values[i]; }

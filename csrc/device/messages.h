@@ -20,14 +20,27 @@ JAXSOLVE_INLINE void send_stamped(simt::Message* box, unsigned stamp, const void
   simt::post(box, {{high | payload[0], high | payload[1]}});
 }
 
-JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i) {
-  simt::Message message = simt::poll(box);
-  while (message.words[0] >> 32 != stamp || message.words[1] >> 32 != stamp) {
+JAXSOLVE_INLINE bool has_stamp(const simt::Message& message, unsigned stamp) {
+  return message.words[0] >> 32 == stamp && message.words[1] >> 32 == stamp;
+}
+
+JAXSOLVE_INLINE void open_stamped(const simt::Message& message, void* target, int i) {
+  Pack<uint32_t, 2> payload = {{uint32_t(message.words[0]), uint32_t(message.words[1])}};
+  std::memcpy(static_cast<decltype(payload)*>(target) + i, &payload, kPayloadBytes);
+}
+
+// `message` is from an earlier poll of the box.
+JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i,
+                                   simt::Message message) {
+  while (!has_stamp(message, stamp)) {
     simt::let_others_run();
     message = simt::poll(box);
   }
-  Pack<uint32_t, 2> payload = {{uint32_t(message.words[0]), uint32_t(message.words[1])}};
-  std::memcpy(static_cast<decltype(payload)*>(target) + i, &payload, kPayloadBytes);
+  open_stamped(message, target, i);
+}
+
+JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i) {
+  await_stamped(box, stamp, target, i, simt::poll(box));
 }
 
 // The upper half of a word of finite numbers is never all ones.

@@ -9,7 +9,8 @@
 
 namespace jaxsolve {
 
-enum class ProductForm {
+// jaxsolve/dense/eigh/_subspaces.py holds the same values.
+enum class ProductForm : int32_t {
   kPlain,               // result = left * right
   kRightTransposed,     // result = left * right^T
   kSubtractTransposed,  // result -= left^T * right

@@ -162,11 +162,22 @@ __device__ __forceinline__ void multiply_halves(float (&sums)[4], const Halves* 
         "r"(right[0].bits()), "r"(right[1].bits()));
 }
 
-// Likewise for 8 x 4 doubles times 4 x 8, so without the lower rows.
-__device__ __forceinline__ void multiply_doubles(double (&sums)[2], double left, double right) {
-  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-      : "+d"(sums[0]), "+d"(sums[1])
-      : "d"(left), "d"(right));
+// Likewise for 16 x 4 doubles times 4 x 8.
+__device__ __forceinline__ void multiply_doubles(double (&sums)[4], double upper, double lower,
+                                                 double right) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, "
+      "%2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(upper), "d"(lower), "d"(right));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(sums[i]), "+d"(sums[i + 1])
+        : "d"(i == 0 ? upper : lower), "d"(right));
+  }
+#endif
 }
 
 __device__ __forceinline__ void sync_block() { __syncthreads(); }
@@ -266,6 +277,7 @@ __device__ __forceinline__ uint64_t multiply_high(uint64_t a, uint64_t b) {
 __device__ __forceinline__ int count_bits(unsigned bits) { return __popc(bits); }
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
 __device__ __forceinline__ int highest_bit(unsigned bits) { return 31 - __clz(bits); }
+__device__ __forceinline__ int highest_long_bit(uint64_t bits) { return 63 - __clzll(bits); }
 
 // Within an ulp or two. For a float it spares the branches of IEEE division.
 __device__ __forceinline__ float rough_reciprocal(float x) {

@@ -2,7 +2,7 @@
 #include <mutex>
 #include <utility>
 
-#include "device/simt.h"
+#include "device/to_host.h"
 
 namespace jaxsolve::simt {
 
@@ -26,6 +26,14 @@ void wait_for(Stream waiting, Stream other) {
   if (error == cudaSuccess) error = cudaStreamWaitEvent(waiting, event);
   cudaEventDestroy(event);
   check(error, "a wait for a stream");
+}
+
+int64_t to_host(Stream stream, const int64_t* on_device) {
+  int64_t value;
+  check(cudaMemcpyAsync(&value, on_device, sizeof value, cudaMemcpyDeviceToHost, stream),
+        "cudaMemcpy");
+  check(cudaStreamSynchronize(stream), "a wait for a stream");
+  return value;
 }
 
 }  // namespace jaxsolve::simt

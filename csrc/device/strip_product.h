@@ -34,17 +34,18 @@ class StripOperand<double> {
 
   JAXSOLVE_INLINE void add_product(const StripOperand& right, StripSums<double>& sums) const {
 #pragma unroll
-    for (int i = 0; i < kLaneLines; ++i) {
-      double pieces[kLaneLines][2] = {};
+    for (int i = 0; i < kLaneLines; i += 2) {
 #pragma unroll
-      for (int k = 0; k < kStripDepth<double> / 4; ++k) {
+      for (int j = 0; j < kLaneLines; ++j) {
+        double pieces[4] = {};
 #pragma unroll
-        for (int j = 0; j < kLaneLines; ++j) {
-          simt::multiply_doubles(pieces[j], share_.lines[i][k], right.share_.lines[j][k]);
+        for (int k = 0; k < kStripDepth<double> / 4; ++k) {
+          simt::multiply_doubles(pieces, share_.lines[i][k], share_.lines[i + 1][k],
+                                 right.share_.lines[j][k]);
         }
-      }
 #pragma unroll
-      for (int c = 0; c < kLaneResults; ++c) sums[i][c] += pieces[c % kLaneLines][c / kLaneLines];
+        for (int c = 0; c < 4; ++c) sums[i + c / 2][j + c % 2 * kLaneLines] += pieces[c];
+      }
     }
   }
 

@@ -11,19 +11,22 @@ struct alignas(2 * sizeof(R)) TridiagonalRow {
   R diagonal, coupling;
 };
 
-// One team's view of its warp's tile. Rows and columns from n to N hold zeros.
+// One team's view of its warp's tile. Rows and columns from n on hold zeros.
 template <typename T, int N, int kTeamLanes>
 class ColumnLayout {
  public:
-  static_assert(N % kTeamLanes == 0);
   using Scalar = T;
   using Lanes = Team<kTeamLanes>;
   static constexpr int kOrder = N;
   static constexpr int kLanes = kTeamLanes;
-  static constexpr int kRows = N / kLanes;  // rows in each lane
+  static constexpr int kRows = ceil_div(N, kLanes);  // rows in each lane
   // The reduction takes this many columns or rows at a time, and loads them all before storing any,
   // since the compiler may not move a load across a store. Where a strip overruns, v is zero.
-  static constexpr int kStrip = kRows * sizeof(T) < 16 && N >= 16 ? 16 : 4;
+  static constexpr int kStrip = N > kWarpSize ? (kRows < 4 ? 2 * kRows : kRows)
+                                : kRows * sizeof(T) < 16 && N >= 16 ? 16
+                                                                    : 4;
+  static_assert(N % kStrip == 0);
+  using RowBits = std::conditional_t<(N > kWarpSize), uint64_t, unsigned>;
   using RowPack = Pack<T, kRows>;
   using Row = TridiagonalRow<Real<T>>;
 

@@ -40,7 +40,8 @@ struct EighPlan {
   int reflector_block;  // the most that one pair of products applies: a multiple of 16, or 1 for no
                         // products
   int bisection_lanes;  // for an eigenvalue: a power of two
-  int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
+  int64_t workspace_bytes;   // the batch is taken in pieces that need no more, or one at a time
+  bool relays_sums = false;  // see partial_sums.h
 };
 
 template <typename T>
@@ -49,5 +50,11 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device);
 template <typename T>
 void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
                 Triangle triangle, const EighPlan& plan);
+
+// some_members.cu: all pairs, but the results of a member that `is_skipped` are left unwritten.
+// It waits for the stream, to learn how many there are.
+template <typename T>
+void large_eigh_unless(simt::Stream stream, const Workspace& workspace, const bool* is_skipped,
+                       const Eigenproblems<T>& problems, Triangle triangle);
 
 }  // namespace jaxsolve

@@ -1,7 +1,9 @@
 // Handlers for the eigensolvers. The optional results of ours are the eigenvectors and the status.
+#include "device/product.h"
 #include "eigh/eigh.h"
 #include "ffi/stacks.h"
 #include "ffi/targets.h"
+#include "triangular/triangular.h"
 #include "vendor/eigh.h"
 
 namespace jaxsolve {
@@ -39,8 +41,46 @@ ffi::Error handle_large(simt::Stream stream, Input a, Output values, ffi::Remain
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto problems = eigenproblems<T>(a, values, optional, vectors, {first, count});
+    if (getenv("TINY")) return small_eigh(stream, problems, Triangle{triangle});  // TRIAL
     const EighPlan plan = plan_eigh<T>(problems.batch, problems.n, count, simt::current_device());
     large_eigh(stream, workspace_of(scratch), problems, Triangle{triangle}, plan);
+  });
+}
+
+ffi::Error handle_unless(simt::Stream stream, Input is_skipped, Input a, Output values,
+                         ffi::RemainingRets others, int32_t triangle,
+                         ffi::ScratchAllocator scratch) {
+  return dispatch(a, [&](auto zero) {
+    const Subset all = {0, checked_int(StackShape(a).rows, "the order")};
+    const auto problems = eigenproblems<decltype(zero)>(a, values, others, true, all);
+    require(others.size() == 2);
+    large_eigh_unless(stream, workspace_of(scratch), data<bool>(is_skipped, problems.batch),
+                      problems, Triangle{triangle});
+  });
+}
+
+// The last form starts from the identity.
+ffi::Error handle_product(simt::Stream stream, Input left, Input right, Output product,
+                          int32_t form) {
+  return catch_errors([&] {
+    const auto x = stack<const float>(left), y = stack<const float>(right);
+    const auto result = stack<float>(*product);
+    const auto multiply = [&](auto kernels, int rows, int depth, int other_depth, int columns) {
+      require(x.count == result.count && y.count == result.count && rows == result.rows &&
+              depth == other_depth && columns == result.columns);
+      kernels(stream, x, y, result);
+    };
+    using Form = ProductForm;
+    if (Form{form} == Form::kPlain) {
+      multiply(multiply_bounded<Form::kPlain, float>, x.rows, x.columns, y.rows, y.columns);
+    } else if (Form{form} == Form::kRightTransposed) {
+      multiply(multiply_bounded<Form::kRightTransposed, float>, x.rows, x.columns, y.columns,
+               y.rows);
+    } else {
+      write_identity(stream, result);
+      multiply(multiply_bounded<Form::kSubtractTransposed, float>, x.columns, x.rows, y.rows,
+               y.columns);
+    }
   });
 }
 
@@ -67,6 +107,11 @@ XLA_FFI_DEFINE_HANDLER(kLarge, handle_large,
                            .Attr<int32_t>("first")
                            .Attr<int32_t>("count")
                            .Ctx<ffi::ScratchAllocator>());
+XLA_FFI_DEFINE_HANDLER(
+    kUnless, handle_unless,
+    (bind<2, 1>().RemainingRets().Attr<int32_t>("triangle").Ctx<ffi::ScratchAllocator>()));
+XLA_FFI_DEFINE_HANDLER(kProduct, handle_product, (bind<2, 1>().Attr<int32_t>("form")),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kSyevd, handle_syevd,
                        (bind<1, 2>().Attr<bool>("vectors").Ctx<ffi::ScratchAllocator>()));
 
@@ -75,6 +120,8 @@ XLA_FFI_DEFINE_HANDLER(kSyevd, handle_syevd,
 Targets eigh_targets() {
   return {{"jaxsolve_small_eigh", reinterpret_cast<void*>(kSmall)},
           {"jaxsolve_large_eigh", reinterpret_cast<void*>(kLarge)},
+          {"jaxsolve_large_eigh_unless", reinterpret_cast<void*>(kUnless)},
+          {"jaxsolve_bounded_product", reinterpret_cast<void*>(kProduct)},
           {"jaxsolve_syevd", reinterpret_cast<void*>(kSyevd)}};
 }
 

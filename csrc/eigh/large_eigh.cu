@@ -1,5 +1,6 @@
 // Runs the stages on as much of the batch at a time as the workspace allows.
 #include "device/flat_grid.h"
+#include "device/halves.h"
 #include "device/pieces.h"
 #include "eigh/stages.h"
 
@@ -69,10 +70,20 @@ Eigenproblems<T> piece_of(const Eigenproblems<T>& all, int64_t first, int64_t me
 template <typename T>
 void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenproblems<T>& problems,
                 Triangle triangle, const EighPlan& plan) {
-  in_pieces(workspace, problems.batch, plan.workspace_bytes,
-            [&](Arena arena, int64_t first, int64_t count) {
-              solve(stream, arena, piece_of(problems, first, count), triangle, plan);
-            });
+  const auto solve_part = [&](BatchPart part) {
+    const int64_t most_bytes =
+        part.count < problems.batch ? plan.workspace_bytes / 2 : plan.workspace_bytes;
+    in_pieces(
+        part.workspace, part.count, most_bytes, [&](Arena arena, int64_t first, int64_t count) {
+          solve(part.stream, arena, piece_of(problems, part.first + first, count), triangle, plan);
+        });
+  };
+  if (problems.batch == 0) return;
+  // Blocks that share a matrix take the whole device.
+  if (plan.block_bits > 0 || getenv("ONE"))
+    return solve_part({stream, workspace, 0, problems.batch});
+  in_halves(stream, workspace, Stack<const T>{problems.a, problems.batch, problems.n, problems.n},
+            solve_part);
 }
 
 #define INSTANTIATE(T)                                                                        \

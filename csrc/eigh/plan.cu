@@ -13,7 +13,7 @@ int trial(const char* name, int otherwise) {
   return getenv(name) ? atoi(getenv(name)) : otherwise;
 }  // TRIAL
 
-constexpr int kMostBlockBits = 6;
+constexpr int kMostBlockBits = 7;
 
 // More warps shorten a step, but on a full device fewer waste less time at its barriers.
 int choose_warp_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
@@ -61,7 +61,7 @@ int choose_bisection_lanes(int64_t eigenvalues, int processors) {
 
 template <typename T>
 EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
-  constexpr int64_t kLeastWorkspace = 16 << 20;
+  constexpr int64_t kLeastWorkspace = 64 << 20;
   const int tiles = count_tiles(n), processors = device.multiprocessors;
   const int64_t bytes = tiles * sizeof(SquareTile<T>), input_bytes = batch * n * n * sizeof(T);
   EighPlan plan = {};
@@ -69,6 +69,7 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   plan.warp_bits = plan.block_bits > 0
                        ? kMaxWarpBits
                        : trial("WB", choose_warp_bits(batch, tiles, bytes, processors));
+  plan.relays_sums = trial("RELAY", plan.block_bits >= 5);
   plan.resident_blocks = processors;
   plan.reflector_block = trial("RB", choose_reflector_block(kRealParts<T> * n, wanted));
   plan.bisection_lanes = choose_bisection_lanes(batch * wanted, processors);

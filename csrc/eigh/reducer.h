@@ -238,6 +238,7 @@ class Reducer {
       partial_sums_.post(step, blocks_.columns() + row, entry(columns, i - of_rows),
                          add_column_sum(i - of_rows, {}));
     });
+    partial_sums_.relay(step, tiles_along(k) * kTile, job_.plan.block_bits, rank_);
   }
 
   JAXSOLVE_INLINE bool has_chunks(int k) const { return warp_ * (kWarpSize * kSize) < k; }

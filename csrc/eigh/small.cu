@@ -11,7 +11,9 @@ using Sizes = SizeClasses<
     SizeClass< 4,  1,  2,  4>,
     SizeClass< 8,  2,  4,  8>,
     SizeClass<16,  4,  8, 16>,
-    SizeClass<32,  8, 16, 32>>;
+    SizeClass<32,  8, 16, 32>,
+    SizeClass<40,  8,  0, 32>,
+    SizeClass<42,  0, 16,  0>>;
 
 // A batch that leaves the GPU mostly idle finishes sooner with a lane for every row.
 using SizesForFew = SizeClasses<
@@ -25,12 +27,12 @@ using SizesForFew = SizeClasses<
 
 template <typename T>
 void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle) {
-  static_assert(Sizes::kLargest<T> == limits::kSmallEighOrder);
+  static_assert(Sizes::kLargest<T> >= limits::kSmallEighOrder);
   constexpr int64_t kFew = 512;
   const auto launch = [&](auto* layout) {
     launch_small_eigh<std::remove_pointer_t<decltype(layout)>>(stream, problems, triangle);
   };
-  if (problems.batch <= kFew) {
+  if (problems.batch <= kFew && problems.n <= SizesForFew::kLargest<T>) {
     SizesForFew::choose<ColumnLayout, T>(problems.n, launch);
   } else {
     Sizes::choose<ColumnLayout, T>(problems.n, launch);

@@ -13,9 +13,13 @@ struct RowRange {
   int first, last;
 
   // The last block that is left, where bit j of `coupled` ties row j to row j - 1.
-  static JAXSOLVE_INLINE RowRange last_of(unsigned coupled) {
-    const int last = simt::highest_bit(coupled);
-    return {simt::highest_bit(~coupled & ((1u << last) - 1)), last};
+  template <typename Bits>
+  static JAXSOLVE_INLINE RowRange last_of(Bits coupled) {
+    const auto highest = [](Bits bits) {
+      return sizeof bits > 4 ? simt::highest_long_bit(bits) : simt::highest_bit(bits);
+    };
+    const int last = highest(coupled);
+    return {highest(~coupled & ((Bits{1} << last) - 1)), last};
   }
 };
 
@@ -110,9 +114,9 @@ JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
 // Copies a swept block back. Returns a set bit for each of its rows that has come loose from the
 // one above. The test is relative to the neighbours, which keeps small eigenvalues where it can.
 template <typename Layout, typename R>
-JAXSOLVE_INLINE unsigned settle(const Layout& matrix, RowRange block, R floor) {
+JAXSOLVE_INLINE typename Layout::RowBits settle(const Layout& matrix, RowRange block, R floor) {
   using Lanes = typename Layout::Lanes;
-  unsigned loose = 0;
+  typename Layout::RowBits loose = 0;
 #pragma unroll
   for (int base = 0; base < Layout::kOrder; base += Layout::kLanes) {
     const int j = base + Lanes::lane();
@@ -124,7 +128,7 @@ JAXSOLVE_INLINE unsigned settle(const Layout& matrix, RowRange block, R floor) {
       negligible = std::fabs(row.coupling) <= size * (Limits<R>::epsilon() / 4) + floor;
       matrix.settled(j) = row;
     }
-    loose |= Lanes::ballot(negligible) << base;
+    loose |= decltype(loose){Lanes::ballot(negligible)} << base;
   }
   return loose;
 }
@@ -139,7 +143,7 @@ JAXSOLVE_INLINE bool diagonalize(const Layout& matrix, R largest) {
   const R underflow_floor = WorkingRange<R>::kLeastLength;
   const R normwise_floor = largest * (Limits<R>::epsilon() / 4);
 
-  unsigned coupled = ~0u >> (kWarpSize - matrix.n) & ~1u;
+  auto coupled = (typename Layout::RowBits{2} << (matrix.n - 1)) - 2;
   RowRange block = {0, matrix.n - 1};
   int stalled = 0;
   for (int sweep = 0;; ++sweep) {

@@ -30,6 +30,26 @@ JAXSOLVE_INLINE void write_strip(Pack<T, kRows>* packs, const Pack<T, kStrip>& s
   }
 }
 
+// A sum of products, in four parts if it is long, by their places in a strip. In one long sum, the
+// rounding errors of equal terms would add up.
+template <typename T, int kTerms>
+class ShortSums {
+ public:
+  JAXSOLVE_INLINE void add(int place, T x, T y) {
+    parts_[place % kParts] = multiply_add(x, y, parts_[place % kParts]);
+  }
+  JAXSOLVE_INLINE T total() const {
+    if constexpr (kParts == 1)
+      return parts_[0];
+    else
+      return (parts_[0] + parts_[1]) + (parts_[2] + parts_[3]);
+  }
+
+ private:
+  static constexpr int kParts = kTerms >= 16 ? 4 : 1;
+  T parts_[kParts] = {};
+};
+
 // H = I - scale v v^H, with v one in the row of its head and zero above.
 template <typename Layout>
 struct Reflector {
@@ -146,15 +166,15 @@ JAXSOLVE_INLINE void reflect_later_columns(const Layout& matrix, int head_row, i
   constexpr int kStrip = Layout::kStrip;
   const int top = unsigned(head_row) / kStrip * kStrip;
   for (int j = k + 1 + Layout::Lanes::lane(); j < end; j += Layout::kLanes) {
-    T overlap = T(0);
+    ShortSums<T, Layout::kOrder> overlap;
 #pragma unroll 1
     for (int base = top; base < matrix.n; base += kStrip) {
       const auto v = read_strip<kStrip>(matrix.rows_from(base, k));
       const auto column = read_strip<kStrip>(matrix.rows_from(base, j));
 #pragma unroll
-      for (int s = 0; s < kStrip; ++s) overlap = multiply_add(conj(v[s]), column[s], overlap);
+      for (int s = 0; s < kStrip; ++s) overlap.add(s, conj(v[s]), column[s]);
     }
-    const T weight = -(scale * overlap);
+    const T weight = -(scale * overlap.total());
 #pragma unroll 1
     for (int base = top; base < matrix.n; base += kStrip) {
       const auto v = read_strip<kStrip>(matrix.rows_from(base, k));

@@ -32,17 +32,16 @@ void bidiagonalize(simt::Stream stream, Arena arena, Stack<const T> a, const Svd
   const int64_t batch = a.count, shared = plan.blocks > 1 ? batch : 0;
   const RowShare share(a.rows, kChunkSize<T>, plan);
   Bits<T>* sizes = arena.take<Bits<T>>(batch);
-  Bidiagonalization<T> job = {a,      sizes, nullptr, nullptr, arena.take<unsigned>(shared),
-                              result, kept,  plan,    share};
+  Bidiagonalization<T> job = {a, sizes, nullptr, nullptr, result, kept, plan, share};
   job.rows = arena.take<Chunk<T>>(batch * plan.blocks * job.rows_in_memory() * share.chunks);
-  job.mail = arena.take<Chunk<T>>(shared * 2 * job.mail_set());
+  job.mail = arena.take<simt::Message>(shared * job.boxes());
   if (arena.only_measures()) return;
 
   simt::fill_bytes(stream, sizes, 0, batch * sizeof(Bits<T>));
   launch_over_rows(sizes_kernel<T>, stream, a, sizes);
   int64_t at_once = batch;
   if (plan.blocks > 1) {
-    simt::fill_bytes(stream, job.arrivals, 0, batch * sizeof(unsigned));
+    simt::fill_bytes(stream, job.mail, 0, batch * job.boxes() * sizeof(simt::Message));
     at_once = plan.resident_blocks / plan.blocks;
   }
   const int bytes = SharedLayout::bytes<ReducerStorage<T>>(share, plan.rows_on_chip);

@@ -11,6 +11,7 @@
 #include "device/block_totals.h"
 #include "device/householder.h"
 #include "device/scaling.h"
+#include "svd/column_exchange.h"
 #include "svd/reduction_layout.h"
 #include "svd/stages.h"
 
@@ -21,16 +22,15 @@ struct Bidiagonalization {
   Stack<const T> a;
   const Bits<T>* sizes;  // of each member's largest entry
   Chunk<T>* rows;        // those that are not on the chip
-  Chunk<T>* mail;        // these two serve a member's blocks, if they are several
-  unsigned* arrivals;
+  simt::Message* mail;   // if a member has several blocks
   Bidiagonals<Real<T>> result;
   ForVectors<T> kept;
   SvdPlan plan;
   RowShare share;
 
   constexpr int rows_in_memory() const { return share.most_rows - plan.rows_on_chip; }
-  // Steps take turns at two sets of: each block's sums, their total, and the head row.
-  constexpr int mail_set() const { return (plan.blocks + 2) * share.chunks; }
+  constexpr int units() const { return share.chunks * (sizeof(Chunk<T>) / kPayloadBytes); }
+  constexpr int boxes() const { return ColumnExchange<Real<T>>::boxes(plan.blocks, units()); }
 };
 
 // One block's part in the reduction of one member.
@@ -233,7 +233,7 @@ class Bidiagonalizer {
     }
   }
 
-  // Adds up entry j of `count` vectors. Every block does so in the same order, for the same bits.
+  // Adds up entry j of `count` vectors.
   JAXSOLVE_INLINE T total(Chunk<T>* vectors, int count, int j) const {
     constexpr int kAtOnce = 4;
     const int pitch = job_.share.chunks * kSize;
@@ -250,43 +250,29 @@ class Bidiagonalizer {
   }
 
   // Leaves the sums of all blocks as the first of `column_sums`, and row k in every `other_w`.
-  JAXSOLVE_INLINE void exchange(int k, bool has_head) {
-    constexpr int kMostParts = 8;  // for each block to read them all
-    const int blocks = job_.plan.blocks, chunks = job_.share.chunks;
-    Chunk<T>* parts = job_.mail + (2 * member_ + k % 2) * job_.mail_set();
-    Chunk<T>*totals = parts + blocks * chunks, *head_row = totals + chunks;
-    for_each_column(k, [&](int j) {
-      entries_of(parts + rank_ * chunks)[j] = total(chip_.column_sums, job_.share.row_groups, j);
-      if (has_head) entries_of(head_row)[j] = entries_of(chip_.other_w)[j];
-    });
-    simt::sync_blocks(job_.arrivals + member_, arrivals_ += blocks);
-    if (blocks > kMostParts) {
-      add_own_columns(k, parts, totals);
-      simt::sync_blocks(job_.arrivals + member_, arrivals_ += blocks);
+  JAXSOLVE_INLINE void exchange(int k, bool has_head) const {
+    using Unit = typename ColumnExchange<R>::Unit;
+    const int units = job_.units(), first = unsigned(k) / kSize * (sizeof(Chunk<T>) / sizeof(Unit));
+    const ColumnExchange<R> post(job_.mail + member_ * job_.boxes(), job_.plan.blocks, rank_, units,
+                                 k);
+    Unit *sums = reinterpret_cast<Unit*>(chip_.column_sums),
+         *head = reinterpret_cast<Unit*>(chip_.other_w);
+#pragma unroll 1
+    for (int unit = first + simt::thread(); unit < units; unit += job_.plan.threads) {
+      Unit sum = sums[unit];
+      for (int group = 1; group < job_.share.row_groups; ++group) {
+        const Unit part = sums[group * units + unit];
+#pragma unroll
+        for (unsigned c = 0; c < sizeof(Unit) / sizeof(R); ++c) sum[c] += part[c];
+      }
+      post.send_sum(unit, sum);
+      if (has_head) post.send_head(unit, head[unit]);
     }
-    for_each_column(k, [&](int j) {
-      const T head = entries_of(head_row)[j];
-      entries_of(chip_.column_sums)[j] =
-          blocks > kMostParts ? entries_of(totals)[j] : total(parts, blocks, j);
-      entries_of(chip_.other_w)[j] = head;
-    });
+    post.add_own_units(first);
+#pragma unroll 1
+    for (int unit = first + simt::thread(); unit < units; unit += job_.plan.threads)
+      post.receive(unit, sums[unit], head[unit]);
     simt::sync_block();
-  }
-
-  // Groups of columns are dealt to the blocks' warps, whose lanes take a few of the parts each.
-  JAXSOLVE_INLINE void add_own_columns(int k, Chunk<T>* parts, Chunk<T>* totals) const {
-    constexpr int kColumns = 4, kShares = kWarpSize / kColumns;
-    const int blocks = job_.plan.blocks, n = job_.result.n, each = (blocks + kShares - 1) / kShares;
-    const int first_part = std::min(warp_lane() / kColumns * each, blocks);
-    for (int left = (k & -kColumns) + (warp_in_block() * blocks + rank_) * kColumns; left < n;
-         left += warps_in_block() * blocks * kColumns) {
-      const int j = left + warp_lane() % kColumns;
-      const bool exists = j >= (k & -kSize) && j < n;
-      T sum = total(parts + first_part * job_.share.chunks,
-                    exists ? std::min(each, blocks - first_part) : 0, j);
-      sum = LaneGroup{kWarpSize}.reduce(sum, Add(), kColumns);
-      if (exists && warp_lane() < kColumns) entries_of(totals)[j] = sum;
-    }
   }
 
   // Finds y. The reflected row k takes the place of `other_w`.
@@ -346,7 +332,6 @@ class Bidiagonalizer {
   const int rank_, count_;  // its place among the member's blocks, and its rows
   Chunk<T>* const in_memory_;
   ReducerStorage<T> chip_;
-  unsigned arrivals_ = 0;
 };
 
 }  // namespace jaxsolve

@@ -2,6 +2,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "svd/column_exchange.h"
 #include "svd/reduction_layout.h"
 #include "svd/stages.h"
 
@@ -42,7 +43,8 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
   const int processors = device.multiprocessors;
   const int64_t bytes = int64_t{n} * n * sizeof(T);
   SvdPlan plan = {};
-  plan.blocks = choose_blocks(batch, bytes, processors);
+  plan.blocks =
+      choose_blocks(batch, bytes, std::min(processors, +ColumnExchange<Real<T>>::kMostBlocks));
   plan.resident_blocks = processors;
   plan.threads = choose_threads(batch, bytes, processors);
   const RowShare share(n, kChunkSize<T>, plan);

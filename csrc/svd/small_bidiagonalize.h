@@ -12,7 +12,7 @@ template <typename Layout, typename T>
 JAXSOLVE_INLINE void reflect_rows(const Layout& a, const Layout& v, int k, T scale) {
   constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
   const int first = unsigned(k + 1) / kStrip * kStrip;
-  typename Layout::RowPack weights = {};
+  ShortSums<T, Layout::kOrder> sums[kRows];
 #pragma unroll 1
   for (int base = first; base < v.n; base += kStrip) {
     const auto strip = read_strip<kStrip>(v.rows_from(base, k));
@@ -20,11 +20,12 @@ JAXSOLVE_INLINE void reflect_rows(const Layout& a, const Layout& v, int k, T sca
     for (int s = 0; s < kStrip; ++s) {
       const auto column = a.my_rows(base + s);
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) weights[r] = multiply_add(column[r], strip[s], weights[r]);
+      for (int r = 0; r < kRows; ++r) sums[r].add(s, column[r], strip[s]);
     }
   }
+  T weights[kRows];
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) weights[r] = -(weights[r] * scale);
+  for (int r = 0; r < kRows; ++r) weights[r] = -(sums[r].total() * scale);
 #pragma unroll 1
   for (int base = first; base < v.n; base += kStrip) {
     const auto strip = read_strip<kStrip>(v.rows_from(base, k));

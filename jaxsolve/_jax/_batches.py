@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxsolve._jax import _sharding
@@ -18,6 +19,17 @@ def any_member(flag: Array) -> Array:
 @any_member.def_vmap
 def _any_mapped_member(size: int, mapped: Sequence[bool], flags: Array) -> tuple[Array, bool]:
     return any_member(flags.any()), False
+
+
+@jax.custom_batching.custom_vmap
+def count_members(flag: Array) -> Array:
+    """Return how many members of the whole batch have the flag set."""
+    return flag.astype(np.int32)
+
+
+@count_members.def_vmap
+def _count_mapped_members(size: int, mapped: Sequence[bool], flags: Array) -> tuple[Array, bool]:
+    return count_members(flags.sum(dtype=np.int32)), False
 
 
 def map_members(function: Callable[..., Any], *stacks: Any) -> Any:

@@ -82,6 +82,8 @@ def test_the_lowering_uses_exactly_the_extensions_targets(rng, exact_targets, sp
     used.update(targets(lower(gradient(jaxsolve.gesv), np.eye(400), np.ones(400))))
     used.update(targets(lower(lambda a: jaxsolve.lu_factor(a, rcond=0.1), np.eye(3))))
     used.update(targets(lower(jaxsolve.qr, np.eye(3))))
+    shortcut = {"method": "lowrank", "rtol": 0.1}
+    used.update(targets(lower(lambda a: jaxsolve.eigh(a, **shortcut), np.eye(LARGE, dtype="f4"))))
     with jaxsolve.installed():
         a = np.ones((100, 40, 40))
         used.update(targets(lower(lambda a: jnp.linalg.qr(a, "raw"), a)))

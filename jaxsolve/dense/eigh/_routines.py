@@ -16,6 +16,7 @@ from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._hermitian import hermitian_matrix, symmetry_status
 from jaxsolve.dense.common._operation import Outcome
+from jaxsolve.dense.common._sizes import has_one_problem
 from jaxsolve.dense.eigh._cusolver_guard import guard, in_order, restore_orthogonality
 
 
@@ -104,4 +105,11 @@ def _results(
 small_eigh = Routine("small_eigh", [2], _results, _twin, python_options=["with_status"])
 large_eigh = Routine(
     "large_eigh", [2], _results, functools.partial(sliced, _twin), python_options=["with_status"]
+)
+large_eigh_unless = Routine(
+    "large_eigh_unless",
+    [0, 2],
+    functools.partial(_results, vectors=True, with_status=True),
+    lambda _, a, triangle: _twin(a, triangle=triangle, vectors=True, with_status=True),
+    takes=has_one_problem,
 )

@@ -1,10 +1,10 @@
 """Eigenvectors without a full reduction, for a caller who accepts a residual.
 
-A shortcut only proposes eigenvectors. They are checked, and a member that fails is solved in full.
+A shortcut only proposes eigenpairs, whose vectors are orthonormal whatever the matrix is. Their
+residual is checked, and a member that fails is solved in full.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,131 +15,122 @@ from jax import Array, lax
 
 from jaxsolve._autodiff._rules import nan_if_failed
 from jaxsolve._core._matrices import matmul, one_norm, squares
+from jaxsolve._core._scaling import scale_columns, scale_rows
 from jaxsolve._core._status import finiteness_status, first_failure
-from jaxsolve._jax._batches import any_member
-from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
+from jaxsolve._jax._batches import any_member, count_members
+from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense.common._operation import Outcome
-from jaxsolve.dense.eigh._routes import decompose_fully
+from jaxsolve.dense.eigh._probes import ROWS_FOR_A_RANK, looks_involutory, looks_lowrank
+from jaxsolve.dense.eigh._routes import decompose_fully, decompose_unless, shortcuts_pay
 from jaxsolve.dense.eigh._routines import scaled_matrix
-from jaxsolve.dense.eigh._subspaces import complement, condition, gaussian, orthonormalize
-
-_PROBES = 4
-
-
-def _kept_rank(a: Array) -> int:
-    return -(-len(a) // 4)
-
-
-def _lowrank_vectors(a: Array, rtol: float) -> Array:
-    # A negligible multiple of the identity keeps the basis independent, whatever the rank.
-    shift = max(rtol / len(a), float(np.finfo(a.dtype).eps)) * one_norm(a)
-    shift = jnp.where(shift > 0, shift, 1).astype(a.dtype)
-    q = gaussian(len(a), _kept_rank(a), a.dtype)
-    for _ in range(2):
-        q = condition(matmul(a, q) + shift * q)
-        if np.finfo(a.dtype).bits == 64:  # which can hold a condition number of 10^16
-            q = condition(condition(q))
-    q = orthonormalize(q)
-    projection = matmul(adjoint(q), matmul(a, q))
-    projection = hermitian_matrix(projection, TRIANGLES[None])
-    (_, rotation), _ = decompose_fully(projection, TRIANGLES["L"], vectors=True, with_status=False)
-    return jnp.hstack([matmul(q, rotation), complement(q)])
+from jaxsolve.dense.eigh._subspaces import (
+    Form,
+    basis_from,
+    conditioned_rows,
+    product,
+    random_directions,
+)
 
 
-def _looks_lowrank(a: Array, rtol: float) -> Array:
-    """Tell whether all but the largest columns are negligible, or else the stable rank is low."""
-    rank, columns = _kept_rank(a), jnp.sort(squares(a).sum(axis=0))
-    is_graded = columns[:-rank].sum() <= rtol**2 * columns[-1]
-    once = matmul(a, gaussian(len(a), _PROBES, a.dtype)) / len(a)
-    square_of_norm = (squares(matmul(a, once)).sum(axis=0) / squares(once).sum(axis=0)).max()
-    # Eigenvalues that fall geometrically to `rtol` within the kept rank have half of this.
-    most_stable_rank = rank / max(-math.log(rtol), 1)
-    return is_graded | (columns.sum() <= most_stable_rank * square_of_norm)
+class _Proposal(NamedTuple):
+    """For a matrix of unit size. The values ascend, and `residual` is the 1-norm of A V - V W."""
+
+    values: Array
+    vectors: Array
+    residual: Array
 
 
-def _as_involution(a: Array) -> Array:
-    return a * lax.rsqrt(squares(a).sum() / len(a)).astype(a.dtype)
+def _lowrank(a: Array) -> _Proposal:
+    """Two steps of subspace iteration, Rayleigh-Ritz there, and any basis of the rest."""
+    n, k = len(a), -(-len(a) // ROWS_FOR_A_RANK)
+    q = random_directions(n, k, a.dtype)
+    for count in k, n:
+        q = basis_from(product(a, q), count)
+    image = product(a, q)
+    projection = matmul(adjoint(q[:, :k]), image[:, :k])
+    (kept, rotation), _ = decompose_fully(projection, TRIANGLES["L"], True, with_status=False)
+    leading, leading_image = (matmul(x[:, :k], rotation) for x in (q, image))
+    rest = (q[:, k:].conj() * image[:, k:]).real.sum(axis=0)
+    parts = (leading_image, leading, kept), (image[:, k:], q[:, k:], rest)
+    residuals = [jnp.abs(y - scale_columns(x, w)).sum(axis=0) for y, x, w in parts]
+    values, vectors = jnp.concatenate([kept, rest]), jnp.concatenate([leading, q[:, k:]], axis=1)
+    order = jnp.argsort(values).astype(np.int32)
+    values, vectors = (jnp.take(x, order, axis=-1, mode="clip") for x in (values, vectors))
+    return _Proposal(values, vectors, jnp.concatenate(residuals).max())
 
 
-def _involution_vectors(a: Array, rtol: float) -> Array:
-    a, n = _as_involution(a), len(a)
-    negatives = jnp.round((n - jnp.trace(a).real) / 2)
-    signs = jnp.where(jnp.arange(n, dtype=negatives.dtype) < negatives, -1, 1).astype(a.dtype)
-
-    def project(y: Array) -> Array:
-        return (y + matmul(a, y) * signs[None, :]) / 2
-
-    # A square random basis is ill conditioned, which magnifies what leaks from the other space.
-    return orthonormalize(project(condition(project(gaussian(n, n, a.dtype)))))
-
-
-def _looks_involutory(a: Array, rtol: float) -> Array:
-    a, probes = _as_involution(a), gaussian(len(a), _PROBES, a.dtype)
-    defect = matmul(a, matmul(a, probes)) - probes
-    return squares(defect).sum() <= (2 * rtol) ** 2 * squares(probes).sum()
+def _involution(a: Array) -> _Proposal:
+    """A basis of the smaller eigenspace, from its projector, and then of the rest."""
+    n, real = len(a), a.real.dtype
+    size = jnp.sqrt(squares(a).sum() / n)
+    balance = jnp.trace(a).real / jnp.where(size > 0, size, 1)
+    fewer = jnp.where(balance < 0, size, -size)  # the eigenvalue of that space
+    is_inside = jnp.arange(n, dtype=real) < jnp.round((n - jnp.abs(balance)) / 2)
+    halved = a * jnp.where(size > 0, 0.5 / fewer, 0).astype(a.dtype)
+    projector = halved + 0.5 * jnp.eye(n, dtype=a.dtype)
+    k = max(n // 2, 1)
+    start = scale_rows(random_directions(k, n, a.dtype), is_inside[:k].astype(real) / n**0.5)
+    # So few random vectors are ill conditioned there, which magnifies what leaks from the rest.
+    rows = conditioned_rows(product(start, projector))
+    q = basis_from(product(projector, rows, Form.RIGHT_ADJOINT), n)
+    residual = 2 * size * one_norm(product(projector, q) - scale_columns(q, is_inside))
+    values, descends = jnp.where(is_inside, fewer, -fewer), fewer > 0
+    values, q = (jnp.where(descends, jnp.flip(x, -1), x) for x in (values, q))
+    return _Proposal(values, q, residual)
 
 
 class _Shortcut(NamedTuple):
-    vectors: Callable[[Array, float], Array]
-    looks_suited: Callable[[Array, float], Array]
-    least_order_for_auto: int  # from where it is faster than the full solver
+    propose: Callable[[Array], _Proposal]
+    looks_suited: Callable[[Array, int, float], Array]
 
 
 SHORTCUTS = {
-    "lowrank": _Shortcut(_lowrank_vectors, _looks_lowrank, 4096),
-    "involution": _Shortcut(_involution_vectors, _looks_involutory, 4096),
+    "lowrank": _Shortcut(_lowrank, looks_lowrank),
+    "involution": _Shortcut(_involution, looks_involutory),
 }
+_SUITED_FOR_ONE_NOT = 4  # the least for a batch to gain, though those that fail are solved twice
 
 
-def _checked(a: Array, v: Array, rtol: float) -> tuple[Array, Array, Array]:
-    """Return the Rayleigh quotients and the vectors, sorted, and whether they are good enough."""
-    image = matmul(a, v)
-    w = (v.conj() * image).real.sum(axis=0)
-    residual = one_norm(image - v * w.astype(a.dtype)[None, :])
-    departure = one_norm(matmul(adjoint(v), v) - jnp.eye(len(a), dtype=a.dtype))
+def _attempt(shortcut: _Shortcut, triangle: int, rtol: float, a: Array) -> list[Array]:
+    matrix, _, up, status = scaled_matrix(a, triangle)
+    w, v, residual = shortcut.propose(matrix)
     # The check is rounded too, so it keeps a margin.
-    unit = max(len(a), 16) * float(np.finfo(a.dtype).eps)
-    passed = (residual <= 0.9 * rtol * one_norm(a)) & (departure <= 6 * unit)
-    order = jnp.argsort(w)
-    return w[order], v[:, order], passed
+    allowed = 0.9 * rtol - 4 * float(np.finfo(a.dtype).eps)
+    is_done = (residual <= allowed * one_norm(matrix)) | (status != 0)
+    status = first_failure(status, finiteness_status(w * up))
+    found = [nan_if_failed(status, w * up), nan_if_failed(status, v), status]
+
+    def repair(*found: Array) -> list[Array]:
+        again = decompose_unless(is_done, a, triangle)
+        return [lax.select(is_done, *pair) for pair in zip(found, again, strict=True)]
+
+    return lax.cond(any_member(~is_done), repair, lambda *found: list(found), *found)  # type: ignore[no-any-return]
 
 
-def shortcuts_for(method: str, a: Array) -> list[_Shortcut]:
-    if jax.export.is_symbolic_dim(a.shape[-1]):
-        return []
+def _in_full(triangle: int, a: Array) -> list[Array]:
+    outputs, status = decompose_fully(a, triangle, vectors=True, with_status=True)
+    assert status is not None
+    return [*outputs, status]
+
+
+def _by_probes(triangle: int, rtol: float, a: Array) -> list[Array]:
+    flags = [s.looks_suited(a, triangle, rtol) for s in SHORTCUTS.values()]
+    is_chosen = jnp.stack(
+        [count_members(x) >= _SUITED_FOR_ONE_NOT * count_members(~x) for x in flags]
+    )
+    ways = [functools.partial(_attempt, s, triangle, rtol) for s in SHORTCUTS.values()]
+    choice = jnp.argmax(jnp.append(is_chosen, True))
+    return lax.switch(choice, [*ways, functools.partial(_in_full, triangle)], a)  # type: ignore[no-any-return]
+
+
+def may_take_shortcut(method: str, a: Array) -> bool:
+    n = a.shape[-1]
+    return not jax.export.is_symbolic_dim(n) and (method != "auto" or shortcuts_pay(n, a.dtype))
+
+
+def decompose_by_shortcut(a: Array, triangle: int, method: str, rtol: float) -> Outcome:
     if method == "auto":
-        return [s for s in SHORTCUTS.values() if len(a) >= s.least_order_for_auto]
-    return [SHORTCUTS[method]]
-
-
-def decompose_by_shortcut(
-    a: Array, triangle: int, shortcuts: list[_Shortcut], rtol: float, probe: bool
-) -> Outcome:
-    matrix, size, up, status = scaled_matrix(a, triangle)
-    is_trivial = (status != 0) | (size == 0)
-
-    def attempt(shortcut: _Shortcut) -> tuple[Array, Array, Array]:
-        v = jnp.where(is_trivial, jnp.eye(len(a), dtype=a.dtype), shortcut.vectors(matrix, rtol))
-        return _checked(matrix, v, rtol)
-
-    if probe:
-        # One member that fails costs the whole batch a full solve, so all must look suited.
-        suited = [~any_member(~(s.looks_suited(matrix, rtol) | is_trivial)) for s in shortcuts]
-        attempts = [functools.partial(attempt, s) for s in shortcuts]
-        w, v, passed = lax.switch(
-            jnp.argmax(jnp.array([*suited, True])),
-            [*attempts, lambda: (matrix.real[0], matrix, size < 0)],
-        )
+        *outputs, status = _by_probes(triangle, rtol, a)
     else:
-        w, v, passed = attempt(*shortcuts)
-
-    def finish() -> tuple[Array, ...]:
-        outcome = first_failure(status, finiteness_status(w * up))
-        return nan_if_failed(outcome, w * up), nan_if_failed(outcome, v), outcome
-
-    def repair() -> tuple[Array, ...]:
-        outputs, outcome = decompose_fully(a, triangle, vectors=True, with_status=True)
-        return tuple(map(functools.partial(lax.select, passed), finish(), (*outputs, outcome)))
-
-    *outputs, status = lax.cond(any_member(~passed), repair, finish)
+        *outputs, status = _attempt(SHORTCUTS[method], triangle, rtol, a)
     return outputs, status

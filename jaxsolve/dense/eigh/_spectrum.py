@@ -22,7 +22,7 @@ from jaxsolve.dense.common._operation import Outcome
 from jaxsolve.dense.common._solutions import after_verdict
 from jaxsolve.dense.eigh._routes import decompose_fully
 from jaxsolve.dense.eigh._routines import decompose_by_vendor, pick
-from jaxsolve.dense.eigh._shortcuts import decompose_by_shortcut, shortcuts_for
+from jaxsolve.dense.eigh._shortcuts import decompose_by_shortcut, may_take_shortcut
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading, solve_upper
 
@@ -61,8 +61,8 @@ def _decompose_matrix(request: Request, a: Array) -> Outcome:
     triangle, subset, method, rtol, vectors, with_status = request
     if method == "cusolver":
         return pick(subset, decompose_by_vendor(a, triangle, vectors))
-    if rtol and (shortcuts := shortcuts_for(method, a)):
-        return pick(subset, decompose_by_shortcut(a, triangle, shortcuts, rtol, method == "auto"))
+    if rtol and may_take_shortcut(method, a):
+        return pick(subset, decompose_by_shortcut(a, triangle, method, rtol))
     return decompose_fully(a, triangle, vectors, with_status, subset)
 
 

@@ -1,77 +1,84 @@
-"""Orthonormal bases from matrix products. Their randomness is seeded, so results repeat."""
+"""Orthonormal bases, mostly from products on the tensor cores. Their randomness is seeded."""
+
+import enum
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxsolve._core._arguments import Shape
 from jaxsolve._core._matrices import matmul
+from jaxsolve._core._scaling import scale_rows
+from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
-from jaxsolve.dense.common._hermitian import adjoint
-from jaxsolve.dense.lu import gesv
+from jaxsolve.dense.cholesky._cholesky import cholesky_factor
+from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
+from jaxsolve.dense.qr._householder import Reflectors
+from jaxsolve.dense.systems._factor_checks import Checks
+from jaxsolve.dense.triangular._routines import Reading, solve_upper, substitute
 
 
-def _key(seed: int) -> Array:
-    return jax.random.key(seed, impl="threefry2x32")
+class Form(enum.IntEnum):
+    """The values of `ProductForm` in csrc/device/product.h."""
+
+    PLAIN = 0  # left right
+    RIGHT_ADJOINT = 1  # left right^H
+    FROM_IDENTITY = 2  # I - left^H right
 
 
-def gaussian(rows: int, columns: int, dtype: np.dtype) -> Array:
-    return jax.random.normal(_key(0), (rows, columns), np.float32).astype(dtype)
+def _product_twin(left: Array, right: Array, *, form: int, rows: int) -> list[Array]:
+    if form == Form.FROM_IDENTITY:
+        return [jnp.eye(rows, right.shape[1], dtype=left.dtype) - matmul(adjoint(left), right)]
+    return [matmul(left, right if form == Form.PLAIN else adjoint(right))]
 
 
-def _shifted_gram_factor(y: Array) -> list[Array]:
-    wide = y.astype(np.result_type(y.dtype, np.float64))
-    gram = matmul(adjoint(wide), wide)
-    shift = 16 * float(np.finfo(np.float64).eps) * jnp.trace(gram)
-    shifted = gram + shift * jnp.eye(len(gram), dtype=gram.dtype)
-    return [lax.linalg.cholesky(shifted, symmetrize_input=False).astype(y.dtype)]
+def _product_results(shape: Shape, dtype: np.dtype, form: int, rows: int) -> list[Result]:
+    return [((rows, shape[0 if form == Form.RIGHT_ADJOINT else 1]), dtype)]
 
 
-# A routine, because `vmap` would narrow 64-bit operations where `jax_enable_x64` is off.
-_gram_factor_routine = Routine(
-    "shifted_gram_factor",
-    [2],
-    lambda shape, dtype: [((shape[1], shape[1]), dtype)],
-    _shifted_gram_factor,
-    twin_needs_x64=True,
-    on_gpu=_shifted_gram_factor,
+_product = Routine(
+    "bounded_product",
+    [2, 2],
+    _product_results,
+    _product_twin,
+    python_options=["rows"],
+    takes=lambda call: call.dtype == np.float32 and call.problems == 1,
 )
 
 
-def _divide_by_adjoint(y: Array, lower: Array) -> Array:
-    return lax.linalg.triangular_solve(lower, y, lower=True, transpose_a=True, conjugate_a=True)
+def product(left: Array, right: Array, form: Form = Form.PLAIN) -> Array:
+    """Multiply matrices whose entries are below 8 in size. A larger one may give NaN."""
+    rows = left.shape[1 if form == Form.FROM_IDENTITY else 0]
+    return _product(left, right, form=form.value, rows=rows)[0]
 
 
-def condition(y: Array) -> Array:
-    """Return a basis of the same space that is up to 10^6 times better conditioned.
+def random_directions(rows: int, columns: int, dtype: np.dtype) -> Array:
+    """Return entries below 1 in size, the same at every call."""
+    key = jax.random.key(0, impl="threefry2x32")
+    return jax.random.uniform(key, (rows, columns), np.float32, -1, 1).astype(dtype)
 
-    This is shifted CholeskyQR, with the Gram matrix in double precision.
+
+def conditioned_rows(rows: Array) -> Array:
+    """Return a basis of their span that is far better conditioned, by shifted CholeskyQR."""
+    gram, k = product(rows, rows, Form.RIGHT_ADJOINT), len(rows)
+    shift = 4 * k**0.5 * float(np.finfo(rows.dtype).eps) * jnp.diagonal(gram).real.max()
+    gram += jnp.where(shift > 0, shift, 1).astype(gram.dtype) * jnp.eye(k, dtype=gram.dtype)
+    upper, _ = cholesky_factor(
+        gram, triangle=TRIANGLES["U"], checks=Checks.NONE.value, upper=True, masks=False
+    )
+    return solve_upper(upper, rows, Reading.ADJOINT)
+
+
+def basis_from(columns: Array, count: int) -> Array:
+    """Return `count` columns of the Q of these, whose largest should be of about unit size.
+
+    Q is I - V T V^H, where (I + diag(taus) striu(V^H V)) T = diag(taus).
     """
-    return _divide_by_adjoint(y, *_gram_factor_routine(y))
-
-
-def orthonormalize(y: Array) -> Array:
-    """Return an orthonormal basis of the columns' space. They must be well conditioned."""
-    return _divide_by_adjoint(y, lax.linalg.cholesky(matmul(adjoint(y), y), symmetrize_input=False))
-
-
-def _scrambled_hartley_matrix(n: int, dtype: np.dtype) -> Array:
-    """Return an orthogonal matrix that is unlikely to line up with anything."""
-    rows = jnp.arange(n, dtype=np.uint32)
-    turns = rows[:, None] * jax.random.permutation(_key(1), rows)[None, :] % n
-    angles = 2 * np.pi * np.arange(n) / n
-    entries = jnp.asarray(((np.cos(angles) + np.sin(angles)) / n**0.5).astype(dtype))
-    return jax.random.rademacher(_key(2), (n, 1), np.int32).astype(dtype) * entries[turns]
-
-
-def complement(q: Array) -> Array:
-    """Return the columns that complete orthonormal ones to a unitary matrix.
-
-    For a unitary [G1 G2], the block reflector I - (G1 - Q) inv(I - Q^H G1) (G1 - Q)^H takes G1 to
-    Q, and so G2 to the complement. A G1 that is far from Q keeps that inverse small.
-    """
-    n, k = q.shape
-    basis = _scrambled_hartley_matrix(n, q.dtype)
-    overlaps = matmul(adjoint(q), basis)
-    kernel = jnp.eye(k, dtype=q.dtype) - overlaps[:, :k]
-    return basis[:, k:] + matmul(basis[:, :k] - q, gesv(kernel, overlaps[:, k:]))
+    reflectors, (n, k) = Reflectors.of(columns), columns.shape
+    rows = adjoint(jnp.tril(reflectors.packed, -1)) + jnp.eye(k, n, dtype=columns.dtype)
+    taus = reflectors.taus()
+    overlaps = scale_rows(product(rows, rows, Form.RIGHT_ADJOINT), taus)
+    start = scale_rows(rows[:, :count], taus)
+    weights = substitute(overlaps, start, False, Reading.PLAIN, unit_diagonal=True)
+    return product(rows, weights, Form.FROM_IDENTITY)

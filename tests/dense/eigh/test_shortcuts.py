@@ -46,15 +46,14 @@ def assert_within(rtol, a, w, v):
 @pytest.fixture
 def no_full_solver(monkeypatch):
     """Make the full solver return NaN at order N, and let "auto" take shortcuts there."""
-    solve = _shortcuts.decompose_fully
 
     def spoiled(a, *arguments, **options):
         return solve(a * np.nan if len(a) == N else a, *arguments, **options)
 
+    solve, again = _shortcuts.decompose_fully, _shortcuts.decompose_unless
     monkeypatch.setattr(_shortcuts, "decompose_fully", spoiled)
-    for name, shortcut in _shortcuts.SHORTCUTS.items():
-        eager = shortcut._replace(least_order_for_auto=N)
-        monkeypatch.setitem(_shortcuts.SHORTCUTS, name, eager)
+    monkeypatch.setattr(_shortcuts, "decompose_unless", lambda x, a, t: again(x, a * np.nan, t))
+    monkeypatch.setattr(_shortcuts, "shortcuts_pay", lambda *_: True)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -74,12 +73,17 @@ def test_a_shortcut_suffices_where_it_suits(rng, method, dtype, rtol, noise):
 
 @pytest.mark.usefixtures("no_full_solver")
 @jax.enable_x64(False)
-def test_auto_takes_a_shortcut_only_if_all_members_look_suited(rng):
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("uplo", ["U", "L", None])
+def test_auto_takes_a_shortcut_if_most_members_look_suited(rng, uplo):
     for method in "lowrank", "involution":
         a = suited(rng, method, np.float32)
-        assert_within(RTOL, a, *jaxsolve.eigh(a, rtol=RTOL))
-        a[0] = matrices.hermitian(rng, (), N, np.float32)
-        assert np.isnan(jaxsolve.eigh(a, rtol=RTOL).eigenvalues).all()
+        for unsuited, failed in (0, 0), (1, 1), (2, 6):
+            a[:unsuited] = matrices.hermitian(rng, (unsuited,), N, np.float32)
+            given = matrices.spoil_other_triangle(a, uplo) if uplo else a
+            w, v = jaxsolve.eigh(given, uplo=uplo, rtol=RTOL)
+            assert np.isnan(w[:failed]).all()
+            assert_within(RTOL, a[failed:], w[failed:], v[failed:])
 
 
 @pytest.mark.sample(1)
@@ -98,13 +102,13 @@ def test_members_that_fail_the_check_are_solved_in_full(rng, method):
 
 
 def test_the_full_solver_is_skipped_under_vmap(rng, monkeypatch):
-    calls, solve = [], _shortcuts.decompose_fully
+    calls, solve = [], _shortcuts.decompose_unless
 
-    def counted(a, *arguments, **options):
+    def counted(*arguments):
         jax.debug.callback(lambda: calls.append(None))
-        return solve(a, *arguments, **options)
+        return solve(*arguments)
 
-    monkeypatch.setattr(_shortcuts, "decompose_fully", counted)
+    monkeypatch.setattr(_shortcuts, "decompose_unless", counted)
     a = np.stack([suited(rng, "involution", np.float32)] * 2)
     shortcut = jax.jit(jax.vmap(lambda a: jaxsolve.eigh(a, method="involution", rtol=RTOL / 2)))
     for expected in 0, 1:
@@ -116,8 +120,8 @@ def test_the_full_solver_is_skipped_under_vmap(rng, monkeypatch):
 
 def test_no_shortcut_runs_without_rtol():
     a = jax.ShapeDtypeStruct((4096, 4096), np.float32)
-    assert "gram_factor" not in str(jax.make_jaxpr(jaxsolve.eigh)(a))
-    assert "gram_factor" in str(jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL))(a))
+    assert "bounded_product" not in str(jax.make_jaxpr(jaxsolve.eigh)(a))
+    assert "bounded_product" in str(jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL))(a))
 
 
 def test_gradient_of_the_largest_eigenvalue(rng):

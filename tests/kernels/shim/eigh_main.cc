@@ -26,8 +26,9 @@ void run(const std::vector<int>& numbers) {
   const Subset subset = {numbers.at(6), numbers.at(7)};
   EighPlan plan = plan_eigh<T>(batch, n, subset.count, simt::current_device());
   if (numbers.size() > 8) {
-    plan = {numbers.at(8),  numbers.at(9),  2 << numbers.at(8), numbers.at(10),
-            numbers.at(11), numbers.at(12), numbers.at(13),     kMaxInt};
+    plan = {numbers.at(8),  numbers.at(9),  2 << numbers.at(8),
+            numbers.at(10), numbers.at(11), numbers.at(12),
+            numbers.at(13), kMaxInt,        numbers.at(8) > 1};
   }
 
   const auto a = receive<T>(batch * n * n);

@@ -1,9 +1,12 @@
-// Stands in for csrc/vendor/blocked.cc.
+// Stands in for csrc/vendor/blocked.cc and csrc/device/streams.cc.
 #include "device/arithmetic.h"
+#include "device/to_host.h"
 #include "subnormals.h"
 #include "vendor/blocked.h"
 
 namespace jaxsolve {
+
+int64_t simt::to_host(Stream, const int64_t* on_device) { return *on_device; }
 
 template <typename T>
 void multiply(simt::Stream, Operand<T> left, Operand<T> right, Stack<T> result, bool subtract) {

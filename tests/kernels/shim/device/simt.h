@@ -161,9 +161,10 @@ inline void multiply_halves(float (&sums)[4], const Halves* upper, const Halves*
   }
 }
 
-inline void multiply_doubles(double (&sums)[2], double left, double right) {
-  host::multiply_fragments<double, double, 1, 1>(
-      {&left}, &right, [&](int i, double x, double y) { sums[i] = std::fma(x, y, sums[i]); });
+inline void multiply_doubles(double (&sums)[4], double upper, double lower, double right) {
+  host::multiply_fragments<double, double, 2, 1>(
+      {&upper, &lower}, &right,
+      [&](int i, double x, double y) { sums[i] = std::fma(x, y, sums[i]); });
 }
 
 template <bool kOnce = false, typename T>
@@ -199,6 +200,7 @@ inline uint64_t multiply_high(uint64_t a, uint64_t b) { return __uint128_t{a} * 
 inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
 inline int lowest_bit(unsigned bits) { return __builtin_ctz(bits); }
 inline int highest_bit(unsigned bits) { return 31 - __builtin_clz(bits); }
+inline int highest_long_bit(uint64_t bits) { return 63 - __builtin_clzll(bits); }
 
 // In single precision these are an ulp off on purpose, as the hardware's may be.
 inline float roughly(float x) { return std::isinf(x) ? x : std::nextafter(x, 0.0f); }
