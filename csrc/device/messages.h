@@ -29,18 +29,13 @@ JAXSOLVE_INLINE void open_stamped(const simt::Message& message, void* target, in
   std::memcpy(static_cast<decltype(payload)*>(target) + i, &payload, kPayloadBytes);
 }
 
-// `message` is from an earlier poll of the box.
-JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i,
-                                   simt::Message message) {
+JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i) {
+  simt::Message message = simt::poll(box);
   while (!has_stamp(message, stamp)) {
     simt::let_others_run();
     message = simt::poll(box);
   }
   open_stamped(message, target, i);
-}
-
-JAXSOLVE_INLINE void await_stamped(const simt::Message* box, unsigned stamp, void* target, int i) {
-  await_stamped(box, stamp, target, i, simt::poll(box));
 }
 
 // The upper half of a word of finite numbers is never all ones.

@@ -53,14 +53,19 @@ class StripOperand<double> {
   StripShare<double> share_;
 };
 
+JAXSOLVE_INLINE void split_into_halves(float x, float y, simt::Halves& high, simt::Halves& low) {
+  high = simt::Halves::nearest(x, y);
+  low = simt::Halves::nearest(x - high.first(), y - high.second());
+}
+
 // A float is the sum of two halves, to within its last bit or 2^-38. Three products of halves then
 // give nearly all of its digits. The tensor cores round towards zero, so their sums are kept short.
 template <>
 class StripOperand<float> {
-  static constexpr float kScale = 0x1p13f;  // keeps the low halves clear of underflow
   static constexpr int kPairs = kStripDepth<float> / 8;
 
  public:
+  static constexpr float kScale = 0x1p13f;  // keeps the low halves clear of underflow
   static constexpr float kUnitOfSums = 1 / (kScale * kScale);
 
   JAXSOLVE_INLINE explicit StripOperand(const StripShare<float>& share) {
@@ -68,9 +73,8 @@ class StripOperand<float> {
     for (int i = 0; i < kLaneLines; ++i) {
 #pragma unroll
       for (int p = 0; p < kPairs; ++p) {
-        const float x = share.lines[i][2 * p] * kScale, y = share.lines[i][2 * p + 1] * kScale;
-        const simt::Halves high = high_[i][p] = simt::Halves::nearest(x, y);
-        low_[i][p] = simt::Halves::nearest(x - high.first(), y - high.second());
+        split_into_halves(share.lines[i][2 * p] * kScale, share.lines[i][2 * p + 1] * kScale,
+                          high_[i][p], low_[i][p]);
       }
     }
   }

@@ -26,13 +26,17 @@ class ColumnLayout {
                                 : kRows * sizeof(T) < 16 && N >= 16 ? 16
                                                                     : 4;
   static_assert(N % kStrip == 0);
+  // The lanes past a lone team's last row keep their zeros in one spare column, to save room.
+  static constexpr int kBusyLanes = kLanes < kWarpSize ? kWarpSize : ceil_div(N, kRows);
+  static constexpr bool kHasSpare = kBusyLanes < kWarpSize;
+  static constexpr int kStoredRows = kRows * std::min(kLanes, kBusyLanes);
   using RowBits = std::conditional_t<(N > kWarpSize), uint64_t, unsigned>;
   using RowPack = Pack<T, kRows>;
   using Row = TridiagonalRow<Real<T>>;
 
   // The teams' arrays interleave, so that teams at different indices use different banks.
   struct Tile {
-    RowPack columns[N][kWarpSize + 1];
+    RowPack columns[N + kHasSpare][kBusyLanes + 1];
     // Each of these is dead before the next is written.
     union {
       struct {
@@ -52,7 +56,9 @@ class ColumnLayout {
     }
   };
 
-  JAXSOLVE_INLINE ColumnLayout(Tile& tile, int order) : n(order), tile_(tile) {}
+  JAXSOLVE_INLINE ColumnLayout(Tile& tile, int order) : n(order), tile_(tile) {
+    if (is_idle()) my_rows(0) = {};
+  }
 
   const int n;
 
@@ -66,7 +72,9 @@ class ColumnLayout {
   }
 
   JAXSOLVE_INLINE T& at(int i, int j) const { return tile_.at(Lanes::index(), i, j); }
-  JAXSOLVE_INLINE RowPack& my_rows(int j) const { return tile_.columns[j][warp_lane()]; }
+  JAXSOLVE_INLINE RowPack& my_rows(int j) const {
+    return is_idle() ? tile_.columns[N][warp_lane() - kBusyLanes] : tile_.columns[j][warp_lane()];
+  }
   JAXSOLVE_INLINE RowPack* rows_from(unsigned i, int j) const {
     return &tile_.columns[j][Lanes::index() * kLanes + i / kRows];
   }
@@ -83,6 +91,8 @@ class ColumnLayout {
   JAXSOLVE_INLINE Row& settled(int j) const { return tile_.settled[j][Lanes::index()]; }
 
  private:
+  static JAXSOLVE_INLINE bool is_idle() { return kHasSpare && warp_lane() >= kBusyLanes; }
+
   Tile& tile_;
 };
 

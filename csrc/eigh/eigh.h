@@ -30,6 +30,10 @@ struct Eigenproblems {
 template <typename T>
 void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle);
 
+// Just past its usual orders, it still is for a large batch.
+template <typename T>
+bool small_eigh_is_faster(int64_t batch, int n, bool vectors);
+
 // How the work on one matrix is divided. Every plan is correct; `plan_eigh` finds a fast one.
 struct EighPlan {
   int block_bits;       // 2^this blocks share a matrix; if they are several, warp_bits must be 4
@@ -37,8 +41,7 @@ struct EighPlan {
   int resident_blocks;  // how many the device can run at once, at least
   int panel;            // reflectors between two updates of the matrix
   int tiles_on_chip;    // how many of its tiles a block keeps in shared memory
-  int reflector_block;  // the most that one pair of products applies: a multiple of 16, or 1 for no
-                        // products
+  int reflector_block;  // see `transform_back`
   int bisection_lanes;  // for an eigenvalue: a power of two
   int64_t workspace_bytes;   // the batch is taken in pieces that need no more, or one at a time
   bool relays_sums = false;  // see partial_sums.h

@@ -79,8 +79,8 @@ void large_eigh(simt::Stream stream, const Workspace& workspace, const Eigenprob
         });
   };
   if (problems.batch == 0) return;
-  // Blocks that share a matrix take the whole device.
-  if (plan.block_bits > 0 || getenv("ONE"))
+  // Each half must fill the device by itself, and blocks that share a matrix leave no gaps.
+  if (plan.block_bits > 0 || problems.batch < 4 * plan.resident_blocks || getenv("ONE"))
     return solve_part({stream, workspace, 0, problems.batch});
   in_halves(stream, workspace, Stack<const T>{problems.a, problems.batch, problems.n, problems.n},
             solve_part);

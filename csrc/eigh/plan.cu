@@ -31,13 +31,14 @@ int choose_warp_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
 // Blocks that share a matrix wait for each other at every step. That pays if it fills the device,
 // or if fewer matrices at a time stay in the caches.
 int choose_block_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
-  constexpr int kLeastTiles = 32;
+  constexpr int kLeastTiles = 32, kLeastTilesToRelay = 4096;
   constexpr int64_t kMostBytes = 640 << 10;
   int bits = 0;
   while (bits < kMostBlockBits && 2 << bits <= processors) {
     const bool has_room = tiles > 3 * kLeastTiles && tiles >= kLeastTiles << (bits + 1) &&
                           batch << (bits + 1) <= processors;
     if (bytes <= kMostBytes << bits && !has_room) break;
+    if (bits + 1 == kMostBlockBits && tiles < kLeastTilesToRelay) break;
     ++bits;
   }
   return bits;
@@ -45,9 +46,13 @@ int choose_block_bits(int64_t batch, int tiles, int64_t bytes, int processors) {
 
 }  // namespace
 
-int choose_reflector_block(int order, int wanted) {
+template <typename T>
+int choose_reflector_block(int n, int wanted, simt::Device device) {
+  const int order = kRealParts<T> * n;
   if (order > kMostOrderForFew) return 128;
   if (wanted <= std::max(order / 16, 16)) return 1;
+  if (std::is_same_v<Real<T>, float> && order <= most_order_on_chip(device)) return 0;
+  if (order <= 48) return 1;
   return order <= 128 ? 32 : order <= 384 || wanted <= 128 ? 64 : 128;
 }
 
@@ -65,20 +70,20 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   const int tiles = count_tiles(n), processors = device.multiprocessors;
   const int64_t bytes = tiles * sizeof(SquareTile<T>), input_bytes = batch * n * n * sizeof(T);
   EighPlan plan = {};
-  plan.block_bits = trial("BB", choose_block_bits(batch, tiles, bytes, processors));
+  plan.block_bits = trial("BB", choose_block_bits(batch, tiles, bytes / kRealParts<T>, processors));
   plan.warp_bits = plan.block_bits > 0
                        ? kMaxWarpBits
                        : trial("WB", choose_warp_bits(batch, tiles, bytes, processors));
-  plan.relays_sums = trial("RELAY", plan.block_bits >= 5);
+  plan.relays_sums = trial("RELAY", plan.block_bits == kMostBlockBits);
   plan.resident_blocks = processors;
-  plan.reflector_block = trial("RB", choose_reflector_block(kRealParts<T> * n, wanted));
+  plan.reflector_block = trial("RB", choose_reflector_block<T>(n, wanted, device));
   plan.bisection_lanes = choose_bisection_lanes(batch * wanted, processors);
   plan.workspace_bytes = std::max(4 * input_bytes, kLeastWorkspace);
 
   const auto spare_bytes = [&] {
     return device.shared_bytes - ReductionLayout(n, plan).bytes<T>();
   };
-  for (plan.panel = trial("PANEL", 8); spare_bytes() < 0; --plan.panel) {
+  for (plan.panel = trial("PANEL", plan.relays_sums ? 4 : 8); spare_bytes() < 0; --plan.panel) {
     if (plan.panel > 1) continue;
     throw std::invalid_argument("this GPU has too little shared memory for eigh of order " +
                                 std::to_string(n) + "; pass method=\"cusolver\"");
@@ -88,7 +93,9 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   return plan;
 }
 
-#define INSTANTIATE(T) template EighPlan plan_eigh<T>(int64_t, int, int, simt::Device);
+#define INSTANTIATE(T)                                            \
+  template int choose_reflector_block<T>(int, int, simt::Device); \
+  template EighPlan plan_eigh<T>(int64_t, int, int, simt::Device);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -13,7 +13,10 @@ using Sizes = SizeClasses<
     SizeClass<16,  4,  8, 16>,
     SizeClass<32,  8, 16, 32>,
     SizeClass<40,  8,  0, 32>,
-    SizeClass<42,  0, 16,  0>>;
+    SizeClass<42,  0, 16,  0>,
+    SizeClass<48, 16,  0,  0>>;
+
+constexpr int64_t kFew = 512;
 
 // A batch that leaves the GPU mostly idle finishes sooner with a lane for every row.
 using SizesForFew = SizeClasses<
@@ -28,7 +31,6 @@ using SizesForFew = SizeClasses<
 template <typename T>
 void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle triangle) {
   static_assert(Sizes::kLargest<T> >= limits::kSmallEighOrder);
-  constexpr int64_t kFew = 512;
   const auto launch = [&](auto* layout) {
     launch_small_eigh<std::remove_pointer_t<decltype(layout)>>(stream, problems, triangle);
   };
@@ -39,7 +41,14 @@ void small_eigh(simt::Stream stream, const Eigenproblems<T>& problems, Triangle 
   }
 }
 
-#define INSTANTIATE(T) template void small_eigh(simt::Stream, const Eigenproblems<T>&, Triangle);
+template <typename T>
+bool small_eigh_is_faster(int64_t batch, int n, bool vectors) {
+  return batch > kFew && n <= Sizes::kLargest<T> && (vectors || sizeof(T) < 16);
+}
+
+#define INSTANTIATE(T)                                                       \
+  template void small_eigh(simt::Stream, const Eigenproblems<T>&, Triangle); \
+  template bool small_eigh_is_faster<T>(int64_t, int, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(WarpTiles<typename Layout::Tile>::kThreads)
 
   constexpr int N = Layout::kOrder;
   const T* input = problems.a + first_member * (n * n);
-  for_each_entry<N, Layout::kRows * Layout::kLanes, Lanes::kPerWarp>([&](int team, int j) {
+  for_each_entry<N, Layout::kStoredRows, Lanes::kPerWarp>([&](int team, int j) {
     const T* column = input + unsigned(team * n * n + j);
     const int rows = team < members && j < n ? n : 0;
     return [=, &tile](int i) {

@@ -39,10 +39,11 @@ class ShortSums {
     parts_[place % kParts] = multiply_add(x, y, parts_[place % kParts]);
   }
   JAXSOLVE_INLINE T total() const {
-    if constexpr (kParts == 1)
+    if constexpr (kParts == 1) {
       return parts_[0];
-    else
+    } else {
       return (parts_[0] + parts_[1]) + (parts_[2] + parts_[3]);
+    }
   }
 
  private:

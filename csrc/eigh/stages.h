@@ -38,21 +38,26 @@ template <typename T>
 void divide_and_conquer(simt::Stream stream, Arena arena, const Tridiagonals<T>& matrices,
                         Subset subset, T* values, T* vectors);
 
-int choose_reflector_block(int order, int wanted);
+template <typename T>
+int choose_reflector_block(int n, int wanted, simt::Device device);
 
-// z <- Q `reduced`, where the two are the same if real. `reduced` may lie in the arena. See
-// `EighPlan` for `reflector_block`.
+// z <- Q `reduced`, where the two are the same if real. `reduced` may lie in the arena.
+// `reflector_block` is the most reflectors that one pair of products applies, a multiple of 16; or
+// 1 for `reflect_few`, or in single precision 0 for `reflect_on_chip`.
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
                     int reflector_block, Stack<const Real<T>> reduced, Stack<T> z);
 
-// Both multiply each member's columns by its Q.
+// These multiply each member's columns by its Q.
 template <typename T>
 void reflect_by_blocks(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
                        int most_at_once, Stack<T> z);
 template <typename T>
 void reflect_few(simt::Stream stream, const Reflectors<T>& reflectors, Stack<T> z);
+void reflect_on_chip(simt::Stream stream, Arena arena, const Reflectors<float>& reflectors,
+                     Stack<float> z);
 
 inline constexpr int kMostOrderForFew = 1024;
+int most_order_on_chip(simt::Device device);
 
 }  // namespace jaxsolve

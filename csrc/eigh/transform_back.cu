@@ -49,6 +49,9 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
       launch_over_rows(turn_rows_kernel<R>, stream, reduced, reflectors, parted);
   }
   if (reflector_block > 1) reflect_by_blocks(stream, arena, real_ones, reflector_block, parted);
+  if constexpr (std::is_same_v<R, float>) {
+    if (reflector_block == 0) reflect_on_chip(stream, arena, real_ones, parted);
+  }
   if (arena.only_measures()) return;
   if (reflector_block == 1) reflect_few(stream, real_ones, parted);
   if constexpr (kIsComplex<T>) {

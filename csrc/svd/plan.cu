@@ -16,7 +16,7 @@ int trial(const char* name, int otherwise) {
 // Blocks that share a matrix wait for each other at every step. That pays if it fills the device,
 // or if fewer matrices at a time stay in the caches.
 int choose_blocks(int64_t batch, int64_t bytes, int processors) {
-  const int64_t kLeastBytes = trial("LEAST", 192) << 10, kMostBytes = trial("MOST", 512) << 10;
+  const int64_t kLeastBytes = trial("LEAST", 64) << 10, kMostBytes = trial("MOST", 512) << 10;
   const int64_t needed = std::min<int64_t>(ceil_div(bytes, kMostBytes), processors);
   const int64_t at_once = ceil_div(batch, ceil_div(batch, processors / needed));
   return std::max(needed, std::min(processors / at_once, bytes / kLeastBytes));
@@ -56,7 +56,7 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
                                 std::to_string(n));
   }
   plan.rows_on_chip = std::min<int>(share.most_rows, spare / (share.chunks * sizeof(Chunk<T>)));
-  plan.reflector_block = trial("RB", choose_reflector_block(kRealParts<T> * n, n));
+  plan.reflector_block = trial("RB", choose_reflector_block<T>(n, n, device));
   plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
   plan.workspace_bytes = std::clamp(5 * batch * bytes, kLeastWorkspace, kMostWorkspace);
   return plan;

@@ -35,7 +35,7 @@ struct SvdPlan {
   int threads;                           // of a block: a power of two, from 32 to 512
   int row_lanes;                         // that share a row: a power of two, up to 32
   int rows_on_chip;                      // how many of its rows a block keeps in shared memory
-  int reflector_block, bisection_lanes;  // as in `EighPlan`
+  int reflector_block, bisection_lanes;  // as for eigh
   int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
 };
 

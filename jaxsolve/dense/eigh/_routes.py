@@ -88,6 +88,6 @@ def decompose_unless(is_done: Array, a: Array, triangle: int) -> list[Array]:
     return [*outputs, status]
 
 
-def shortcuts_pay(n: int, dtype: np.dtype) -> bool:
+def shortcuts_pay(n: int) -> bool:
     """Tell whether they gain enough, and their probes cost little enough, for "auto"."""
-    return n >= 256
+    return n >= 512

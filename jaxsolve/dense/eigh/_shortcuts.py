@@ -36,7 +36,7 @@ class _Proposal(NamedTuple):
     """For a matrix of unit size. The values ascend, and `residual` is the 1-norm of A V - V W."""
 
     values: Array
-    vectors: Array
+    vectors: Callable[[], Array]  # their last pass waits until it can write the result itself
     residual: Array
 
 
@@ -53,10 +53,15 @@ def _lowrank(a: Array) -> _Proposal:
     rest = (q[:, k:].conj() * image[:, k:]).real.sum(axis=0)
     parts = (leading_image, leading, kept), (image[:, k:], q[:, k:], rest)
     residuals = [jnp.abs(y - scale_columns(x, w)).sum(axis=0) for y, x, w in parts]
-    values, vectors = jnp.concatenate([kept, rest]), jnp.concatenate([leading, q[:, k:]], axis=1)
+    values = jnp.concatenate([kept, rest])
     order = jnp.argsort(values).astype(np.int32)
-    values, vectors = (jnp.take(x, order, axis=-1, mode="clip") for x in (values, vectors))
-    return _Proposal(values, vectors, jnp.concatenate(residuals).max())
+
+    def vectors() -> Array:
+        # With an index for each entry, XLA gathers without transposing.
+        sources = jnp.broadcast_to(order, (n, n))
+        return jnp.take_along_axis(jnp.hstack([leading, q[:, k:]]), sources, 1, mode="clip")
+
+    return _Proposal(jnp.take(values, order), vectors, jnp.concatenate(residuals).max())
 
 
 def _involution(a: Array) -> _Proposal:
@@ -74,9 +79,11 @@ def _involution(a: Array) -> _Proposal:
     rows = conditioned_rows(product(start, projector))
     q = basis_from(product(projector, rows, Form.RIGHT_ADJOINT), n)
     residual = 2 * size * one_norm(product(projector, q) - scale_columns(q, is_inside))
-    values, descends = jnp.where(is_inside, fewer, -fewer), fewer > 0
-    values, q = (jnp.where(descends, jnp.flip(x, -1), x) for x in (values, q))
-    return _Proposal(values, q, residual)
+
+    def ascending(x: Array) -> Array:
+        return jnp.where(fewer > 0, jnp.flip(x, -1), x)
+
+    return _Proposal(ascending(jnp.where(is_inside, fewer, -fewer)), lambda: ascending(q), residual)
 
 
 class _Shortcut(NamedTuple):
@@ -93,18 +100,20 @@ _SUITED_FOR_ONE_NOT = 4  # the least for a batch to gain, though those that fail
 
 def _attempt(shortcut: _Shortcut, triangle: int, rtol: float, a: Array) -> list[Array]:
     matrix, _, up, status = scaled_matrix(a, triangle)
-    w, v, residual = shortcut.propose(matrix)
+    w, vectors, residual = shortcut.propose(matrix)
     # The check is rounded too, so it keeps a margin.
     allowed = 0.9 * rtol - 4 * float(np.finfo(a.dtype).eps)
     is_done = (residual <= allowed * one_norm(matrix)) | (status != 0)
     status = first_failure(status, finiteness_status(w * up))
-    found = [nan_if_failed(status, w * up), nan_if_failed(status, v), status]
 
-    def repair(*found: Array) -> list[Array]:
+    def finish() -> list[Array]:
+        return [nan_if_failed(status, w * up), nan_if_failed(status, vectors()), status]
+
+    def repair() -> list[Array]:
         again = decompose_unless(is_done, a, triangle)
-        return [lax.select(is_done, *pair) for pair in zip(found, again, strict=True)]
+        return [lax.select(is_done, *pair) for pair in zip(finish(), again, strict=True)]
 
-    return lax.cond(any_member(~is_done), repair, lambda *found: list(found), *found)  # type: ignore[no-any-return]
+    return lax.cond(any_member(~is_done), repair, finish)  # type: ignore[no-any-return]
 
 
 def _in_full(triangle: int, a: Array) -> list[Array]:
@@ -125,7 +134,7 @@ def _by_probes(triangle: int, rtol: float, a: Array) -> list[Array]:
 
 def may_take_shortcut(method: str, a: Array) -> bool:
     n = a.shape[-1]
-    return not jax.export.is_symbolic_dim(n) and (method != "auto" or shortcuts_pay(n, a.dtype))
+    return not jax.export.is_symbolic_dim(n) and (method != "auto" or shortcuts_pay(n))
 
 
 def decompose_by_shortcut(a: Array, triangle: int, method: str, rtol: float) -> Outcome:

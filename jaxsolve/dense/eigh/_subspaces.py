@@ -62,7 +62,7 @@ def random_directions(rows: int, columns: int, dtype: np.dtype) -> Array:
 def conditioned_rows(rows: Array) -> Array:
     """Return a basis of their span that is far better conditioned, by shifted CholeskyQR."""
     gram, k = product(rows, rows, Form.RIGHT_ADJOINT), len(rows)
-    shift = 4 * k**0.5 * float(np.finfo(rows.dtype).eps) * jnp.diagonal(gram).real.max()
+    shift = (4 + k**0.5 / 4) * float(np.finfo(rows.dtype).eps) * jnp.diagonal(gram).real.max()
     gram += jnp.where(shift > 0, shift, 1).astype(gram.dtype) * jnp.eye(k, dtype=gram.dtype)
     upper, _ = cholesky_factor(
         gram, triangle=TRIANGLES["U"], checks=Checks.NONE.value, upper=True, masks=False
