@@ -43,11 +43,21 @@ def test_every_plan_is_correct(rng, n, dtype, plan):
 
 @pytest.mark.sample(1)
 @pytest.mark.parametrize(
+    ("n", "dtype"), [(33, np.float32), (131, np.float32), (290, np.float32), (67, np.complex64)]
+)
+def test_columns_that_stay_on_the_chip(rng, n, dtype):
+    a = matrices.hermitian(rng, (2 if n < 100 else 1,), n, dtype)
+    assert_diagonalizes(a, *large_eigh(a, Plan(reflector_block=0))[:2])
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
     ("n", "dtype", "subset", "reflector_block"),
     [
         (33, np.float64, range(32, 33), 1),
         (70, np.float32, range(3, 10), 1),
         (70, np.float32, range(20, 57), 32),
+        (70, np.float32, range(20, 57), 0),
         (133, np.float64, range(5), 1),
         (35, np.complex64, range(2, 5), 1),
         (35, np.complex128, range(1, 30), 32),

@@ -63,6 +63,25 @@ def test_eigh_of_hard_matrices(rng, dtype, n):
     assert_same_spectrum(a, small_eigh(a, vectors=False)[0], w)
 
 
+@pytest.mark.sample(2)
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (33, np.complex128),
+        (40, np.complex128),
+        (39, np.float32),
+        (48, np.float32),
+        (42, np.float64),
+        (35, np.complex64),
+    ],
+)
+def test_eigh_just_past_32(rng, n, dtype):
+    a = matrices.hard_hermitian(rng, n, dtype)[::3]
+    w, v, info = small_eigh(a)
+    assert info.ok.all()
+    assert_diagonalizes(a, w, v)
+
+
 @pytest.mark.parametrize("n", [3, 11])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 @pytest.mark.parametrize("uplo", [None, "L", "U"])

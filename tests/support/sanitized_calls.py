@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import scipy.sparse
 from support import matrices
-from support.accuracy import assert_is_svd, assert_singular_values
+from support.accuracy import assert_diagonalizes, assert_is_svd, assert_singular_values
 from support.random_cases import Case
 
 import jaxsolve
 from jaxsolve import sparse
-from jaxsolve.dense.eigh._routines import _syevd
+from jaxsolve.dense.eigh._routines import _syevd, large_eigh_unless
+from jaxsolve.dense.eigh._subspaces import Form, product
 from jaxsolve.dense.lu._pivots import exchanges_of
 from jaxsolve.dense.lu._routines import lu
 from jaxsolve.dense.qr._householder import Reflectors
@@ -117,6 +118,7 @@ def eigenproblems(rng):
         rng,
         Case("eigh", F32, 41, 3),
         Case("eigh", C128, 5, 20),
+        Case("eigh", C128, 513, 33),
         Case("eigh", F32, 3, 70),
         Case("eigh", F64, 1, 300),
         Case("eigh", C64, 2, 70),
@@ -124,6 +126,13 @@ def eigenproblems(rng):
         Case("eigh", F32, 2, 130, options=(("subset_by_index", (0, 2)),)),
         Case("eigvalsh", F64, 3, 70),
     )
+    # Not through `eigh`, whose branches would be XLA's constants.
+    a = matrices.hermitian(rng, (3,), 37, F32)
+    solve = jax.vmap(partial(large_eigh_unless, triangle=0))
+    w, v, _ = solve(np.array([False, True, False]), a)
+    assert_diagonalizes(a[::2], w[::2], v[::2])
+    for form in Form:
+        assert np.isfinite(product(v[0], v[2], form)).all()
 
 
 def singular_values(rng):
