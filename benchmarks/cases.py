@@ -58,7 +58,6 @@ LARGE = [
     *(dataclasses.replace(case, dtype="float64") for case in _LARGE_FLOAT32),
     *(Case(operation, (1000, 256), "complex64") for operation in ("posv", "gesv")),
     Case("gels", (200, 1024, 128), "complex64"),
-    Case("eigh", (256, 256), "complex64"),
 ]
 
 STORED = [
@@ -87,4 +86,6 @@ EIGH = [
     *EIGH_CONTEST,
     Case("eigh", (1, 4096)),
     *(Case("eigh", shape, "float64") for shape in [(1000, 128), (64, 512)]),
+    *(Case("eigh", shape, "complex64") for shape in [(2000, 64), (256, 256), (64, 512), (8, 2048)]),
+    *(Case("eigh", shape, "complex128") for shape in [(1000, 128), (64, 512)]),
 ]

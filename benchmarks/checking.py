@@ -30,6 +30,8 @@ def _with_spectra(case: Case) -> jax.Array:
     }
     kinds = [draws, *spectra.values()]
     spectra["mixed"] = np.stack([kinds[i % len(kinds)][i] for i in range(batch)])
+    spectra["low rank and noise"] = np.where(place < n // 8, draws, 1e-4 * draws)
+    spectra["graded"] = np.sign(draws) * 1e-4 ** (8 * place / n)
     # One basis for all, since a QR factorisation for each would take longer than the benchmark.
     q, _ = jnp.linalg.qr(rng.standard_normal((n, n)))
     a = jnp.matmul(q * spectra[case.spectrum][:, None, :], q.T)

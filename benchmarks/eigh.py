@@ -1,6 +1,6 @@
 """Measure eigh above the order of the fused kernel, and print Markdown tables.
 
-python benchmarks/eigh.py [memory] [peers] [sweep] [shortcuts] [options]
+python benchmarks/eigh.py [memory] [peers] [sweep] [step] [shortcuts] [options]
 """
 
 import argparse
@@ -38,7 +38,8 @@ def unit_of(a: jax.Array) -> float:
 @jax.jit
 def worst_errors(a: jax.Array, answer: Any) -> jax.Array:
     """Return the worst residual and orthogonality, in units of n eps."""
-    errors = checking.eigh_errors(jnp, *(x.astype(np.float64) for x in (a, *answer)))
+    wide = (x.astype(np.result_type(x.dtype, np.float64)) for x in (a, *answer))
+    errors = checking.eigh_errors(jnp, *wide)
     return jnp.nan_to_num(jnp.stack(errors), nan=jnp.inf).max(axis=1) / unit_of(a)
 
 
@@ -59,21 +60,34 @@ def show_memory() -> None:
     print(f"The workspace for 640x512 is {workspace / a.nbytes:.2f} times the input.")
 
 
+def fastest_peer(case: Case, a: jax.Array) -> tuple[float, str]:
+    """A peer that needs longer for a part of the batch than another for all of it drops out."""
+    best = np.inf, ""
+    for peer in contenders.installed_peers():
+        part = [a[: len(a) // 16]]
+        if best[1] and len(a) >= 32 and (peer_milliseconds(peer, case, part) or np.inf) > best[0]:
+            continue
+        best = min(best, (peer_milliseconds(peer, case, [a]) or np.inf, peer.name))
+    return best
+
+
 def show_peers() -> None:
-    peers, ratios = contenders.installed_peers(), {}
-    header = ["case", "jaxsolve, ms", *(f"{peer.name}, ms" for peer in peers), "ratio"]
+    ratios = {}
+    header = ["case", "jaxsolve, ms", "fastest peer", "its ms", "ratio"]
     print_header([*header, "`eigvalsh`, ms", "its gain", "errors", "JAX's errors"])
     for case in cases.EIGH:
         [a] = jax.block_until_ready(checking.make_operands(case))
         our_errors = checked_errors(case.label, a, jaxsolve.eigh(a))
         jax_errors = worst_errors(a, tuple(jnp.linalg.eigh(a)))
         full, values = (our_milliseconds(f, [a]) for f in (jaxsolve.eigh, jaxsolve.eigvalsh))
-        times = [peer_milliseconds(peer, case, [a]) for peer in peers]
-        ratios[case] = min(t for t in times if t is not None) / full
+        theirs, peer = fastest_peer(case, a)
+        ratios[case] = theirs / full
         print_row(
             [
                 case.label.removeprefix("eigh "),
-                *map(format_milliseconds, (full, *times)),
+                format_milliseconds(full),
+                peer,
+                format_milliseconds(theirs),
                 f"**{ratios[case]:.3g}**",
                 format_milliseconds(values),
                 f"{full / values:.2f}",
@@ -101,16 +115,46 @@ def show_sweep() -> None:
             print_row(row)
 
 
+def show_step() -> None:
+    """Print the time at n = 33 over that at 32, where the kernel changes."""
+    rng, batches = np.random.default_rng(0), [1, 500, 10_000]
+    print_header(["n = 33 over n = 32", *(f"batch of {batch}" for batch in batches)])
+    for dtype in "float32", "float64", "complex64", "complex128":
+        row = [dtype]
+        for batch in batches:
+            g = rng.standard_normal((2, batch, 33, 33))
+            g = (g[0] + 1j * g[1] if "complex" in dtype else g[0]).astype(dtype)
+            a = g + g.mT.conj()
+            below, above = (
+                our_milliseconds(jaxsolve.eigh, [jax.device_put(a[:, :n, :n])]) for n in (32, 33)
+            )
+            row.append(f"{above / below:.2f}")
+        print_row(row)
+
+
 def show_shortcuts() -> None:
-    print_header(["case", "full, ms", "shortcut, ms", "ratio"])
-    for method, spectrum in ("lowrank", "low rank"), ("involution", "two clusters"):
-        shortcut = functools.partial(jaxsolve.eigh, method=method, rtol=RTOL)
-        for batch, n in (640, 512), (60, 1024), (8, 2048), (1, 4096), (4, 4096):
-            [a] = checking.make_operands(Case("eigh", (batch, n), spectrum=spectrum))
-            label = f"{method} {batch}x{n}"
-            checked_errors(label, a, shortcut(a), RTOL)
-            full, short = (our_milliseconds(f, [a]) for f in (jaxsolve.eigh, shortcut))
-            print_row([label, *map(format_milliseconds, (full, short)), f"{full / short:.2f}"])
+    print_header(["case", "full, ms", "shortcut, ms", "ratio", '`"auto"`, ms', "ratio"])
+    methods = {
+        "low rank and noise": "lowrank",
+        "graded": "lowrank",
+        "two clusters": "involution",
+        "dense": None,
+    }
+    for shape in (640, 512), (60, 1024), (1, 4096):
+        for spectrum, method in methods.items():
+            case = Case("eigh", shape, spectrum=spectrum)
+            [a] = checking.make_operands(case)
+            full = our_milliseconds(jaxsolve.eigh, [a])
+            row = [case.label.removeprefix("eigh "), format_milliseconds(full)]
+            for choice in method, "auto":
+                if choice is None:
+                    row += ["", ""]
+                    continue
+                shortcut = functools.partial(jaxsolve.eigh, method=choice, rtol=RTOL)
+                checked_errors(case.label, a, shortcut(a), RTOL)
+                short = our_milliseconds(shortcut, [a])
+                row += [format_milliseconds(short), f"**{full / short:.2f}**"]
+            print_row(row)
 
 
 def show_options() -> None:
@@ -160,6 +204,7 @@ def main() -> None:
         "memory": show_memory,
         "peers": show_peers,
         "sweep": show_sweep,
+        "step": show_step,
         "shortcuts": show_shortcuts,
         "options": show_options,
     }

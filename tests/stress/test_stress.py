@@ -183,6 +183,12 @@ def test_one_matrix_of_more_than_2_to_the_31_entries(name, shape):
 
 
 @pytest.mark.usefixtures("whole_gpu")
+def test_eigh_beyond_cusolver_names_the_limit():
+    with pytest.raises(Exception, match=r"order 50000 is beyond cuSOLVER, whose limit .* \d{5}"):
+        jax.block_until_ready(jaxsolve.eigh(jnp.eye(50_000, dtype=np.float32)))
+
+
+@pytest.mark.usefixtures("whole_gpu")
 def test_complex_eigh_of_order_16384():
     n = 16_384
     a = generated((1, n, n), np.complex128, True)[0]

@@ -26,6 +26,19 @@ def test_small_orders(rng, dtype):
         assert_diagonalizes(a, w, v)
 
 
+@pytest.mark.skipif(not ON_GPU, reason="only the GPU's kernel depends on the batch")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_large_batches_just_past_32(rng, dtype):
+    for n in 33, 36, 40, 41, 42, 43, 48, 49:
+        a = np.concatenate(
+            [matrices.hermitian(rng, (520,), n, dtype), matrices.hard_hermitian(rng, n, dtype)]
+        )
+        (w, v), info = jaxsolve.eigh(a, return_info=True)
+        assert np.all(info.ok)
+        assert_diagonalizes(a, w, v)
+        assert_same_spectrum(a, jaxsolve.eigvalsh(a), w)
+
+
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
@@ -41,7 +54,7 @@ def test_hard_matrices(rng, dtype, n, method):
 
 @pytest.mark.exhaustive  # takes over a gigabyte of a GPU
 @pytest.mark.skipif(not ON_GPU, reason="on the CPU every order is the same LAPACK call")
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 384, 385, 512, 545])
 def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
     hard = matrices.hard_hermitian(rng, n, dtype)
@@ -69,6 +82,10 @@ def test_hard_matrices_wherever_the_plan_changes(rng, dtype, n):
         (4097, np.float32),
         (2048, np.float64),
         (2049, np.float64),
+        (2048, np.complex64),
+        (2049, np.complex64),
+        (1024, np.complex128),
+        (1025, np.complex128),
     ],
 )
 def test_the_last_orders_of_each_route(rng, n, dtype):
@@ -79,7 +96,7 @@ def test_the_last_orders_of_each_route(rng, n, dtype):
 
 
 @pytest.mark.skipif(not ON_GPU, reason="compares with cuSOLVER")
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [33, 64, 176, 512])
 def test_errors_are_near_cusolvers(rng, n, dtype):
     a = matrices.hermitian(rng, (8,), n, dtype)
@@ -97,7 +114,7 @@ def test_large_sizes(rng, batch, n):
 
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's routines limit the batch")
 @pytest.mark.exhaustive  # cuSOLVER's workspace is gigabytes
-@pytest.mark.parametrize(("batch", "n", "method"), [(40_000, 6, "cusolver"), (70_000, 33, "auto")])
+@pytest.mark.parametrize(("batch", "n", "method"), [(40_000, 6, "cusolver"), (70_000, 49, "auto")])
 def test_more_members_than_are_taken_at_once(rng, batch, n, method):
     a = matrices.hermitian(rng, (batch,), n, np.float32)
     assert_diagonalizes(a, *jaxsolve.eigh(a, method=method))

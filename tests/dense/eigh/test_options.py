@@ -75,7 +75,7 @@ SUBSETS = [(SMALL, 1, 3, np.complex64), (LARGE, 0, 0, np.float64), (LARGE, 9, 34
 if ON_KERNELS:
     SUBSETS += [
         (n, *ends, dtype)
-        for dtype in (np.float32, np.float64)
+        for dtype in matrices.DTYPES
         for n in (64, 100, 130, 257, 512, 600)
         for ends in ((n - 16, n - 1), (5, n // 2 + 5))
     ]
