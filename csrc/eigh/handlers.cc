@@ -79,6 +79,7 @@ ffi::Error handle_product(simt::Stream stream, Input left, Input right, Output p
       multiply(multiply_bounded<Form::kRightTransposed, float>, x.rows, x.columns, y.columns,
                y.rows);
     } else {
+      require(Form{form} == Form::kSubtractTransposed);
       write_identity(stream, result);
       multiply(multiply_bounded<Form::kSubtractTransposed, float>, x.columns, x.rows, y.rows,
                y.columns);

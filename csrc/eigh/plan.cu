@@ -50,9 +50,9 @@ template <typename T>
 int choose_reflector_block(int n, int wanted, simt::Device device) {
   const int order = kRealParts<T> * n;
   if (order > kMostOrderForFew) return 128;
-  if (wanted <= std::max(order / 16, 16)) return 1;
-  if (std::is_same_v<Real<T>, float> && order <= most_order_on_chip(device)) return 0;
-  if (order <= 48) return 1;
+  if (wanted <= std::max(order / 16, 16)) return kOneAtATime;
+  if (std::is_same_v<Real<T>, float> && order <= most_order_on_chip(device)) return kAllOnChip;
+  if (order <= 48) return kOneAtATime;
   return order <= 128 ? 32 : order <= 384 || wanted <= 128 ? 64 : 128;
 }
 

@@ -1,4 +1,5 @@
 // Solves only some members of a batch, by gathering them in the workspace.
+#include "device/error.h"
 #include "device/flat_grid.h"
 #include "device/to_host.h"
 #include "eigh/eigh.h"
@@ -37,16 +38,24 @@ void large_eigh_unless(simt::Stream stream, const Workspace& workspace, const bo
   const int64_t count = simt::to_host(stream, list);
   if (count == 0) return;
   const int n = all.n;
-  const EighPlan plan = plan_eigh<T>(count, n, n, simt::current_device());
-  if (count == all.batch) return large_eigh(stream, workspace, all, triangle, plan);
+  const auto solve = [&](const Eigenproblems<T>& problems) {
+    large_eigh(stream, workspace, problems, triangle,
+               plan_eigh<T>(problems.batch, n, n, simt::current_device()));
+  };
+  if (count == all.batch) return solve(all);
 
-  T* const matrices = workspace.take<T>(count * n * n);  // which are read before they are written
+  T* matrices;  // which are read before they are written
+  try {
+    matrices = workspace.take<T>(count * n * n);
+  } catch (const OutOfMemory&) {
+    return solve(all);
+  }
   const Eigenproblems<T> some = {matrices, workspace.take<Real<T>>(count * n),
                                  matrices, workspace.take<Status>(count),
                                  count,    n};
   launch_threads(move_kernel<true, T>, count * n * n, stream, all.a, matrices, list + 1, count,
                  n * n);
-  large_eigh(stream, workspace, some, triangle, plan);
+  solve(some);
   const auto scatter = [&](auto* source, auto* target, unsigned size) {
     launch_threads(move_kernel<false, std::remove_pointer_t<decltype(target)>>, count * size,
                    stream, source, target, list + 1, count, size);

@@ -42,8 +42,9 @@ template <typename T>
 int choose_reflector_block(int n, int wanted, simt::Device device);
 
 // z <- Q `reduced`, where the two are the same if real. `reduced` may lie in the arena.
-// `reflector_block` is the most reflectors that one pair of products applies, a multiple of 16; or
-// 1 for `reflect_few`, or in single precision 0 for `reflect_on_chip`.
+// `reflector_block` is the most reflectors that one pair of products applies, a multiple of 16, or
+// one of these. The second is for single precision.
+constexpr int kOneAtATime = 1, kAllOnChip = 0;
 template <typename T>
 void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& reflectors,
                     int reflector_block, Stack<const Real<T>> reduced, Stack<T> z);

@@ -1,5 +1,7 @@
 // From the vectors of a reduced matrix to those of the whole. While real reflectors work on complex
 // vectors, each row is parted into a real row and an imaginary one.
+#include <stdexcept>
+
 #include "device/row_grid.h"
 #include "eigh/stages.h"
 
@@ -48,12 +50,17 @@ void transform_back(simt::Stream stream, Arena arena, const Reflectors<T>& refle
     if (!arena.only_measures())
       launch_over_rows(turn_rows_kernel<R>, stream, reduced, reflectors, parted);
   }
-  if (reflector_block > 1) reflect_by_blocks(stream, arena, real_ones, reflector_block, parted);
-  if constexpr (std::is_same_v<R, float>) {
-    if (reflector_block == 0) reflect_on_chip(stream, arena, real_ones, parted);
+  if (reflector_block > kOneAtATime)
+    reflect_by_blocks(stream, arena, real_ones, reflector_block, parted);
+  if (reflector_block == kAllOnChip) {
+    if constexpr (std::is_same_v<R, float>) {
+      reflect_on_chip(stream, arena, real_ones, parted);
+    } else {
+      throw std::logic_error("only single precision is reflected on the chip");
+    }
   }
   if (arena.only_measures()) return;
-  if (reflector_block == 1) reflect_few(stream, real_ones, parted);
+  if (reflector_block == kOneAtATime) reflect_few(stream, real_ones, parted);
   if constexpr (kIsComplex<T>) {
     constexpr int kBytesForABlock = 8192;
     const int row_bytes = z.columns * sizeof(T), rows = ceil_div(kBytesForABlock, row_bytes);

@@ -16,8 +16,13 @@ def squares(x: Array) -> Array:
     return (x * x.conj()).real
 
 
+def max_or_nan(sizes: Array) -> Array:
+    """Reduce the first axis. On a CPU, XLA's own maximum of a large array may drop a NaN."""
+    return jnp.where(jnp.isnan(sizes).any(axis=0), jnp.nan, sizes.max(axis=0))
+
+
 def one_norm(a: Array) -> Array:
-    return jnp.abs(a).sum(axis=0).max()
+    return max_or_nan(jnp.abs(a).sum(axis=0))
 
 
 def zero_if_failed(x: Array) -> Array:

@@ -43,13 +43,16 @@ def _overlaps(x: Array, y: Array) -> Array:
     return (x.conj() * y).sum(axis=0)
 
 
-def ties_with_next(w: Array, v: Array, a: Array, b: Array | None = None) -> Array:
+def ties_with_next(
+    w: Array, v: Array, a: Array, b: Array | None = None, *, is_rough: bool = False
+) -> Array:
     """Tell, for each gap, whether the solver's errors and those of the entries could make it.
 
     An eigenvalue is judged by the rows that its vector lies in, so that the small ones of a graded
-    matrix stay apart.
+    matrix stay apart. A shortcut's pairs are rough: any vector may come with its Rayleigh quotient.
     """
-    errors = jnp.abs(_overlaps(v, matmul(a, v) - scale_columns(_times(b, v), w)))
+    residuals = matmul(a, v) - scale_columns(_times(b, v), w)
+    errors = _row_lengths(residuals.T) if is_rough else jnp.abs(_overlaps(v, residuals))
     if b is not None:
         roots = jnp.sqrt(jnp.diagonal(b).real)
         a, b = (scale_columns(scale_rows(x, 1 / roots), 1 / roots) for x in (a, b))

@@ -40,7 +40,8 @@ def _decompose_jvp(
 ) -> Any:
     w, v, status = decompose_whole(request, *primals)
     constants = (hermitian_matrix(x, request.triangle) for x in lax.stop_gradient(primals))
-    spectrum = Spectrum(w, v, ties_with_next(w, v, *constants), request.subset)
+    ties = ties_with_next(w, v, *constants, is_rough=bool(request.rtol) and len(primals) == 1)
+    spectrum = Spectrum(w, v, ties, request.subset)
 
     def pairs(*matrices: Array) -> list[Array]:
         views = (hermitian_view(x, request.triangle) for x in matrices)

@@ -78,16 +78,20 @@ def decompose_fully(
     return (results[:-1], results[-1]) if with_status else (results, None)
 
 
-def decompose_unless(is_done: Array, a: Array, triangle: int) -> list[Array]:
-    """Return the values, the vectors and the status. They may be anything if it `is_done`."""
-    route = route_for(a.shape[-1], a.dtype)
-    if route is not None and route.routine is large_eigh:
-        return large_eigh_unless(is_done, a, triangle=triangle)
+def decompose_with_status(a: Array, triangle: int) -> list[Array]:
     outputs, status = decompose_fully(a, triangle, vectors=True, with_status=True)
     assert status is not None
     return [*outputs, status]
 
 
-def shortcuts_pay(n: int) -> bool:
+def decompose_unless(is_done: Array, a: Array, triangle: int) -> list[Array]:
+    """Return the values, the vectors and the status. They may be anything if it `is_done`."""
+    route = route_for(a.shape[-1], a.dtype)
+    if route is not None and route.routine is large_eigh:
+        return large_eigh_unless(is_done, a, triangle=triangle)
+    return decompose_with_status(a, triangle)
+
+
+def shortcuts_pay(n: int, dtype: np.dtype) -> bool:
     """Tell whether they gain enough, and their probes cost little enough, for "auto"."""
     return n >= 512

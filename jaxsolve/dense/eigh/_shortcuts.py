@@ -14,14 +14,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._rules import nan_if_failed
-from jaxsolve._core._matrices import matmul, one_norm, squares
+from jaxsolve._core._matrices import matmul, max_or_nan, one_norm, squares
 from jaxsolve._core._scaling import scale_columns, scale_rows
 from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve._jax._batches import any_member, count_members
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
 from jaxsolve.dense.common._operation import Outcome
-from jaxsolve.dense.eigh._probes import ROWS_FOR_A_RANK, looks_involutory, looks_lowrank
-from jaxsolve.dense.eigh._routes import decompose_fully, decompose_unless, shortcuts_pay
+from jaxsolve.dense.eigh._probes import ROWS_PER_DIRECTION, looks_involutory, looks_lowrank
+from jaxsolve.dense.eigh._routes import (
+    decompose_fully,
+    decompose_unless,
+    decompose_with_status,
+    shortcuts_pay,
+)
 from jaxsolve.dense.eigh._routines import scaled_matrix
 from jaxsolve.dense.eigh._subspaces import (
     Form,
@@ -42,7 +47,7 @@ class _Proposal(NamedTuple):
 
 def _lowrank(a: Array) -> _Proposal:
     """Two steps of subspace iteration, Rayleigh-Ritz there, and any basis of the rest."""
-    n, k = len(a), -(-len(a) // ROWS_FOR_A_RANK)
+    n, k = len(a), -(-len(a) // ROWS_PER_DIRECTION)
     q = random_directions(n, k, a.dtype)
     for count in k, n:
         q = basis_from(product(a, q), count)
@@ -61,7 +66,7 @@ def _lowrank(a: Array) -> _Proposal:
         sources = jnp.broadcast_to(order, (n, n))
         return jnp.take_along_axis(jnp.hstack([leading, q[:, k:]]), sources, 1, mode="clip")
 
-    return _Proposal(jnp.take(values, order), vectors, jnp.concatenate(residuals).max())
+    return _Proposal(jnp.take(values, order), vectors, max_or_nan(jnp.concatenate(residuals)))
 
 
 def _involution(a: Array) -> _Proposal:
@@ -69,9 +74,9 @@ def _involution(a: Array) -> _Proposal:
     n, real = len(a), a.real.dtype
     size = jnp.sqrt(squares(a).sum() / n)
     balance = jnp.trace(a).real / jnp.where(size > 0, size, 1)
-    fewer = jnp.where(balance < 0, size, -size)  # the eigenvalue of that space
+    rarer_value = jnp.where(balance < 0, size, -size)
     is_inside = jnp.arange(n, dtype=real) < jnp.round((n - jnp.abs(balance)) / 2)
-    halved = a * jnp.where(size > 0, 0.5 / fewer, 0).astype(a.dtype)
+    halved = a * jnp.where(size > 0, 0.5 / rarer_value, 0).astype(a.dtype)
     projector = halved + 0.5 * jnp.eye(n, dtype=a.dtype)
     k = max(n // 2, 1)
     start = scale_rows(random_directions(k, n, a.dtype), is_inside[:k].astype(real) / n**0.5)
@@ -81,9 +86,11 @@ def _involution(a: Array) -> _Proposal:
     residual = 2 * size * one_norm(product(projector, q) - scale_columns(q, is_inside))
 
     def ascending(x: Array) -> Array:
-        return jnp.where(fewer > 0, jnp.flip(x, -1), x)
+        return jnp.where(rarer_value > 0, jnp.flip(x, -1), x)
 
-    return _Proposal(ascending(jnp.where(is_inside, fewer, -fewer)), lambda: ascending(q), residual)
+    return _Proposal(
+        ascending(jnp.where(is_inside, rarer_value, -rarer_value)), lambda: ascending(q), residual
+    )
 
 
 class _Shortcut(NamedTuple):
@@ -95,7 +102,7 @@ SHORTCUTS = {
     "lowrank": _Shortcut(_lowrank, looks_lowrank),
     "involution": _Shortcut(_involution, looks_involutory),
 }
-_SUITED_FOR_ONE_NOT = 4  # the least for a batch to gain, though those that fail are solved twice
+_LEAST_SUITED_PER_UNSUITED = 4  # for a batch to gain, since those that fail are solved twice
 
 
 def _attempt(shortcut: _Shortcut, triangle: int, rtol: float, a: Array) -> list[Array]:
@@ -116,25 +123,21 @@ def _attempt(shortcut: _Shortcut, triangle: int, rtol: float, a: Array) -> list[
     return lax.cond(any_member(~is_done), repair, finish)  # type: ignore[no-any-return]
 
 
-def _in_full(triangle: int, a: Array) -> list[Array]:
-    outputs, status = decompose_fully(a, triangle, vectors=True, with_status=True)
-    assert status is not None
-    return [*outputs, status]
-
-
 def _by_probes(triangle: int, rtol: float, a: Array) -> list[Array]:
     flags = [s.looks_suited(a, triangle, rtol) for s in SHORTCUTS.values()]
     is_chosen = jnp.stack(
-        [count_members(x) >= _SUITED_FOR_ONE_NOT * count_members(~x) for x in flags]
+        [count_members(x) >= _LEAST_SUITED_PER_UNSUITED * count_members(~x) for x in flags]
     )
     ways = [functools.partial(_attempt, s, triangle, rtol) for s in SHORTCUTS.values()]
     choice = jnp.argmax(jnp.append(is_chosen, True))
-    return lax.switch(choice, [*ways, functools.partial(_in_full, triangle)], a)  # type: ignore[no-any-return]
+    return lax.switch(choice, [*ways, lambda a: decompose_with_status(a, triangle)], a)  # type: ignore[no-any-return]
 
 
-def may_take_shortcut(method: str, a: Array) -> bool:
-    n = a.shape[-1]
-    return not jax.export.is_symbolic_dim(n) and (method != "auto" or shortcuts_pay(n))
+def may_take_shortcut(method: str, a: Array, subset: range | None) -> bool:
+    """A shortcut finds all pairs, where the full solver spares those outside a subset."""
+    if jax.export.is_symbolic_dim(a.shape[-1]):
+        return False
+    return method != "auto" or (subset is None and shortcuts_pay(len(a), a.dtype))
 
 
 def decompose_by_shortcut(a: Array, triangle: int, method: str, rtol: float) -> Outcome:

@@ -53,7 +53,8 @@ def decompose_whole(
     request: Request, a: Array, b: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """Return what a derivative needs, whatever was asked for: all pairs, and the status."""
-    (w, v), status = decompose(request._replace(subset=None, vectors=True, with_status=True), a, b)
+    whole = request._replace(subset=None, vectors=True, with_status=True)
+    (w, v), status = decompose(whole, a, b)
     return w, v, status
 
 
@@ -61,7 +62,7 @@ def _decompose_matrix(request: Request, a: Array) -> Outcome:
     triangle, subset, method, rtol, vectors, with_status = request
     if method == "cusolver":
         return pick(subset, decompose_by_vendor(a, triangle, vectors))
-    if rtol and may_take_shortcut(method, a):
+    if rtol and may_take_shortcut(method, a, subset):
         return pick(subset, decompose_by_shortcut(a, triangle, method, rtol))
     return decompose_fully(a, triangle, vectors, with_status, subset)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsolve._autodiff._linear_solve import Solver
-from jaxsolve._core._matrices import scattered_values
+from jaxsolve._core._matrices import max_or_nan, scattered_values
 from jaxsolve._core._scaling import column_excess, part_size, times_power_of_two
 from jaxsolve._core._status import Status, finiteness_status, first_failure, status_if
 from jaxsolve.dense.systems._factor_checks import Checks
@@ -35,7 +35,7 @@ def _refine(solve: Callable[[Array], Array], terms: list[Array], b: Array, weigh
     is_probe = jnp.arange(sides.shape[1]) == b.shape[1]
 
     def size(x: Array, weights: Array | float = 1.0) -> Array:
-        return (part_size(x) * weights).max(axis=0)
+        return max_or_nan(part_size(x) * weights)
 
     def correct(progress: _Progress) -> _Progress:
         step = solve(precise_residual(terms, progress.x, sides))

@@ -10,7 +10,8 @@ from support.matrices import adjoint, with_spectrum
 
 import jaxsolve
 from jaxsolve import Status
-from jaxsolve.dense.eigh import _shortcuts
+from jaxsolve.dense.common._hermitian import TRIANGLES
+from jaxsolve.dense.eigh import _probes, _shortcuts
 
 N, RTOL = 48, 1e-3
 STEPS = np.arange(N)
@@ -45,13 +46,10 @@ def assert_within(rtol, a, w, v):
 
 @pytest.fixture
 def no_full_solver(monkeypatch):
-    """Make the full solver return NaN at order N, and let "auto" take shortcuts there."""
+    """Make the full solver return NaN, and let "auto" take shortcuts at any order."""
 
-    def spoiled(a, *arguments, **options):
-        return solve(a * np.nan if len(a) == N else a, *arguments, **options)
-
-    solve, again = _shortcuts.decompose_fully, _shortcuts.decompose_unless
-    monkeypatch.setattr(_shortcuts, "decompose_fully", spoiled)
+    solve, again = _shortcuts.decompose_with_status, _shortcuts.decompose_unless
+    monkeypatch.setattr(_shortcuts, "decompose_with_status", lambda a, t: solve(a * np.nan, t))
     monkeypatch.setattr(_shortcuts, "decompose_unless", lambda x, a, t: again(x, a * np.nan, t))
     monkeypatch.setattr(_shortcuts, "shortcuts_pay", lambda *_: True)
     jax.clear_caches()
@@ -101,6 +99,29 @@ def test_members_that_fail_the_check_are_solved_in_full(rng, method):
     np.testing.assert_array_equal(v[2:], alone.eigenvectors[2:])
 
 
+@pytest.mark.parametrize("unsuited", [[0, 31, 32, 69], range(70)])
+def test_many_members_of_which_some_fail(rng, unsuited):
+    a = np.tile(suited(rng, "involution", np.float32)[:5], (14, 1, 1))
+    a[unsuited] = matrices.hermitian(rng, (len(unsuited),), N, np.float32)
+    w, v = jaxsolve.eigh(a, method="involution", rtol=RTOL)
+    assert_within(RTOL, a, w, v)
+    assert_diagonalizes(*(np.asarray(x)[unsuited] for x in (a, w, v)))
+
+
+def test_a_proposal_that_is_nan_fails_the_check(rng, monkeypatch):
+    monkeypatch.setattr(_shortcuts, "conditioned_rows", lambda rows: rows * np.nan)
+    a = matrices.hermitian(rng, (90,), N, np.float32)  # enough for XLA's maximum to drop a NaN
+    assert_diagonalizes(a, *jaxsolve.eigh(a, method="involution", rtol=RTOL))
+
+
+def test_probes_refuse_a_lattice_and_a_spike_over_noise(rng):
+    hopping = np.roll(np.eye(256, dtype=np.float32), 1, axis=0)
+    assert not _probes.looks_involutory(hopping + hopping.T, TRIANGLES[None], RTOL)
+    spiked = matrices.hermitian(rng, (), 256, np.float32)
+    spiked[0, 0] = 5000 * np.abs(spiked).max()
+    assert not _probes.looks_lowrank(spiked, TRIANGLES[None], RTOL)
+
+
 def test_the_full_solver_is_skipped_under_vmap(rng, monkeypatch):
     calls, solve = [], _shortcuts.decompose_unless
 
@@ -122,6 +143,21 @@ def test_no_shortcut_runs_without_rtol():
     a = jax.ShapeDtypeStruct((4096, 4096), np.float32)
     assert "bounded_product" not in str(jax.make_jaxpr(jaxsolve.eigh)(a))
     assert "bounded_product" in str(jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL))(a))
+
+
+def test_auto_leaves_a_subset_to_the_full_solver():
+    program = jax.make_jaxpr(lambda a: jaxsolve.eigh(a, rtol=RTOL, subset_by_index=(0, 3)))
+    assert "bounded_product" not in str(program(jax.ShapeDtypeStruct((4096, 4096), np.float32)))
+
+
+def test_a_vector_that_the_shortcut_did_not_resolve_has_no_derivative(rng):
+    a = with_spectrum(rng, np.where(STEPS < 3, 1 + STEPS, 1e-6 * STEPS / N), np.float64)
+
+    def gradient(column, **options):
+        return jax.grad(lambda a: jaxsolve.eigh(a, **options)[1][0, column] ** 2)(a)
+
+    assert np.isnan(gradient(N // 2, method="lowrank", rtol=RTOL)).all()
+    np.testing.assert_allclose(gradient(-1, method="lowrank", rtol=RTOL), gradient(-1), atol=1e-6)
 
 
 def test_gradient_of_the_largest_eigenvalue(rng):
