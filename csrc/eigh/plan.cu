@@ -9,10 +9,6 @@ namespace jaxsolve {
 
 namespace {
 
-int trial(const char* name, int otherwise) {
-  return getenv(name) ? atoi(getenv(name)) : otherwise;
-}  // TRIAL
-
 constexpr int kMostBlockBits = 7;
 
 // More warps shorten a step, but on a full device fewer waste less time at its barriers.
@@ -70,20 +66,19 @@ EighPlan plan_eigh(int64_t batch, int n, int wanted, simt::Device device) {
   const int tiles = count_tiles(n), processors = device.multiprocessors;
   const int64_t bytes = tiles * sizeof(SquareTile<T>), input_bytes = batch * n * n * sizeof(T);
   EighPlan plan = {};
-  plan.block_bits = trial("BB", choose_block_bits(batch, tiles, bytes / kRealParts<T>, processors));
-  plan.warp_bits = plan.block_bits > 0
-                       ? kMaxWarpBits
-                       : trial("WB", choose_warp_bits(batch, tiles, bytes, processors));
-  plan.relays_sums = trial("RELAY", plan.block_bits == kMostBlockBits);
+  plan.block_bits = choose_block_bits(batch, tiles, bytes / kRealParts<T>, processors);
+  plan.warp_bits =
+      plan.block_bits > 0 ? kMaxWarpBits : choose_warp_bits(batch, tiles, bytes, processors);
+  plan.relays_sums = plan.block_bits == kMostBlockBits;
   plan.resident_blocks = processors;
-  plan.reflector_block = trial("RB", choose_reflector_block<T>(n, wanted, device));
+  plan.reflector_block = choose_reflector_block<T>(n, wanted, device);
   plan.bisection_lanes = choose_bisection_lanes(batch * wanted, processors);
   plan.workspace_bytes = std::max(4 * input_bytes, kLeastWorkspace);
 
   const auto spare_bytes = [&] {
     return device.shared_bytes - ReductionLayout(n, plan).bytes<T>();
   };
-  for (plan.panel = trial("PANEL", plan.relays_sums ? 4 : 8); spare_bytes() < 0; --plan.panel) {
+  for (plan.panel = plan.relays_sums ? 4 : 8; spare_bytes() < 0; --plan.panel) {
     if (plan.panel > 1) continue;
     throw std::invalid_argument("this GPU has too little shared memory for eigh of order " +
                                 std::to_string(n) + "; pass method=\"cusolver\"");

@@ -280,8 +280,7 @@ void reflect_on_chip(simt::Stream stream, Arena arena, const Reflectors<float>& 
   if (arena.only_measures()) return;
   simt::launch(prepare_kernel, z.count * steps, kWarpSize, stream, reflectors, tiles);
   const int shares = ceil_div(steps, kOwnTiles), strips = ceil_div(z.columns, kOwnColumns);
-  const int most = getenv("WARPS") ? atoi(getenv("WARPS")) : kMostWarps;  // TRIAL
-  const int blocks = ceil_div(strips, std::max(most / shares, 1)),
+  const int blocks = ceil_div(strips, kMostWarps / shares),
             warps = ceil_div(strips, blocks) * shares;
   const int bytes = SharedLayout::bytes<StepStorage>(steps, warps);
   simt::launch(reflect_kernel, {z.count * blocks, warps * kWarpSize, bytes}, stream, tiles, steps,

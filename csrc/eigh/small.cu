@@ -12,6 +12,7 @@ using Sizes = SizeClasses<
     SizeClass< 8,  2,  4,  8>,
     SizeClass<16,  4,  8, 16>,
     SizeClass<32,  8, 16, 32>,
+    SizeClass<36,  0,  0, 32>,
     SizeClass<40,  8,  0, 32>,
     SizeClass<42,  0, 16,  0>,
     SizeClass<48, 16,  0,  0>>;

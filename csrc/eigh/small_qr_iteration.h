@@ -92,7 +92,8 @@ JAXSOLVE_INLINE void chase_bulge(const Layout& matrix, RowRange block) {
   R cosine = 1, sine = 1;
   auto below = matrix.settled(block.first + 1);
   TurningColumns<Layout, kVectors> vectors(matrix, block.first);
-#pragma unroll 2
+  [[maybe_unused]] constexpr int kUnroll = Layout::kOrder == 32 && sizeof(R) == 4 ? 4 : 2;
+#pragma unroll kUnroll
   for (int i = block.first; i < block.last; ++i) {
     const auto next_below = matrix.settled(i + 2);
     vectors.fetch(i + 1);

@@ -9,14 +9,10 @@
 namespace jaxsolve {
 namespace {
 
-int trial(const char* name, int otherwise) {
-  return getenv(name) ? atoi(getenv(name)) : otherwise;
-}  // TRIAL
-
 // Blocks that share a matrix wait for each other at every step. That pays if it fills the device,
 // or if fewer matrices at a time stay in the caches.
 int choose_blocks(int64_t batch, int64_t bytes, int processors) {
-  const int64_t kLeastBytes = trial("LEAST", 64) << 10, kMostBytes = trial("MOST", 512) << 10;
+  constexpr int64_t kLeastBytes = 64 << 10, kMostBytes = 512 << 10;
   const int64_t needed = std::min<int64_t>(ceil_div(bytes, kMostBytes), processors);
   const int64_t at_once = ceil_div(batch, ceil_div(batch, processors / needed));
   return std::max(needed, std::min(processors / at_once, bytes / kLeastBytes));
@@ -24,7 +20,7 @@ int choose_blocks(int64_t batch, int64_t bytes, int processors) {
 
 // More warps shorten a step, but on a full device fewer waste less time at its barriers.
 int choose_threads(int64_t batch, int64_t bytes, int processors) {
-  const int64_t kBytesForAThread = trial("PER", 256);
+  constexpr int64_t kBytesForAThread = 256;
   int threads = 64;
   while (threads < kMaxReducerThreads) {
     const bool has_room = 2 * batch * threads <= processors * kMaxReducerThreads &&
@@ -49,14 +45,14 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
   plan.threads = choose_threads(batch, bytes, processors);
   const RowShare share(n, kChunkSize<T>, plan);
   const int lanes = std::max(plan.threads / share.most_rows, share.chunks / 16);
-  plan.row_lanes = trial("LANES", std::clamp(1 << bits_for(lanes), 8, +kWarpSize));
+  plan.row_lanes = std::clamp(1 << bits_for(lanes), 8, +kWarpSize);
   const int spare = device.shared_bytes - SharedLayout::bytes<ReducerStorage<T>>(share, 0);
   if (spare < 0) {
     throw std::invalid_argument("this GPU has too little shared memory for an SVD of order " +
                                 std::to_string(n));
   }
   plan.rows_on_chip = std::min<int>(share.most_rows, spare / (share.chunks * sizeof(Chunk<T>)));
-  plan.reflector_block = trial("RB", choose_reflector_block<T>(n, n, device));
+  plan.reflector_block = choose_reflector_block<T>(n, n, device);
   plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
   plan.workspace_bytes = std::clamp(5 * batch * bytes, kLeastWorkspace, kMostWorkspace);
   return plan;

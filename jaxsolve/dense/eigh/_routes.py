@@ -94,4 +94,4 @@ def decompose_unless(is_done: Array, a: Array, triangle: int) -> list[Array]:
 
 def shortcuts_pay(n: int, dtype: np.dtype) -> bool:
     """Tell whether they gain enough, and their probes cost little enough, for "auto"."""
-    return n >= 512
+    return n >= (1024 if dtype == np.complex64 else 512)
