@@ -38,7 +38,7 @@ CASES = [
     Case("svd", (64, 256, 256), "complex64"),
 ]
 # Each needs more than the last, since the allocator keeps only the highest peak.
-FOR_MEMORY = [(8000, 33, 33), (8000, 72, 64), (640, 512, 512), (4000, 1024, 128)]
+FOR_MEMORY = [(8000, 33, 33), (16_000, 34, 33), (8000, 72, 64), (640, 512, 512), (4000, 1024, 128)]
 
 
 def polar_svd(a: jax.Array) -> Any:

@@ -2,6 +2,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "qr/qr.h"
 #include "svd/column_exchange.h"
 #include "svd/reduction_layout.h"
 #include "svd/stages.h"
@@ -35,7 +36,7 @@ int choose_threads(int64_t batch, int64_t bytes, int processors) {
 
 template <typename T>
 SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
-  constexpr int64_t kLeastWorkspace = 16 << 20, kMostWorkspace = int64_t{4} << 30;
+  constexpr int64_t kLeastWorkspace = 64 << 20, kMostWorkspace = int64_t{4} << 30;
   const int processors = device.multiprocessors;
   const int64_t bytes = int64_t{n} * n * sizeof(T);
   SvdPlan plan = {};
@@ -54,7 +55,8 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
   plan.rows_on_chip = std::min<int>(share.most_rows, spare / (share.chunks * sizeof(Chunk<T>)));
   plan.reflector_block = choose_reflector_block<T>(n, n, device);
   plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
-  plan.workspace_bytes = std::clamp(5 * batch * bytes, kLeastWorkspace, kMostWorkspace);
+  const int64_t for_qr = 2 * kPanelWidth<T> * n * sizeof(T);  // which takes its own
+  plan.workspace_bytes = std::clamp(batch * (4 * bytes - for_qr), kLeastWorkspace, kMostWorkspace);
   return plan;
 }
 

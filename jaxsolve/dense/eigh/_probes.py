@@ -4,16 +4,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsolve._core._matrices import squares
-from jaxsolve._core._scaling import largest_part, part_size, unit_scale
+from jaxsolve._core._matrices import scattered_values, squares
+from jaxsolve._core._scaling import largest_part, part_size, scale_columns, unit_scale
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint
-from jaxsolve.dense.eigh._subspaces import product, random_directions
 from jaxsolve.dense.lu._routines import lu
 
 # The shortcut keeps a direction for each of so many rows, and a probe reads one of them.
 ROWS_PER_DIRECTION = 4
-# How far a sketch's rows and its late pivots typically overstate the shortcut's residual.
-_ROW_EXCESS, _PIVOT_EXCESS = 2, 6
+# n times a late pivot of the sketch is typically so many times the shortcut's residual.
+_PIVOT_EXCESS = 16
+# Among rows that differ more than this in size, small pivots show the grading, and not the rank.
+_MOST_GRADING = 32
 
 
 def _sample(a: Array, triangle: int, chosen: slice | np.ndarray) -> Array:
@@ -29,17 +30,18 @@ def _sample(a: Array, triangle: int, chosen: slice | np.ndarray) -> Array:
 def looks_lowrank(a: Array, triangle: int, rtol: float) -> Array:
     """Tell whether the sample has few rows that count, or else a rank below their number."""
     rows = _sample(a, triangle, slice(None, None, ROWS_PER_DIRECTION))
-    sketch = product(rows, random_directions(len(a), len(rows), a.dtype))
-    allowed = rtol / len(a) ** 0.5 * part_size(rows).sum(axis=1).max()
-
-    def count(sizes: Array, excess: int) -> Array:
-        return (sizes > excess * allowed).sum(dtype=np.int32)
-
-    sizes = largest_part(sketch, axis=1)
+    (k, n), sizes = rows.shape, part_size(rows).sum(axis=1)
+    allowed = rtol * sizes.max()
+    mixed = scale_columns(rows, scattered_values(n, a.dtype))
+    sketch = jnp.pad(mixed, ((0, 0), (0, k * ROWS_PER_DIRECTION - n))).reshape(k, k, -1).sum(axis=2)
     pivots = jnp.abs(jnp.diagonal(lu(sketch, may_scale=False)[0]))
-    has_few_rows = ROWS_PER_DIRECTION * count(sizes, _ROW_EXCESS) <= len(rows)
-    rank, most_rank = (count(x, _PIVOT_EXCESS) for x in (pivots, sizes))
-    return has_few_rows | (8 * rank <= 7 * most_rank)
+
+    def share(flags: Array) -> Array:
+        return flags.mean(dtype=np.float32)
+
+    is_even = share(_MOST_GRADING * sizes >= sizes.max()) >= 7 / 8
+    is_deficient = share(n * pivots > _PIVOT_EXCESS * allowed) <= 7 / 8
+    return (share(sizes > allowed) <= 1 / ROWS_PER_DIRECTION) | (is_even & is_deficient)
 
 
 def looks_involutory(a: Array, triangle: int, rtol: float) -> Array:

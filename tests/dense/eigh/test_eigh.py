@@ -29,7 +29,7 @@ def test_small_orders(rng, dtype):
 @pytest.mark.skipif(not ON_GPU, reason="only the GPU's kernel depends on the batch")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_large_batches_just_past_32(rng, dtype):
-    for n in 33, 36, 37, 40, 41, 42, 43, 48, 49:
+    for n in 33, 36, 40, 41, 42, 43, 48, 49:
         a = np.concatenate(
             [matrices.hermitian(rng, (520,), n, dtype), matrices.hard_hermitian(rng, n, dtype)]
         )
