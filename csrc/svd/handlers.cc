@@ -33,14 +33,14 @@ ffi::Error handle_small(simt::Stream stream, Input a, Output values, Output stat
 }
 
 ffi::Error handle_large(simt::Stream stream, Input a, Output values, Output status,
-                        ffi::RemainingRets vectors, ffi::ScratchAllocator scratch) {
+                        ffi::RemainingRets vectors, int32_t copies, ffi::ScratchAllocator scratch) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto problems = svd_problems<T>(a, values, status, vectors);
     const int n = problems.a.columns;
     require(problems.a.rows == n && n > limits::kSmallSvdSide);
     large_svd(stream, workspace_of(scratch), problems,
-              plan_svd<T>(problems.a.count, n, simt::current_device()));
+              plan_svd<T>(problems.a.count, n, copies, simt::current_device()));
   });
 }
 
@@ -59,8 +59,9 @@ ffi::Error handle_echelon(simt::Stream stream, Input shifts, Input noise, Input 
 XLA_FFI_DEFINE_HANDLER(kEchelon, handle_echelon, (bind_with_scratch<3, 2>()));
 XLA_FFI_DEFINE_HANDLER(kSmall, handle_small, (bind<1, 2>().RemainingRets()),
                        {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER(kLarge, handle_large,
-                       (bind<1, 2>().RemainingRets().Ctx<ffi::ScratchAllocator>()));
+XLA_FFI_DEFINE_HANDLER(
+    kLarge, handle_large,
+    (bind<1, 2>().RemainingRets().Attr<int32_t>("copies").Ctx<ffi::ScratchAllocator>()));
 
 }  // namespace
 

@@ -2,7 +2,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "qr/qr.h"
 #include "svd/column_exchange.h"
 #include "svd/reduction_layout.h"
 #include "svd/stages.h"
@@ -35,7 +34,7 @@ int choose_threads(int64_t batch, int64_t bytes, int processors) {
 }  // namespace
 
 template <typename T>
-SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
+SvdPlan plan_svd(int64_t batch, int n, int copies, simt::Device device) {
   constexpr int64_t kLeastWorkspace = 64 << 20, kMostWorkspace = int64_t{4} << 30;
   const int processors = device.multiprocessors;
   const int64_t bytes = int64_t{n} * n * sizeof(T);
@@ -55,12 +54,11 @@ SvdPlan plan_svd(int64_t batch, int n, simt::Device device) {
   plan.rows_on_chip = std::min<int>(share.most_rows, spare / (share.chunks * sizeof(Chunk<T>)));
   plan.reflector_block = choose_reflector_block<T>(n, n, device);
   plan.bisection_lanes = choose_bisection_lanes(batch * n, processors);
-  const int64_t for_qr = 2 * kPanelWidth<T> * n * sizeof(T);  // which takes its own
-  plan.workspace_bytes = std::clamp(batch * (4 * bytes - for_qr), kLeastWorkspace, kMostWorkspace);
+  plan.workspace_bytes = std::clamp(copies * batch * bytes, kLeastWorkspace, kMostWorkspace);
   return plan;
 }
 
-#define INSTANTIATE(T) template SvdPlan plan_svd<T>(int64_t, int, simt::Device);
+#define INSTANTIATE(T) template SvdPlan plan_svd<T>(int64_t, int, int, simt::Device);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -39,8 +39,9 @@ struct SvdPlan {
   int64_t workspace_bytes;  // the batch is taken in pieces that need no more, or one at a time
 };
 
+// The workspace is as large as so many `copies` of the batch. QR takes up to one more.
 template <typename T>
-SvdPlan plan_svd(int64_t batch, int n, simt::Device device);
+SvdPlan plan_svd(int64_t batch, int n, int copies, simt::Device device);
 
 // For square matrices of order 33 or more.
 template <typename T>

@@ -1,6 +1,5 @@
 """The SVD of one matrix, without derivatives: the targets and their twin."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -27,8 +26,10 @@ from jaxsolve.dense.svd._routes import is_small, is_too_tall_for_panels, takes_o
 # S alone; S and V; or those and U, in one of the shapes of Q.
 Wanted = Literal["values", "right", "reduced", "complete"]
 
+_COPIES = 5  # of a square batch that the kernels may take as workspace
 
-def _results(shape: Shape, dtype: np.dtype, wanted: Wanted) -> list[Result]:
+
+def _results(shape: Shape, dtype: np.dtype, wanted: Wanted, **_: int) -> list[Result]:
     m, n = shape
     results: list[Result] = [((n,), np.finfo(dtype).dtype), ((), np.int32), ((n, n), dtype)]
     results.append(((m, m if wanted == "complete" else n), dtype))
@@ -62,20 +63,24 @@ def _by_blocks_of_rows(unit: Array, wanted: Wanted) -> list[Array]:
 
 
 def _through_qr(tall: Array, *, wanted: Wanted) -> list[Array]:
-    n = tall.shape[1]
+    m, n = tall.shape
+    copies = _COPIES if m >= 2 * n else _COPIES - 2  # R and its U count too
     if wanted != "complete" and is_too_tall_for_panels(tall.shape, tall.dtype):
         return _at_unit_size(_by_blocks_of_rows, tall, wanted)
     if wanted == "values" or wanted == "right":
-        return tall_svd(constant_factors(tall, "r")[0][0], wanted)
+        return tall_svd(constant_factors(tall, "r")[0][0], wanted, copies)
     (q, r), _ = constant_factors(tall, wanted)
-    values, status, vh, u = tall_svd(r[:n], "reduced")
+    values, status, vh, u = tall_svd(r[:n], "reduced", copies)
     rest = nan_if_failed(status, q[:, n:])
     return [values, status, vh, jnp.concatenate([matmul(q[:, :n], u), rest], axis=1)]
 
 
+def _twin(tall: Array, wanted: Wanted, **_: int) -> list[Array]:
+    return _at_unit_size(_by_vendor, tall, wanted)
+
+
 def _routine(name: str, **options: Any) -> Routine:
-    twin = functools.partial(_at_unit_size, _by_vendor)
-    return Routine(name, [2], _results, twin, python_options=["wanted"], **options)
+    return Routine(name, [2], _results, _twin, python_options=["wanted"], **options)
 
 
 _small = _routine("small_svd", takes=always)
@@ -83,11 +88,14 @@ _square = _routine("large_svd", takes=takes_order)
 _tall = _routine("tall_svd", on_gpu=_through_qr)
 
 
-def tall_svd(tall: Array, wanted: Wanted) -> list[Array]:
+def tall_svd(tall: Array, wanted: Wanted, copies: int = _COPIES) -> list[Array]:
     """Return S, the status, and V^H and U as far as they are wanted. All are NaN if it fails."""
     m, n = tall.shape
-    routine = _small if is_small((m, n)) else _tall if is_known((m, n)) and m > n else _square
-    return routine(tall, wanted=wanted)
+    if is_small((m, n)):
+        return _small(tall, wanted=wanted)
+    if is_known((m, n)) and m > n:
+        return _tall(tall, wanted=wanted)
+    return _square(tall, wanted=wanted, copies=copies)
 
 
 def constant_triplets(a: Array, wanted: Wanted) -> Outcome:

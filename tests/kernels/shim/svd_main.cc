@@ -33,7 +33,7 @@ void run(const std::string& routine, const std::vector<int64_t>& numbers) {
       if (bytes > size_t(numbers.at(6))) throw OutOfMemory("out of memory");
       return blocks.emplace_back(bytes, char(0xff)).data();  // NaNs
     });
-    SvdPlan plan = plan_svd<T>(batch, n, simt::current_device());
+    SvdPlan plan = plan_svd<T>(batch, n, 5, simt::current_device());
     if (numbers.size() > 7) {
       const std::vector<int> given(numbers.begin() + 7, numbers.end());
       plan = {given.at(0), 2 * given.at(0), given.at(1), given.at(2), given.at(3), 32, 1, kMaxInt};
