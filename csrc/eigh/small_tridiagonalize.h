@@ -98,7 +98,7 @@ template <typename Layout>
 JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<Layout>& h, int k) {
   using T = typename Layout::Scalar;
   constexpr int kRows = Layout::kRows, kStrip = Layout::kStrip;
-  typename Layout::RowPack w = {};
+  ShortSums<T, Layout::kOrder> products[kRows];
   const int first = unsigned(k + 1) / kStrip * kStrip;
 #pragma unroll 1
   for (int base = first; base < matrix.n; base += kStrip) {
@@ -107,13 +107,14 @@ JAXSOLVE_INLINE void reflect_both_sides(const Layout& matrix, const Reflector<La
     for (int s = 0; s < kStrip; ++s) {
       const auto column = matrix.my_rows(base + s);
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) w[r] = multiply_add(column[r], v[s], w[r]);
+      for (int r = 0; r < kRows; ++r) products[r].add(s, column[r], v[s]);
     }
   }
+  typename Layout::RowPack w;
   T overlap = T(0);
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
-    w[r] = Layout::row(r) > k ? w[r] * h.scale : T(0);
+    w[r] = Layout::row(r) > k ? products[r].total() * h.scale : T(0);
     overlap = multiply_add(conj(w[r]), h.v[r], overlap);
   }
   const T correction = Layout::Lanes::sum(overlap) * h.scale * Real<T>(-0.5);

@@ -82,6 +82,12 @@ def test_eigh_just_past_32(rng, n, dtype):
     assert_diagonalizes(a, w, v)
 
 
+@pytest.mark.parametrize(("n", "constant"), [(32, 3.6e-7), (48, 4.1e-7)])
+def test_eigh_where_equal_terms_round_the_same_way(n, constant):
+    a = (np.eye(n) + constant).astype(np.float32)[None]
+    assert_diagonalizes(a, *small_eigh(a)[:2])
+
+
 @pytest.mark.parametrize("n", [3, 11])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 @pytest.mark.parametrize("uplo", [None, "L", "U"])

@@ -50,7 +50,7 @@ def _is_skewed(v: Array) -> Array:
     probe = jnp.where(bits % 2 == 0, sizes, -sizes).astype(v.dtype)
     error = ((v * probe[None, :]).sum(axis=1)[:, None] * v.conj()).sum(axis=0) - probe
     bound = 3 * jnp.maximum(v.shape[0], 16) * np.finfo(v.dtype).eps
-    return ~(jnp.abs(error) <= bound).all()
+    return jnp.logical_not((jnp.abs(error) <= bound).all())
 
 
 def _newton_schulz_step(v: Array, is_wanted: Array) -> Array:

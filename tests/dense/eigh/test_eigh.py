@@ -39,6 +39,14 @@ def test_large_batches_just_past_32(rng, dtype):
         assert_same_spectrum(a, jaxsolve.eigvalsh(a), w)
 
 
+@pytest.mark.skipif(not ON_GPU, reason="tests the fused kernel, on batches too large to emulate")
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [16, 32, 40, 42, 48])
+def test_identity_plus_a_constant(n, dtype):
+    a = (np.eye(n) + np.geomspace(np.finfo(dtype).eps, 1, 600)[:, None, None]).astype(dtype)
+    assert_diagonalizes(a, *jaxsolve.eigh(a))
+
+
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
