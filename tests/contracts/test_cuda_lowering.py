@@ -265,7 +265,7 @@ def test_eigh_of_symbolic_order_goes_to_the_vendor():
 def test_the_vendors_eigh_with_64_bit_types_enabled_around_the_call_alone():
     def decompose(a):
         with jax.enable_x64(True):
-            return jaxsolve.eigh(a)
+            return jaxsolve.eigh(a, method="cusolver")
 
     with jax.enable_x64(False):
         assert targets(lower(decompose, np.ones((2, 40, 40), np.complex64))) == ["jaxsolve_syevd"]
