@@ -46,8 +46,13 @@ def assert_least_squares(a, b, x):
 
 def _subtract_product(c, a, b):
     """Return c - a @ b. NumPy multiplies long doubles slowly, so large ones are split in two."""
-    if a.dtype != np.longdouble or a.shape[-1] <= 64:
+    if a.real.dtype != np.longdouble or not 64 < a.shape[-1] <= 8192:
         return c - a @ b
+    if np.iscomplexobj(a):
+        left = np.concatenate([a.real, a.imag], axis=-1)
+        real = _subtract_product(c.real, left, np.concatenate([b.real, -b.imag], axis=-2))
+        imag = _subtract_product(c.imag, left, np.concatenate([b.imag, b.real], axis=-2))
+        return real + 1j * imag
 
     def split(x):
         scale = 2.0 ** np.frexp(np.abs(x).max(axis=(-2, -1), keepdims=True))[1].astype(x.dtype)
@@ -99,10 +104,10 @@ def assert_is_svd(a, u, values, vh):
     assert_singular_values(a, values)
     k, rounding = values.shape[-1], max(*a.shape[-2:], 16) * np.finfo(a.dtype).eps
     a, u, values, vh = map(widen, (a, u, values, vh))
-    residual = a - (u[..., :k] * values[..., None, :]) @ vh[..., :k, :]
+    residual = _subtract_product(a, u[..., :k] * values[..., None, :], vh[..., :k, :])
     assert_at_most(norm(residual), 4 * rounding * norm(a))
     for x in u, adjoint(vh):
-        departure = norm(adjoint(x) @ x - np.eye(x.shape[-1]))
+        departure = norm(_subtract_product(np.eye(x.shape[-1]), adjoint(x), x))
         assert_at_most(departure, np.full_like(departure, 8 * rounding))
 
 

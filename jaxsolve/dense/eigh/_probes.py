@@ -11,8 +11,8 @@ from jaxsolve.dense.lu._routines import lu
 
 # The shortcut keeps a direction for each of so many rows, and a probe reads one of them.
 ROWS_PER_DIRECTION = 4
-# n times a late pivot of the sketch is typically so many times the shortcut's residual.
-_PIVOT_EXCESS = 16
+# A late pivot of the sketch is typically this times the shortcut's residual, over the root of n.
+_PIVOT_SIZE = 0.7
 # Among rows that differ more than this in size, small pivots show the grading, and not the rank.
 _MOST_GRADING = 32
 
@@ -40,7 +40,7 @@ def looks_lowrank(a: Array, triangle: int, rtol: float) -> Array:
         return flags.mean(dtype=np.float32)
 
     is_even = share(_MOST_GRADING * sizes >= sizes.max()) >= 7 / 8
-    is_deficient = share(n * pivots > _PIVOT_EXCESS * allowed) <= 7 / 8
+    is_deficient = share(pivots > _PIVOT_SIZE / n**0.5 * allowed) <= 7 / 8
     return (share(sizes > allowed) <= 1 / ROWS_PER_DIRECTION) | (is_even & is_deficient)
 
 
