@@ -14,7 +14,7 @@ from jaxsolve.exact._reconstruction import steps_needed
 _INVERSION_BYTES = 32  # for each entry
 _RESIDUAL_BYTES = 32  # for each byte of a right-hand side
 _DIGIT_COPIES, _TRACED_DIGIT_COPIES = 5, 7  # a traced loop also carries its buffers
-_TABLE_COPIES, _MINOR_COPIES = 8, 2
+_TABLE_COPIES, _MINOR_COPIES, _PROOF_COPIES = 8, 2, 4
 _OVERSHOOT = 3  # of the first attempt at reconstruction that has enough digits
 _POINTER_BYTES, _INT_BYTES = 8, 32  # of an entry of an object array
 _FEW_ENTRIES = 1 << 16  # which are soon read, and then give an estimate that suffices
@@ -83,6 +83,19 @@ def check_solve_shape(rows: int, columns: int, sides: int | None = 1) -> None:
     if order * (order + sides) > _FEW_ENTRIES:
         a, b = (np.broadcast_to(np.uint8(0), (order, k, 1)) for k in (order, sides))
         check_memory(f"even with a short answer, {_describe(a, b)}", _lifting_bytes(a, b, 0))
+
+
+def check_any_solution(rows: int, columns: int, sides: int, width: int = WORD_BYTES) -> None:
+    """The proof and the result cover all rows and columns, however low the rank is."""
+    check_memory(
+        f"an exact solve of shape {rows, columns}, with {sides} right-hand sides,",
+        (_PROOF_COPIES * rows + columns) * sides * width,
+    )
+
+
+def check_any_shape(rows: int, columns: int, sides: int) -> None:
+    check_elimination(rows, columns)
+    check_any_solution(rows, columns, sides)
 
 
 def check_traced_solve(a: Any, b: Any) -> None:

@@ -28,26 +28,38 @@ class _Echelon(NamedTuple):
     combinations: Solution
 
 
-def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
+def find_pivots(a: Integers, prime: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows, and the first independent columns, that are invertible modulo the prime."""
     _footprint.check_elimination(*a.shape)
-    padded = _integers.pad_matrix(a)
+    progress.start("finding pivots modulo a prime")
+    pivot_rows = np.asarray(invert(prime, _integers.pad_matrix(a)).pivot_rows)[: a.shape[1]]
+    pivots = np.flatnonzero(pivot_rows != NO_PIVOT)
+    return pivot_rows[pivots], pivots
+
+
+def proved_combinations(
+    a: Integers, rows: np.ndarray, pivots: np.ndarray, free: np.ndarray, progress: Progress
+) -> Solution | None:
+    """Make each free column from the pivots before it, which fails if the prime was unlucky."""
+    if len(pivots) == 0 or len(free) == 0:
+        nothing = np.zeros((len(pivots), len(free), WORD_BYTES), np.uint8)
+        return None if a[:, free].any() else Solution(nothing, 1)
+    chosen, others = a[rows], np.delete(a, rows, axis=0)
+    solution = solve_integers(chosen[:, pivots], chosen[:, free], progress)
+    progress.start("proving")
+    # An unlucky prime can also give the right rank with later pivots, and so another basis.
+    is_echelon = not solution.numerators.any(where=(pivots[:, None] > free)[..., None])
+    if is_echelon and _proof.satisfies(others[:, pivots], others[:, free], solution, multiply):
+        return solution
+    return None
+
+
+def _echelon_form(a: Integers, progress: Progress) -> _Echelon:
     for prime in itertools.islice(_primes.random_primes(), _primes.MAX_ATTEMPTS):
-        progress.start("finding pivots modulo a prime")
-        pivot_rows = np.asarray(invert(prime, padded).pivot_rows)[: a.shape[1]]
-        has_pivot = pivot_rows != NO_PIVOT
-        pivots, free = np.flatnonzero(has_pivot), np.flatnonzero(~has_pivot)
-        if len(pivots) == 0 or len(free) == 0:
-            if not a[:, free].any():
-                nothing = np.zeros((len(pivots), len(free), WORD_BYTES), np.uint8)
-                return _Echelon(pivots, free, Solution(nothing, 1))
-            continue
-        chosen, others = a[pivot_rows[pivots]], np.delete(a, pivot_rows[pivots], axis=0)
-        solution = solve_integers(chosen[:, pivots], chosen[:, free], progress)
-        progress.start("proving")
-        # An unlucky prime can also give the right rank with later pivots, and so another basis.
-        is_echelon = not solution.numerators.any(where=(pivots[:, None] > free)[..., None])
-        if is_echelon and _proof.satisfies(others[:, pivots], others[:, free], solution, multiply):
-            return _Echelon(pivots, free, solution)
+        rows, pivots = find_pivots(a, prime, progress)
+        free = np.delete(np.arange(a.shape[1]), pivots)
+        if combinations := proved_combinations(a, rows, pivots, free, progress):
+            return _Echelon(pivots, free, combinations)
     raise unproved("the rank")
 
 

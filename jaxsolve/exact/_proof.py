@@ -17,16 +17,26 @@ def _same_bytes(left: jax.Array, right: jax.Array) -> jax.Array:
     return (left.ravel() == right.ravel()).all()
 
 
-def satisfies(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> bool:
-    """Tell whether a @ numerators == denominator * b, exactly."""
+def _both_sides(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> tuple[Any, Any]:
     numerators, denominator = solution
     entries = b.reshape(-1, 1, b.shape[-1])
     scale = _integers.from_ints([[denominator]])
     width = max(product_width(a, numerators), product_width(entries, scale))
-    left, right = multiply(a, numerators, width), multiply(entries, scale, width)
+    return multiply(a, numerators, width), multiply(entries, scale, width)
+
+
+def satisfies(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> bool:
+    """Tell whether a @ numerators == denominator * b, exactly."""
+    left, right = _both_sides(a, b, solution, multiply)
     if isinstance(left, jax.Array) and left.size >= FEW_BYTES:
         return bool(_same_bytes(left, right))
     return np.array_equal(left, np.asarray(right).reshape(left.shape))
+
+
+def unsatisfied_rows(a: Any, b: Integers, solution: Solution, multiply: Multiply) -> np.ndarray:
+    """Return the rows in which a @ numerators != denominator * b."""
+    left, right = map(np.asarray, _both_sides(a, b, solution, multiply))
+    return np.flatnonzero((left != right.reshape(left.shape)).any(axis=(1, 2)))
 
 
 def with_least_denominator(solution: Solution) -> Solution:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsolve._core._arguments import check_flag
 from jaxsolve.exact import _entries, _footprint, _integers, _operands
+from jaxsolve.exact._any_solution import solve_any
 from jaxsolve.exact._dixon import solve_integers
 from jaxsolve.exact._integers import WORD_BYTES
 from jaxsolve.exact._operands import ScaledRows
@@ -18,9 +19,15 @@ from jaxsolve.exact._reconstruction import Solution
 from jaxsolve.exact._traced import solve_traced
 
 
-def _solve_eagerly(a: ScaledRows, b: ScaledRows, progress: Progress) -> tuple[np.ndarray, ...]:
+def _solve_eagerly(
+    a: ScaledRows, b: ScaledRows, any_solution: bool, progress: Progress
+) -> tuple[np.ndarray, ...]:
     sides, sides_denominator = _operands.right_hand_sides(a, b)
-    numerators, denominator = solve_integers(a.integers, sides, progress)
+    numerators, denominator = (
+        solve_any(a, sides, progress)
+        if any_solution
+        else solve_integers(a.integers, sides, progress)
+    )
     progress.start("reducing")
     solution = with_least_denominator(Solution(numerators, denominator * sides_denominator))
     width = WORD_BYTES * (solution.denominator.bit_length() // 32 + 1)
@@ -32,33 +39,51 @@ def _solve_eagerly(a: ScaledRows, b: ScaledRows, progress: Progress) -> tuple[np
     )
 
 
-def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
+def exact_solve(
+    a: Any, b: Any, *, any_solution: bool = False, progress: bool = False
+) -> RationalArray:
     """Solve `a @ x = b` over the rationals, and prove the answer.
 
     Args:
         a: A square matrix of integers of any size, fractions, or floats at their exact value.
             Under `jit` and `vmap`, of integers.
         b: A vector or a matrix, likewise.
+        any_solution: Whether `a` may have any shape and rank. The free variables, whose columns
+            depend on those before them, are then zero. Such a call cannot be traced.
         progress: Whether an eager call shows a progress bar.
 
     Returns:
-        `x`, with the shape of `b`. In a traced call a singular `a` shows in its `info`.
+        `x`, with a row for each column of `a`, and a vector if `b` is. In a traced call a singular
+        `a` shows in its `info`.
 
     Raises:
-        SingularMatrixError: If `a` is singular, in an eager call.
+        SingularMatrixError: If `a` is singular, in an eager call without `any_solution`.
+        InconsistentSystemError: With `any_solution`, if there is no solution.
         MemoryError: If it may need more memory than `set_memory_limit` allows.
     """
+    check_flag("any_solution", any_solution)
     check_flag("progress", progress)
     count = math.prod(_entries.apparent_shape(b)[1:2])
-    _operands.check_size(a, functools.partial(_footprint.check_solve_shape, sides=count))
+    check_shape = _footprint.check_any_shape if any_solution else _footprint.check_solve_shape
+    _operands.check_size(a, functools.partial(check_shape, sides=count))
     a, b = _operands.as_array("a", a), _operands.as_array("b", b)
-    _operands.check_matrix(a, square=True)
+    _operands.check_matrix(a, square=False)
+    if not any_solution and a.shape[0] != a.shape[1]:
+        raise ValueError(
+            f"`a` must be square, but its shape is {a.shape}; for any shape, pass "
+            "`any_solution=True`"
+        )
     if b.ndim not in (1, 2) or len(b) != len(a):
         raise ValueError(
             f"`b` must have shape ({len(a)},) or ({len(a)}, k) to match `a`, but has {b.shape}"
         )
     sides = b[:, None] if b.ndim == 1 else b
     if _operands.is_traced(a) or _operands.is_traced(b):
+        if any_solution:
+            raise TypeError(
+                "`any_solution=True` needs concrete values, since the size of the system to solve "
+                "depends on the rank; call it outside `jit` and `vmap`"
+            )
         operands = _operands.traceable_integers("a", a), _operands.traceable_integers("b", sides)
         _footprint.check_traced_solve(*operands)
         numerators, *others = solve_traced(*operands)
@@ -66,7 +91,7 @@ def exact_solve(a: Any, b: Any, *, progress: bool = False) -> RationalArray:
         with eager_call(progress) as bar:
             bar.start("reading the input")
             numerators, *others = _solve_eagerly(
-                _operands.scaled_rows("a", a), _operands.scaled_rows("b", sides), bar
+                _operands.scaled_rows("a", a), _operands.scaled_rows("b", sides), any_solution, bar
             )
     return RationalArray(numerators[:, 0] if b.ndim == 1 else numerators, *others)
 
