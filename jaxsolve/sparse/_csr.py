@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._memory import check_memory
-from jaxsolve.sparse import _conversion, _pattern
+from jaxsolve.sparse import _assembly, _conversion, _pattern
 from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
 from jaxsolve.sparse._products import multiply_vectors
@@ -45,6 +46,29 @@ class CSR:
         array = _arguments.as_operand("values", values)
         _check_length(pattern, array)
         self._pattern, self._values = pattern, as_array(array, working_dtype(array))
+
+    @classmethod
+    def from_coo(
+        cls, rows: ArrayLike, columns: ArrayLike, values: Operand, shape: tuple[int, int]
+    ) -> "CSR":
+        """Add each `values[k]` to the entry `(rows[k], columns[k])`, as in finite elements.
+
+        Duplicates are summed in the same order on every run. Zeros stay in the pattern.
+
+        Args:
+            rows: A vector of integers from 0, in any order. It must be known at trace time.
+            columns: The same, and as long.
+            values: One for each pair of indices. They may be traced. Leading axes hold a batch.
+            shape: The numbers of rows and columns.
+        """
+        assembly = _assembly.of_triplets(rows, columns, shape)
+        array, count = _arguments.as_operand("values", values), assembly.terms.shape[1]
+        if array.shape[-1:] != (count,):
+            raise ValueError(
+                f"there are {count} pairs of indices, but `values` has shape {array.shape}; its "
+                "last axis must hold one value for each"
+            )
+        return cls(assembly.pattern, assembly.entries(as_array(array, working_dtype(array))))
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "CSR":
@@ -110,6 +134,18 @@ class CSR:
 
     def diagonal(self) -> Array:
         return on_pattern(self, _pattern.diagonal_pattern(self._pattern)).values
+
+    def submatrix(self, rows: ArrayLike, columns: ArrayLike) -> "CSR":
+        """Keep these rows and columns, as SciPy's `A[np.ix_(rows, columns)]` does.
+
+        Args:
+            rows: A boolean mask, or a vector of integers from 0, whose order and repeats the
+                result follows. It must be known at trace time.
+            columns: The same, for the columns.
+        """
+        _check_length(self._pattern, self._values)
+        assembly = _assembly.of_submatrix(self._pattern, rows, columns)
+        return CSR(assembly.pattern, assembly.entries(self._values))
 
     def add_diagonal(self, shift: Operand) -> "CSR":
         """Add a number, or a vector, to the diagonal. Entries that it lacks join the pattern."""

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -165,10 +165,10 @@ def scipy_matrix(pattern: Pattern, values: np.ndarray) -> scipy.sparse.csr_array
 
 
 def derived(function: Derivation) -> Derivation:
-    """Cache a function of patterns on the first of them, so that its results go when that does."""
+    """Cache a function on its first argument, a pattern, so that its results go when that does."""
 
     @functools.wraps(function)
-    def cached(pattern: Pattern, *others: Pattern) -> Any:
+    def cached(pattern: Pattern, *others: Hashable) -> Any:
         key = function, *others
         result = pattern._derived.get(key)
         if result is None:

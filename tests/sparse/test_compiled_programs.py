@@ -52,6 +52,7 @@ def arithmetic(a, b):
 
 OPERATIONS = {
     "arithmetic": arithmetic,
+    "submatrix": lambda a, _: a.submatrix([0, 1, 1], [1, 0]),
     "solve": sparse.solve,
     "factorize": lambda a, _: sparse.factorize(a, assume_a="pos").info,
     "ilu0": lambda a, _: sparse.ilu0(a).update(a).T,

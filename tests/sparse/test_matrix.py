@@ -123,6 +123,7 @@ def test_other_malformed_matrices():
         lambda a: a @ np.ones(3),
         lambda a: a + a,
         lambda a: a.add_diagonal(1),
+        lambda a: a.submatrix([0], [0]),
         lambda a: sparse.gmres(a, np.ones(3)),
         CSR.diagonal,
         CSR.to_dense,
