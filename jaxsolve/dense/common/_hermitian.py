@@ -62,7 +62,8 @@ def hermitian_matrix(a: Array, triangle: int) -> Array:
 def _symmetrize(a: Array, triangle: int, mean: Callable[[Array, Array], Array]) -> Array:
     if triangle != TRIANGLES[None]:
         lower = a if triangle == TRIANGLES["L"] else adjoint(a)
-        a = jnp.where(jnp.tri(a.shape[-1], dtype=bool), lower, adjoint(lower))
+        # For one `where` of both, XLA's CPU back end unrolls the matrix, and overflows its stack.
+        a = jnp.tril(lower) + adjoint(jnp.tril(lower, -1))
         if not jnp.iscomplexobj(a):
             return a
     return mean(a, adjoint(a))

@@ -1,5 +1,9 @@
 """eigh and eigvalsh: accuracy on every route."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -191,3 +195,13 @@ def test_result_has_named_fields():
     result = jaxsolve.eigh([[2.0, 1.0], [1.0, 2.0]])
     np.testing.assert_allclose(result.eigenvalues, [1, 3])
     np.testing.assert_allclose(np.abs(result.eigenvectors), 0.5**0.5)
+
+
+def test_one_triangle_of_a_large_matrix_with_xlas_default_flags():
+    """The suite's flags turn off the CPU's emitter that overflowed its stack here."""
+    program = """if True:
+        import jaxsolve, numpy
+        print(jaxsolve.eigh(numpy.tri(1024, dtype="float32"), uplo="L").eigenvalues[-1])"""
+    environment = os.environ | {"XLA_FLAGS": "", "JAX_PLATFORMS": "cpu"}
+    largest = float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+    assert abs(largest / 1024 - 1) < 1e-5
