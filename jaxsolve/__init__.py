@@ -22,6 +22,7 @@ from jaxsolve.dense.svd import PolarResult, SVDResult, low_rank, polar, svd, svd
 from jaxsolve.dense.triangular import solve_triangular
 from jaxsolve.dropin import Explanation, explain, install, installed, uninstall
 from jaxsolve.exact import (
+    InconsistentSystemError,
     RationalArray,
     SingularMatrixError,
     exact_det,
@@ -37,6 +38,7 @@ __all__ = [
     "Explanation",
     "ExtensionWarning",
     "Factorization",
+    "InconsistentSystemError",
     "Info",
     "PolarResult",
     "QRResult",

@@ -19,7 +19,7 @@ _BEYOND_PATTERN = (
     "the Jacobian or operator has an entry outside the `pattern` that its solver was given, or is "
     "complex and not holomorphic. The pattern must hold every entry that is ever not zero, with "
     "rows and columns numbered as by `jax.flatten_util.ravel_pytree`. Inexact products, as of an "
-    "iterative solve, look the same: for those, `Rosenbrock23` takes `check_pattern=False`"
+    "iterative solve, look the same: for those, the ODE solvers take `check_pattern=False`"
 )
 
 

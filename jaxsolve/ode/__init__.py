@@ -7,6 +7,6 @@ if _util.find_spec("diffrax") is None:
         "`jaxsolve.ode` needs diffrax: install the extra `jaxsolve[ode]`", name="diffrax"
     )
 
-from jaxsolve.ode._rosenbrock import Rosenbrock23
+from jaxsolve.ode._rosenbrock import Rodas5P, Rosenbrock23
 
-__all__ = ["Rosenbrock23"]
+__all__ = ["Rodas5P", "Rosenbrock23"]

@@ -1,30 +1,36 @@
-"""Shampine and Reichelt's Rosenbrock pair, as a diffrax solver."""
+"""The Rosenbrock methods, as diffrax solvers: one stepper, and a tableau for each."""
 
-import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxsolve.ode._mass import Mass, checked_start, times_mass
 from jaxsolve.ode._stage_systems import Coarsening, StageSystems
+from jaxsolve.ode._tableaux import RODAS5P, ROSENBROCK23, Tableau
 from jaxsolve.sparse import CSR, Preconditioner
 
-_GAMMA = 1 / (2 + math.sqrt(2))
-_E32 = 6 + math.sqrt(2)
+Solve = Callable[[Array], tuple[Array, Array]]
+
+
+class _State(NamedTuple):
+    coarsening: Coarsening | None
+    has_started: Array | None  # the steps read it, which keeps XLA from dropping the start's test
 
 
 class _Interpolation(diffrax.AbstractLocalInterpolation):
-    """The pair's own dense output, of second order, from the first two stages."""
+    """A method's own dense output."""
 
     t0: Any  # type: ignore[misc]
     t1: Any  # type: ignore[misc]
     y0: Any
-    k1: Any
-    k2: Any
+    change: Any
+    bends: list[Any]
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Any:
         if t1 is not None:
@@ -32,11 +38,28 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
         length = self.t1 - self.t0
         fraction = (t0 - self.t0) / jnp.where(length == 0, 1, length)
 
-        def at(y0: Array, k1: Array, k2: Array) -> Array:
+        def at(y0: Array, change: Array, *bends: Array) -> Array:
             s: Array = fraction.astype(y0.dtype)
-            return y0 + s * ((1 - s) * k1 + (s - 2 * _GAMMA) * k2) / (1 - 2 * _GAMMA)
+            return y0 + s * (change + (1 - s) * sum(s**p * bend for p, bend in enumerate(bends)))
 
-        return jax.tree.map(at, self.y0, self.k1, self.k2)
+        return jax.tree.map(at, self.y0, self.change, *self.bends)
+
+
+def _combine(weights: Array | np.ndarray, stages: Array) -> Array:
+    return (jnp.asarray(weights, stages.dtype)[:, None] * stages).sum(axis=0)
+
+
+def _error_with_constraints(
+    error: Array, mismatch: Array, mass: Mass, solve: Solve
+) -> tuple[Array, Array]:
+    """Judge the algebraic unknowns by their equations' `mismatch` at the step's end.
+
+    Their part of `error` comes from the mismatch at its start, which no shorter step would lessen.
+    W^-1 M removes that part, and leaves the rest as it is but for terms of higher order.
+    """
+    correction, solved_first = solve(mismatch)
+    smooth, solved_second = solve(times_mass(mass, error - correction))
+    return smooth + correction, solved_first & solved_second
 
 
 def _differentiable_point(
@@ -44,36 +67,23 @@ def _differentiable_point(
 ) -> tuple[Array, Array]:
     """Return (t, y), or a point just ahead if f has no slope there, as sqrt(t) and |y| lack at 0.
 
-    The method's order does not depend on the slopes being exact.
+    Inexact slopes cost that step some of its order, which its error estimate shows.
     """
     slope = jax.jvp(f, (t, y), (h, jnp.ones_like(y)))[1]
     fraction = jnp.where(jnp.isfinite(slope).all(), 0.0, 1 / 64)
     return t + fraction * h, y + fraction * lax.stop_gradient(step)
 
 
-class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
-    """An L-stable method of order 2 with an error estimate, for stiff ODEs at modest tolerances.
+class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
+    """A linearly implicit method for M y' = f(t, y).
 
-    Each step evaluates the Jacobian J once, and solves three times with I - gamma h J. A solve
+    Each step evaluates the Jacobian J once, and solves with M - gamma h J in each stage. A solve
     that fails rejects the step. `jax.jvp` must work on the vector field, in t and in y.
-
-    Args:
-        pattern: Where J may ever have entries besides the diagonal, for the state flattened as
-            `ravel_pytree` does: a `sparse.Pattern`, or a sparse or dense matrix. An entry outside
-            it raises. With None, a direct solver is dense, and GMRES is matrix-free.
-        linear_solver: "direct" or "gmres".
-        preconditioner: For GMRES: None, "ilu0", "amg", or anything that `sparse.gmres` takes. Given
-            a pattern, a result of `sparse.ilu0` or `sparse.amg` is updated in each step. "amg"
-            coarsens at trace time, by running the vector field with ones for all that is traced.
-        linear_rtol: The `rtol` of `sparse.gmres`.
-        restart: Its `restart`.
-        linear_max_steps: Its `max_steps`.
-        check_pattern: Whether to test `pattern` in each step. The test also fails if the vector
-            field's derivative is inexact, as that of a loose iterative solve is.
     """
 
     term_structure: ClassVar[Any] = diffrax.AbstractTerm
     interpolation_cls: ClassVar[Any] = _Interpolation
+    _tableau: ClassVar[Tableau]
 
     _systems: StageSystems
 
@@ -86,16 +96,36 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         | CSR
         | Callable[[Array], Array]
         | None = None,
+        mass_matrix: Any = None,
         *,
         linear_rtol: float | None = None,
         restart: int = 30,
         linear_max_steps: int = 1000,
         check_pattern: bool = True,
     ) -> None:
+        """Choose how the stages are solved.
+
+        Args:
+            pattern: Where J may ever have entries besides the diagonal, for the state flattened as
+                `ravel_pytree` does: a `sparse.Pattern`, or a sparse or dense matrix. An entry
+                outside it raises. With None, a direct solver is dense, and GMRES is matrix-free.
+            linear_solver: "direct" or "gmres".
+            preconditioner: For GMRES: None, "ilu0", "amg", or anything that `sparse.gmres` takes.
+                Given a pattern, a result of `sparse.ilu0` or `sparse.amg` is updated in each step.
+                "amg" coarsens at trace time, from the field with ones for all that is traced.
+            mass_matrix: A constant M, dense or sparse. It may be singular, for a DAE of index 1,
+                and a start that breaks an algebraic equation then raises.
+            linear_rtol: The `rtol` of `sparse.gmres`.
+            restart: Its `restart`.
+            linear_max_steps: Its `max_steps`.
+            check_pattern: Whether to test `pattern` in each step. The test also fails if the vector
+                field's derivative is inexact, as that of a loose iterative solve is.
+        """
         self._systems = StageSystems(
             pattern,
             linear_solver,
             preconditioner,
+            mass_matrix,
             linear_rtol,
             restart,
             linear_max_steps,
@@ -103,20 +133,24 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         )
 
     def order(self, terms: Any) -> int:
-        return 2
+        return self._tableau.order
 
     def error_order(self, terms: Any) -> int:
-        return 3
+        return self._tableau.error_order
 
     def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Coarsening | None:
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> _State:
         y, unflatten = ravel_pytree(y0)
         control = jax.tree.map(jnp.ones_like, terms.contr(t0, t1))
-        return self._systems.set_up(
-            lambda y: ravel_pytree(terms.vf_prod(t0, unflatten(y), args, control))[0], y
-        )
+
+        def f(t: Array, y: Array) -> Array:
+            return ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
+
+        mass, start = self._systems.mass(y), jnp.asarray(t0, jnp.result_type(t0, t1, 0.0))
+        coarsening = self._systems.set_up(lambda y: f(t0, y), y)
+        return _State(coarsening, None if mass is None else checked_start(mass, f, start, y))
 
     def step(
         self,
@@ -125,14 +159,14 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         t1: Any,
         y0: Any,
         args: Any,
-        solver_state: Coarsening | None,
+        solver_state: _State,
         made_jump: Any,
-    ) -> tuple[Any, Any, dict[str, Any], Coarsening | None, diffrax.RESULTS]:
+    ) -> tuple[Any, Any, dict[str, Any], _State, diffrax.RESULTS]:
         y, unflatten = ravel_pytree(y0)
-        control = terms.contr(t0, t1)
+        tableau, mass, control = self._tableau, self._systems.mass(y), terms.contr(t0, t1)
         t0, t1 = (jnp.asarray(t, jnp.result_type(t0, t1, 0.0)) for t in (t0, t1))
 
-        # With the step's length and direction in it, as have the stages k.
+        # With the step's length and direction in it, as have the stages.
         def f(t: Array, y: Array) -> Array:
             return ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
 
@@ -140,20 +174,50 @@ class Rosenbrock23(diffrax.AbstractAdaptiveSolver[Coarsening | None]):
         t_near, y_near = _differentiable_point(f, t0, t1 - t0, y, f0)
         _, jacobian = jax.linearize(lambda y: f(t_near, y), y_near)
         units = jnp.abs(lax.stop_gradient(jnp.where(y == 0, f0, y)))
-        solve = self._systems.solver(lambda v: _GAMMA * jacobian(v), y, units, solver_state)
-        drift = _GAMMA * jax.jvp(lambda t: f(t, y_near), (t_near,), (t1 - t0,))[1]
+        solve = self._systems.solver(
+            lambda v: tableau.gamma * jacobian(v), y, units, solver_state.coarsening
+        )
+        drift = jax.jvp(lambda t: f(t, y_near), (t_near,), (t1 - t0,))[1]
 
-        k1, solved_first = solve(f0 + drift)
-        f1 = f((t0 + t1) / 2, y + k1 / 2)
-        change, solved_second = solve(f1 - k1)
-        k2 = k1 + change
-        k3, solved_third = solve(f(t1, y + k2) - _E32 * (k2 - f1) - 2 * (k1 - f0) + drift)
-        ok = solved_first & solved_second & solved_third
+        def add_stage(stages: Array, row: tuple[Any, ...]) -> tuple[Array, Array]:
+            is_own, time, states, carries, drifts = row
+            t = jnp.where(time == 1, t1, t0 + time * (t1 - t0))  # so that it never passes a jump
+            side = f(t, y + _combine(states, stages)) + drifts * drift
+            side += times_mass(mass, _combine(carries, stages))
+            stage, solved = solve(tableau.gamma * side)
+            return jnp.where(is_own[:, None], stage[None, :], stages), solved
 
-        y1 = jnp.where(ok, y + k2, jnp.nan)
-        error = jnp.where(ok, lax.stop_gradient(k1 - 2 * k2 + k3) / 6, jnp.inf)
-        dense = {"y0": y0, "k1": unflatten(jnp.where(ok, k1, jnp.nan)), "k2": unflatten(k2)}
+        count = len(tableau.times)
+        weights = (x.astype(y.dtype) for x in (tableau.states, tableau.carries, tableau.drifts))
+        rows = np.eye(count, dtype=bool), tableau.times.astype(t0.dtype), *weights
+        # A loop, since a sparse solve takes seconds to compile.
+        stages, solved = lax.scan(add_stage, jnp.zeros_like(y, shape=(count, y.size)), rows)
+        change, ok = _combine(tableau.solution, stages), solved.all()
+        error = _combine(tableau.error, stages)
+        if mass is not None and not tableau.is_stiffly_accurate:
+            mismatch = tableau.gamma * (f(t1, y + change) - times_mass(mass, change))
+            error, is_judged = _error_with_constraints(error, mismatch, mass, solve)
+            ok &= is_judged
+        if solver_state.has_started is not None:
+            ok &= solver_state.has_started
+
+        change = jnp.where(ok, change, jnp.nan)
+        error = jnp.where(ok, lax.stop_gradient(error), jnp.inf)
+        bends = [unflatten(_combine(row, stages)) for row in tableau.bends]
+        dense = {"y0": y0, "change": unflatten(change), "bends": bends}
         # diffrax looks at this only if the controller keeps the step, as a constant one does.
         results: Any = diffrax.RESULTS  # mypy takes its members for strings
         result = results.where(ok, results.successful, results.singular)
-        return unflatten(y1), unflatten(error), dense, solver_state, result
+        return unflatten(y + change), unflatten(error), dense, solver_state, result
+
+
+class Rodas5P(_Rosenbrock):
+    """Steinebach's L-stable method of order 5, for stiff ODEs and DAEs of index 1."""
+
+    _tableau: ClassVar[Tableau] = RODAS5P
+
+
+class Rosenbrock23(_Rosenbrock):
+    """Shampine and Reichelt's L-stable method of order 2, for cheap steps at loose tolerances."""
+
+    _tableau: ClassVar[Tableau] = ROSENBROCK23

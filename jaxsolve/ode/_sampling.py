@@ -41,7 +41,7 @@ def _jacobian_at_ones(field: Callable[[Array], Array], y: Array, pattern: Patter
     except RuntimeError as error:
         raise ValueError(
             '`preconditioner="amg"` samples the vector field at a state of ones, and that failed; '
-            "pass `sparse.amg(a)` instead, for a typical a = I - 0.3 h J"
+            "pass `sparse.amg(a)` instead, for a typical a = M - 0.3 h J"
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""The ways to solve with W = I - gamma h J, as each stage of a Rosenbrock method must."""
+"""The ways to solve with W = M - gamma h J, as each stage of a Rosenbrock method must."""
 
 import dataclasses
 import functools
@@ -14,6 +14,7 @@ from jaxsolve import sparse
 from jaxsolve._core import _arguments
 from jaxsolve.dense.solve import factorize
 from jaxsolve.lineax._recovery import checked_matrix, solver_pattern
+from jaxsolve.ode._mass import Mass, as_mass, check_fits, dense_mass, times_mass
 from jaxsolve.ode._sampling import sampled_couplings
 from jaxsolve.sparse._amg import with_prolongators
 from jaxsolve.sparse._coarsening import prolongators
@@ -49,12 +50,14 @@ class StageSystems(eqx.Module):
     restart: int = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
     check_pattern: bool = eqx.field(static=True)
+    given_mass: Mass | None
 
     def __init__(
         self,
         pattern: Any,
         linear_solver: str,
         preconditioner: Any,
+        mass: Any,
         rtol: Any,
         restart: Any,
         max_steps: Any,
@@ -78,6 +81,13 @@ class StageSystems(eqx.Module):
         self.restart = _arguments.as_count("restart", restart, least=1)
         self.max_steps = _arguments.as_count("linear_max_steps", max_steps, least=1)
         self.check_pattern = bool(check_pattern)
+        self.given_mass = as_mass(mass, is_sparse=pattern is not None)
+
+    def mass(self, y: Array) -> Mass | None:
+        if self.given_mass is None:
+            return None
+        check_fits(self.given_mass, y)
+        return self.given_mass.astype(y.dtype)
 
     def set_up(self, field: Function, y: Array) -> Coarsening | None:
         if self.pattern is None:
@@ -92,7 +102,7 @@ class StageSystems(eqx.Module):
     def solver(
         self, product: Function, y: Array, units: Array, coarsening: Coarsening | None
     ) -> Callable[[Array], tuple[Array, Array]]:
-        """Return the solve with I - `product`, which also tells whether it succeeded.
+        """Return the solve with M - `product`, which also tells whether it succeeded.
 
         GMRES holds each entry of the solution to its size in `units`.
         """
@@ -109,16 +119,19 @@ class StageSystems(eqx.Module):
         self, product: Function, y: Array, units: Array, coarsening: Coarsening | None
     ) -> Callable[..., Any]:
         w: Any
+        mass = self.mass(y)
         if self.pattern is not None:
             recover = checked_matrix if self.check_pattern else matrix_of
-            w = (-recover(product, y, self.pattern)).add_diagonal(1)
+            w = -recover(product, y, self.pattern)
+            w = w.add_diagonal(1) if mass is None else w + mass
         elif self.is_direct:
             identity = jnp.eye(y.size, dtype=y.dtype)
-            return factorize(identity - jax.vmap(product, 1, 1)(identity), "lu").solve
+            leading = identity if mass is None else dense_mass(mass)
+            return factorize(leading - jax.vmap(product, 1, 1)(identity), "lu").solve
         else:
 
             def w(v: Array) -> Array:
-                return v - product(v)
+                return times_mass(mass, v) - product(v)
 
         if self.is_direct:
             return sparse.factorize(w).solve

@@ -7,33 +7,11 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.linalg
+from support.integrations import DIFFUSION, WAYS, one_step, robertson, solve
 from support.sparse_matrices import assert_close, normal, poisson
 
 from jaxsolve import ode, sparse
 from jaxsolve.ode import Rosenbrock23
-
-DIFFUSION = -30 * poisson(4, wind=0.5)
-WAYS = {
-    "dense": {},
-    "direct": {"pattern": DIFFUSION},
-    "matrix-free": {"linear_solver": "gmres"},
-    "gmres": {"pattern": DIFFUSION, "linear_solver": "gmres"},
-    "ilu0": {"pattern": DIFFUSION, "linear_solver": "gmres", "preconditioner": "ilu0"},
-    "amg": {"pattern": DIFFUSION, "linear_solver": "gmres", "preconditioner": "amg"},
-}
-
-
-def solve(field, y0, solver=None, t0=0.0, t1=1.0, dt0=None, rtol=1e-6, atol=1e-9, **options):
-    options.setdefault("stepsize_controller", diffrax.PIDController(rtol, atol))
-    solver = solver or Rosenbrock23()
-    return diffrax.diffeqsolve(diffrax.ODETerm(field), solver, t0, t1, dt0, y0, **options)
-
-
-def one_step(field, y0, h, solver=None):
-    solver, term = solver or Rosenbrock23(), diffrax.ODETerm(field)
-    state = solver.init(term, 0.3, 0.3 + h, y0, None)
-    y1, error, dense, _, result = solver.step(term, 0.3, 0.3 + h, y0, None, state, False)
-    return y1, error, solver.interpolation_cls(t0=0.3, t1=0.3 + h, **dense), result
 
 
 def test_orders_of_the_step_its_error_estimate_and_its_dense_output():
@@ -76,9 +54,7 @@ def test_a_fall_from_rest_where_the_drag_has_no_jacobian():
 @pytest.mark.exhaustive
 def test_robertson_as_a_pytree():
     def field(t, y, _=None):
-        fast = 3e7 * y[1] ** 2
-        slow = 0.04 * y[0] - 1e4 * y[1] * y[2]
-        return [-slow, slow - fast, fast]
+        return list(robertson(t, y))
 
     times = np.array([0.4, 40, 4000])
     expected = scipy.integrate.solve_ivp(
@@ -195,7 +171,7 @@ def test_a_failed_solve_rejects_the_step_and_spares_the_gradient(rng):
 @pytest.mark.sample(1)
 @pytest.mark.parametrize("pattern", [None, np.eye(2)], ids=["dense", "sparse"])
 def test_a_singular_stage_matrix_is_an_infinite_error(pattern):
-    gamma = ode._rosenbrock._GAMMA
+    gamma = ode._tableaux.ROSENBROCK23.gamma
     term, solver = diffrax.ODETerm(lambda t, y, _: y / gamma), Rosenbrock23(pattern)
     state = solver.init(term, 0.0, 1.0, jnp.ones(2), None)
     assert np.isposinf(solver.step(term, 0.0, 1.0, jnp.ones(2), None, state, False)[1]).all()
@@ -241,7 +217,7 @@ def test_two_set_ups_of_multigrid_give_one_state():
     a = sparse.CSR.from_scipy(-poisson(16))
     term, solver = diffrax.ODETerm(lambda t, y, _: a @ y), Rosenbrock23(a, "gmres", "amg")
     first, second = (solver.init(term, 0.0, 1.0, jnp.ones(256), None) for _ in range(2))
-    assert first.prolongators
+    assert first.coarsening.prolongators
     assert jax.tree.structure(first) == jax.tree.structure(second)
 
 
