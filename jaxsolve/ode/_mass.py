@@ -1,9 +1,11 @@
 """The matrix M of M y' = f(t, y), and the test of a start against its algebraic equations."""
 
 import dataclasses
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -43,11 +45,17 @@ def as_mass(matrix: Any, is_sparse: bool) -> Mass | None:
 def check_fits(mass: Mass, y: Array) -> None:
     if mass.shape[0] != y.size:
         raise ValueError(
-            f"`mass_matrix` has shape {mass.shape}, but the state holds {y.size} numbers. "
-            "(`BacksolveAdjoint` cannot take a mass matrix: use another adjoint.)"
+            f"`mass_matrix` has shape {mass.shape}, but the state holds {y.size} numbers"
         )
     if mass.dtype.kind == "c" and y.dtype.kind != "c":
         raise TypeError("a complex `mass_matrix` needs a complex state")
+
+
+def refuse_backsolve() -> None:
+    """It would go back along y' = f, without M. diffrax does not tell a solver its adjoint."""
+    loop = diffrax.BacksolveAdjoint.loop.__code__
+    if any(frame.f_code is loop for frame, _ in traceback.walk_stack(None)):
+        raise ValueError("`BacksolveAdjoint` cannot take a `mass_matrix`: use another adjoint")
 
 
 def dense_mass(mass: Mass) -> Array:
@@ -61,10 +69,11 @@ def times_mass(mass: Mass | None, x: Array) -> Array:
 
 
 def _sizes_of_terms(f: Callable[[Array, Array], Array], t: Array, y: Array) -> Array:
-    """Estimate |J| |y| + |t f_t| from a few slopes. Rounding in f may reach beyond those."""
-    floor = 100 * np.finfo(y.dtype).eps / _TOLERATED_MISMATCH * jnp.maximum(largest_part(y), 1)
-    sizes = (jnp.abs(y) + floor).astype(y.dtype)
-    directions = [(0 * t, sizes), (0 * t, sizes * scattered_values(y.size, y.dtype)), (t, 0 * y)]
+    """Estimate |J| |y| from a few slopes, with room for a y at zero and for rounding in t."""
+    rounding = 100 * float(np.finfo(y.dtype).eps) / _TOLERATED_MISMATCH
+    sizes = (jnp.abs(y) + largest_part(y) / 100 + rounding).astype(y.dtype)
+    scattered = sizes * scattered_values(y.size, y.dtype)
+    directions = (0 * t, sizes), (0 * t, scattered), (rounding * t, 0 * y)
     slopes = jnp.abs(jnp.stack([jax.jvp(f, (t, y), direction)[1] for direction in directions]))
     return jnp.where(jnp.isfinite(slopes), slopes, 0).max(axis=0)
 

@@ -10,17 +10,18 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxsolve.ode._mass import Mass, checked_start, times_mass
-from jaxsolve.ode._stage_systems import Coarsening, StageSystems
+from jaxsolve.ode._constraints import error_with_constraints, settled_start
+from jaxsolve.ode._mass import checked_start, refuse_backsolve, times_mass
+from jaxsolve.ode._stage_systems import Coarsening, Function, Solve, StageSystems
 from jaxsolve.ode._tableaux import RODAS5P, ROSENBROCK23, Tableau
 from jaxsolve.sparse import CSR, Preconditioner
 
-Solve = Callable[[Array], tuple[Array, Array]]
+_INSIDE = 0.6  # of a step, where its dense output is tested
 
 
 class _State(NamedTuple):
     coarsening: Coarsening | None
-    has_started: Array | None  # the steps read it, which keeps XLA from dropping the start's test
+    is_at_start: Array | None  # only with a mass matrix
 
 
 class _Interpolation(diffrax.AbstractLocalInterpolation):
@@ -31,12 +32,14 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
     y0: Any
     change: Any
     bends: list[Any]
+    used: Any  # the fraction of the step that lies before y0
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Any:
         if t1 is not None:
             return jax.tree.map(jnp.subtract, self.evaluate(t1), self.evaluate(t0))
         length = self.t1 - self.t0
         fraction = (t0 - self.t0) / jnp.where(length == 0, 1, length)
+        fraction = (fraction - self.used) / (1 - self.used)
 
         def at(y0: Array, change: Array, *bends: Array) -> Array:
             s: Array = fraction.astype(y0.dtype)
@@ -49,17 +52,16 @@ def _combine(weights: Array | np.ndarray, stages: Array) -> Array:
     return (jnp.asarray(weights, stages.dtype)[:, None] * stages).sum(axis=0)
 
 
-def _error_with_constraints(
-    error: Array, mismatch: Array, mass: Mass, solve: Solve
-) -> tuple[Array, Array]:
-    """Judge the algebraic unknowns by their equations' `mismatch` at the step's end.
+def _dense_weights(tableau: Tableau, s: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stages' weights in the dense output, and in its slope, at this fraction."""
+    powers = np.arange(1, len(tableau.bends) + 1)
+    shapes, slopes = s**powers * (1 - s), s ** (powers - 1) * (powers - (powers + 1) * s)
+    return s * tableau.solution + shapes @ tableau.bends, tableau.solution + slopes @ tableau.bends
 
-    Their part of `error` comes from the mismatch at its start, which no shorter step would lessen.
-    W^-1 M removes that part, and leaves the rest as it is but for terms of higher order.
-    """
-    correction, solved_first = solve(mismatch)
-    smooth, solved_second = solve(times_mass(mass, error - correction))
-    return smooth + correction, solved_first & solved_second
+
+def _flat_field(terms: Any, y0: Any, args: Any, control: Any) -> Callable[[Array, Array], Array]:
+    _, unflatten = ravel_pytree(y0)
+    return lambda t, y: ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
 
 
 def _differentiable_point(
@@ -142,12 +144,8 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
         return terms.vf(t0, y0, args)
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> _State:
-        y, unflatten = ravel_pytree(y0)
-        control = jax.tree.map(jnp.ones_like, terms.contr(t0, t1))
-
-        def f(t: Array, y: Array) -> Array:
-            return ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
-
+        y, _ = ravel_pytree(y0)
+        f = _flat_field(terms, y0, args, jax.tree.map(jnp.ones_like, terms.contr(t0, t1)))
         mass, start = self._systems.mass(y), jnp.asarray(t0, jnp.result_type(t0, t1, 0.0))
         coarsening = self._systems.set_up(lambda y: f(t0, y), y)
         return _State(coarsening, None if mass is None else checked_start(mass, f, start, y))
@@ -163,20 +161,31 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
         made_jump: Any,
     ) -> tuple[Any, Any, dict[str, Any], _State, diffrax.RESULTS]:
         y, unflatten = ravel_pytree(y0)
-        tableau, mass, control = self._tableau, self._systems.mass(y), terms.contr(t0, t1)
+        tableau, mass = self._tableau, self._systems.mass(y)
+        # With the step's length and direction in it, as have the stages.
+        whole_field = f = _flat_field(terms, y0, args, terms.contr(t0, t1))
         t0, t1 = (jnp.asarray(t, jnp.result_type(t0, t1, 0.0)) for t in (t0, t1))
 
-        # With the step's length and direction in it, as have the stages.
-        def f(t: Array, y: Array) -> Array:
-            return ravel_pytree(terms.vf_prod(t, unflatten(y), args, control))[0]
+        def solver(product: Function, change: Array) -> Solve:
+            units = jnp.abs(lax.stop_gradient(jnp.where(y == 0, change, y)))
+            return self._systems.solver(product, y, units, solver_state.coarsening)
+
+        used = jnp.zeros_like(t0)
+        if mass is not None:
+            refuse_backsolve()
+            is_fresh = solver_state.is_at_start | made_jump
+            y, used = settled_start(is_fresh, lambda y: f(t0, y), y, mass, solver)
+            used = used.astype(t0.dtype)
+            t0, y0 = t0 + used * (t1 - t0), unflatten(y)
+            solver_state = solver_state._replace(is_at_start=jnp.zeros_like(is_fresh))
+
+            def f(t: Array, y: Array) -> Array:
+                return (1 - used).astype(y.dtype) * whole_field(t, y)
 
         f0 = f(t0, y)
         t_near, y_near = _differentiable_point(f, t0, t1 - t0, y, f0)
         _, jacobian = jax.linearize(lambda y: f(t_near, y), y_near)
-        units = jnp.abs(lax.stop_gradient(jnp.where(y == 0, f0, y)))
-        solve = self._systems.solver(
-            lambda v: tableau.gamma * jacobian(v), y, units, solver_state.coarsening
-        )
+        solve = solver(lambda v: tableau.gamma * jacobian(v), f0)
         drift = jax.jvp(lambda t: f(t, y_near), (t_near,), (t1 - t0,))[1]
 
         def add_stage(stages: Array, row: tuple[Any, ...]) -> tuple[Array, Array]:
@@ -196,15 +205,21 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
         error = _combine(tableau.error, stages)
         if mass is not None and not tableau.is_stiffly_accurate:
             mismatch = tableau.gamma * (f(t1, y + change) - times_mass(mass, change))
-            error, is_judged = _error_with_constraints(error, mismatch, mass, solve)
+            error, is_judged = error_with_constraints(error, mismatch, mass, solve)
             ok &= is_judged
-        if solver_state.has_started is not None:
-            ok &= solver_state.has_started
+        if mass is not None or tableau.is_stiffly_accurate:
+            # The two ends of a step may be right in a stiff unknown, and all between them wrong.
+            move, slope = (_combine(x, stages) for x in _dense_weights(tableau, _INSIDE))
+            defect = f(t0 + _INSIDE * (t1 - t0), y + move) - times_mass(mass, slope)
+            inside, is_judged = solve(lax.stop_gradient(tableau.gamma * defect))
+            counts = True if tableau.is_stiffly_accurate else is_fresh
+            error = jnp.where(counts & (jnp.abs(inside) > jnp.abs(error)), inside, error)
+            ok &= is_judged
 
         change = jnp.where(ok, change, jnp.nan)
         error = jnp.where(ok, lax.stop_gradient(error), jnp.inf)
         bends = [unflatten(_combine(row, stages)) for row in tableau.bends]
-        dense = {"y0": y0, "change": unflatten(change), "bends": bends}
+        dense = {"y0": y0, "change": unflatten(change), "bends": bends, "used": used}
         # diffrax looks at this only if the controller keeps the step, as a constant one does.
         results: Any = diffrax.RESULTS  # mypy takes its members for strings
         result = results.where(ok, results.successful, results.singular)

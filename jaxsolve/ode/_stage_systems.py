@@ -24,6 +24,7 @@ from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._krylov import solve_by
 
 Function = Callable[[Array], Array]
+Solve = Callable[[Array], tuple[Array, Array]]
 
 
 @jax.tree_util.register_static
@@ -101,7 +102,7 @@ class StageSystems(eqx.Module):
 
     def solver(
         self, product: Function, y: Array, units: Array, coarsening: Coarsening | None
-    ) -> Callable[[Array], tuple[Array, Array]]:
+    ) -> Solve:
         """Return the solve with M - `product`, which also tells whether it succeeded.
 
         GMRES holds each entry of the solution to its size in `units`.

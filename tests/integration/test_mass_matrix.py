@@ -77,6 +77,41 @@ def test_an_inconsistent_start_names_the_equation(n):
         solve(lambda t, y, _: jnp.where(is_algebraic, 1e-20 * (y - y[0]), -y), y0, solver)
 
 
+@METHODS
+def test_a_switched_source_in_a_nonlinear_equation(method):
+    times = np.array([0.5, 1.001, 1.1, 2])
+
+    def run(source):
+        def field(t, y, _):
+            return jnp.array([y[1] - y[0], jnp.where(t < 1, 0, source) - y[1] - y[1] ** 3])
+
+        steps = diffrax.PIDController(1e-6, 1e-9, jump_ts=np.array([1.0]))
+        options = {"stepsize_controller": steps, "saveat": diffrax.SaveAt(ts=times)}
+        ys = solve(field, jnp.zeros(2), method(mass_matrix=np.diag([1, 0])), t1=2.0, **options).ys
+        return ys[-1, 0], ys
+
+    slope, ys = jax.grad(run, has_aux=True)(2.0)
+    expected = np.stack([1 - np.exp(1 - times), np.ones(4)], axis=1) * (times > 1)[:, None]
+    np.testing.assert_allclose(ys, expected, atol=1e-4)
+    assert abs(slope - expected[-1, 0] / 4) < 1e-4
+
+
+@METHODS
+def test_saved_values_follow_an_algebraic_unknown_from_a_mended_start(method):
+    def field(t, y, _):
+        return jnp.array([-0.01 * y[0], 2 + jnp.sin(t) - y[1]])
+
+    times, solver = np.geomspace(1e-5, 10, 60), method(mass_matrix=np.diag([1, 0]))
+    ys = solve(field, jnp.array([1, 2.001]), solver, t1=10.0, saveat=diffrax.SaveAt(ts=times)).ys
+    np.testing.assert_allclose(ys[:, 1], 2 + np.sin(times), rtol=1e-5)
+
+
+def test_backsolve_is_refused():
+    adjoint = diffrax.BacksolveAdjoint(solver=diffrax.Tsit5())
+    with pytest.raises(ValueError, match="use another adjoint"):
+        solve(lambda t, y, _: -y, jnp.ones(1), Rodas5P(mass_matrix=[[2.0]]), adjoint=adjoint)
+
+
 def test_rounding_is_no_inconsistency():
     def field(t, y, _):
         return jnp.array([y[1], y[1] - jnp.cos(np.pi / 2 + t)])

@@ -63,6 +63,13 @@ def test_standard_problems_within_the_default_steps(field, y0, t1, atol, expecte
     np.testing.assert_allclose(solution.ys[0], expected, rtol=10**-6.5)
 
 
+def test_saved_values_of_a_very_stiff_unknown():
+    times = np.linspace(0, 10, 101)
+    options = {"t1": 10.0, "saveat": diffrax.SaveAt(ts=times)}
+    ys = solve(lambda t, y, _: jnp.cos(t) - 1e9 * (y - jnp.sin(t)), 0.0, Rodas5P(), **options).ys
+    np.testing.assert_allclose(ys, np.sin(times), atol=1e-5)
+
+
 def test_a_forcing_whose_slope_starts_infinite():
     end = solve(lambda t, y, _: 3 * jnp.sqrt(t), 0.0, Rodas5P(), rtol=1e-9, atol=1e-12).ys[0]
     assert abs(end - 2) < 1e-7
