@@ -17,6 +17,7 @@ from jaxsolve.ode._tableaux import RODAS5P, ROSENBROCK23, Tableau
 from jaxsolve.sparse import CSR, Preconditioner
 
 _INSIDE = 0.6  # of a step, where its dense output is tested
+_INSIDE_SLACK = 4  # tolerances, since that output magnifies the stages' rounding errors
 
 
 class _State(NamedTuple):
@@ -211,19 +212,20 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
             # The two ends of a step may be right in a stiff unknown, and all between them wrong.
             move, slope = (_combine(x, stages) for x in _dense_weights(tableau, _INSIDE))
             defect = f(t0 + _INSIDE * (t1 - t0), y + move) - times_mass(mass, slope)
-            inside, is_judged = solve(lax.stop_gradient(tableau.gamma * defect))
+            inside, is_judged = solve(lax.stop_gradient(tableau.gamma / _INSIDE_SLACK * defect))
             counts = True if tableau.is_stiffly_accurate else is_fresh
             error = jnp.where(counts & (jnp.abs(inside) > jnp.abs(error)), inside, error)
             ok &= is_judged
 
-        change = jnp.where(ok, change, jnp.nan)
+        # Each has its own `where`, which stops the NaN that comes back to it in a gradient.
+        y1, change = (jnp.where(ok, x, jnp.nan) for x in (y + change, change))
         error = jnp.where(ok, lax.stop_gradient(error), jnp.inf)
         bends = [unflatten(_combine(row, stages)) for row in tableau.bends]
         dense = {"y0": y0, "change": unflatten(change), "bends": bends, "used": used}
         # diffrax looks at this only if the controller keeps the step, as a constant one does.
         results: Any = diffrax.RESULTS  # mypy takes its members for strings
         result = results.where(ok, results.successful, results.singular)
-        return unflatten(y + change), unflatten(error), dense, solver_state, result
+        return unflatten(y1), unflatten(error), dense, solver_state, result
 
 
 class Rodas5P(_Rosenbrock):

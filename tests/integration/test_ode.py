@@ -146,24 +146,29 @@ def test_gmres_holds_each_entry_to_its_own_size(rng, way):
             assert_close(ours, plain, 1e-6)
 
 
+def test_a_rejected_step_spares_the_gradient():
+    def final(rate):
+        solution = solve(lambda t, y, k: k * y, 1.0, dt0=1.0, args=rate, rtol=1e-8)
+        return solution.ys[0], solution.stats["num_rejected_steps"]
+
+    rate = 1 / ode._tableaux.ROSENBROCK23.gamma  # so that the first step's matrix is singular
+    gradient, rejected = jax.grad(final, has_aux=True)(rate)
+    assert rejected > 0
+    assert_close(gradient, np.exp(rate), 1e-4)
+
+
 @pytest.mark.exhaustive
-def test_a_failed_solve_rejects_the_step_and_spares_the_gradient(rng):
+def test_a_failed_iteration_rejects_the_step(rng):
     dense, y0 = DIFFUSION.toarray(), normal(rng, 16)
     solver = Rosenbrock23(linear_solver="gmres", linear_max_steps=4)
 
-    def run(rate, **options):
-        return solve(
-            lambda t, y, k: k * (dense @ y), y0, solver, t1=0.02, dt0=0.02, args=rate, **options
-        )
+    def run(**options):
+        return solve(lambda t, y, _: dense @ y, y0, solver, t1=0.02, dt0=0.02, **options)
 
-    def final(rate):
-        solution = run(rate, rtol=1e-2, atol=1e-2)
-        return solution.ys[0, 0], solution.stats["num_rejected_steps"]
-
-    gradient, rejected = jax.grad(final, has_aux=True)(1.0)
-    assert rejected > 2
-    assert_close(gradient, (0.02 * dense @ scipy.linalg.expm(0.02 * dense) @ y0)[0], 1e-2)
-    forced = run(1.0, stepsize_controller=diffrax.ConstantStepSize(), throw=False)
+    solution = run(rtol=1e-2, atol=1e-2)
+    assert solution.stats["num_rejected_steps"] > 2
+    assert_close(solution.ys[0], scipy.linalg.expm(0.02 * dense) @ y0, 1e-2)
+    forced = run(stepsize_controller=diffrax.ConstantStepSize(), throw=False)
     assert forced.result == diffrax.RESULTS.singular
     assert np.isnan(forced.ys).all()
 
