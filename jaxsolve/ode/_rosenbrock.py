@@ -17,7 +17,6 @@ from jaxsolve.ode._tableaux import RODAS5P, ROSENBROCK23, Tableau
 from jaxsolve.sparse import CSR, Preconditioner
 
 _INSIDE = 0.6  # of a step, where its dense output is tested
-_INSIDE_SLACK = 4  # tolerances, since that output magnifies the stages' rounding errors
 
 
 class _State(NamedTuple):
@@ -212,7 +211,8 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
             # The two ends of a step may be right in a stiff unknown, and all between them wrong.
             move, slope = (_combine(x, stages) for x in _dense_weights(tableau, _INSIDE))
             defect = f(t0 + _INSIDE * (t1 - t0), y + move) - times_mass(mass, slope)
-            inside, is_judged = solve(lax.stop_gradient(tableau.gamma / _INSIDE_SLACK * defect))
+            slack = 4 if jnp.finfo(y.dtype).bits == 32 else 1  # the bends magnify rounding errors
+            inside, is_judged = solve(lax.stop_gradient(tableau.gamma / slack * defect))
             counts = True if tableau.is_stiffly_accurate else is_fresh
             error = jnp.where(counts & (jnp.abs(inside) > jnp.abs(error)), inside, error)
             ok &= is_judged
