@@ -59,7 +59,7 @@ JAXSOLVE_INLINE uint32_t combine_rows(const Modulus& modulus, uint32_t factor,
 struct PanelStorage {
   uint32_t basis[kPanel * kPanel];
   uint32_t pivot_row[kPanel];
-  uint32_t pivot;
+  uint32_t pivot, inverse_scale;
   int leading_columns[kPanel];
 };
 
@@ -90,6 +90,8 @@ __global__ void __launch_bounds__(kPanel* kPanel)
           modulus.reduce(kept + modulus.prime - combine_rows(modulus, candidate, shared.basis));
     }
 
+    // Rows are held times the product of the pivots so far, which leaves one inversion for all.
+    uint32_t scale = 1, product_of_scales = 1;
     while (true) {
       const unsigned nonzero = simt::ballot(candidate != 0) & ~found;
       if (lane == 0) shared.leading_columns[warp] = nonzero ? simt::lowest_bit(nonzero) : kNone;
@@ -98,26 +100,34 @@ __global__ void __launch_bounds__(kPanel* kPanel)
       if (independent == 0) break;
       const int chosen = simt::lowest_bit(independent), column = shared.leading_columns[chosen];
       if (warp == chosen) {
-        const uint32_t pivot = simt::shuffle(candidate, column, kWarpSize);
-        shared.pivot_row[lane] =
-            modulus.multiply_add(lane == column ? 1 : candidate, modulus.invert(pivot));
-        candidate = 0;
-        if (lane == 0) {
-          shared.pivot = pivot;
+        shared.pivot_row[lane] = lane == column ? scale : candidate;
+        if (lane == column) {
+          shared.pivot = candidate;
           state.pivot_rows[first_column + column] = row;
           state.pivot_columns[row] = first_column + column;
         }
+        candidate = 0;
       }
       simt::sync_block();
+      const uint32_t pivot = shared.pivot, of_pivot_row = shared.pivot_row[lane];
       const auto eliminate = [&](uint32_t entry) {
         const uint32_t factor = modulus.prime - simt::shuffle(entry, column, kWarpSize);
-        return modulus.multiply_add(factor, shared.pivot_row[lane], lane == column ? 0 : entry);
+        return modulus.reduce(uint64_t{factor} * of_pivot_row +
+                              uint64_t{lane == column ? 0 : entry} * pivot);
       };
       candidate = eliminate(candidate);
-      basis = warp == column ? shared.pivot_row[lane] : eliminate(basis);
-      if (warp == 0) product = modulus.multiply_add(product, shared.pivot);
+      basis = warp == column ? modulus.multiply_add(of_pivot_row, scale) : eliminate(basis);
+      if (warp == 0) product_of_scales = modulus.multiply_add(product_of_scales, scale);
+      scale = modulus.multiply_add(scale, pivot);
       found |= 1u << column;
     }
+    if (warp == 0) {
+      const uint32_t inverse = modulus.invert(lane == 0 ? product_of_scales : scale);
+      if (lane == 0) product = modulus.multiply_add(modulus.multiply_add(product, scale), inverse);
+      if (lane == 1) shared.inverse_scale = inverse;
+    }
+    simt::sync_block();
+    basis = modulus.multiply_add(basis, shared.inverse_scale);
   }
   state.panel_inverse[lane * kPanel + warp] = found >> lane & 1 ? basis : 0;
   if (simt::thread() == 0) {

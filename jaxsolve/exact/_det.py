@@ -15,8 +15,9 @@ from jaxsolve.exact._errors import SingularMatrixError, unproved
 from jaxsolve.exact._integers import Integers
 from jaxsolve.exact._progress import Progress, eager_call
 from jaxsolve.exact._proof import with_least_denominator
+from jaxsolve.exact._tight_bound import tight_determinant_bits
 
-_BITS_WORTH_TIGHTENING = 3 * _primes.LEAST_PRIME_BITS
+_BITS_WORTH_TIGHTENING = 5 * _primes.LEAST_PRIME_BITS
 
 
 def _permutation_sign(images: list[int]) -> int:
@@ -43,13 +44,14 @@ def _integer_determinant(a: Integers, progress: Progress) -> int:
     except SingularMatrixError:
         return 0
     padded = _integers.pad_matrix(a)
-    bound = (1 << _bounds.determinant_bits(padded)) // divisor
-    if bound >> _BITS_WORTH_TIGHTENING:
-        bound = (1 << _bounds.tight_determinant_bits(a)) // divisor
+    placed = jax.device_put(padded)
+    most_bits = _bounds.determinant_bits(padded)
+    if most_bits - divisor.bit_length() > _BITS_WORTH_TIGHTENING:
+        most_bits = int(min(most_bits, tight_determinant_bits(placed, order)))
+    bound = (1 << most_bits) // divisor
     # One prime more than is needed, so that a wrong residue would exceed the bound.
     bits = bound.bit_length() + 1 + _primes.LEAST_PRIME_BITS
     progress.start("finding the cofactor", math.ceil(bits / _primes.LEAST_PRIME_BITS))
-    placed = jax.device_put(padded)
     cofactor, modulus = gmpy2.mpz(0), gmpy2.mpz(1)
     primes = (prime for prime in _primes.random_primes() if divisor % prime)
     while modulus.bit_length() <= bits:

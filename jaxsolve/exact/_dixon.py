@@ -14,10 +14,10 @@ from jaxsolve.exact._device import uses_gpu
 from jaxsolve.exact._elimination import NO_PIVOT, invert
 from jaxsolve.exact._errors import singular_matrix, unproved
 from jaxsolve.exact._integers import WORD_BYTES, AnyIntegers, Integers
-from jaxsolve.exact._lifting import lift_routine, steps_per_call, to_planes
+from jaxsolve.exact._lifting import affordable_steps, lift_routine, steps_per_call, to_planes
 from jaxsolve.exact._product import Multiply, multiply
 from jaxsolve.exact._progress import Progress
-from jaxsolve.exact._reconstruction import Solution, reconstruct, steps_needed
+from jaxsolve.exact._reconstruction import Solution, are_too_few, reconstruct, steps_needed
 
 _MANY_DIGITS = 1 << 18
 
@@ -46,37 +46,52 @@ def proved_solution(
     return solution._replace(numerators=np.asarray(solution.numerators))
 
 
-def _digit_blocks(prime: int, a: Any, inverse: Any, b: Integers, steps: int) -> Iterator[Any]:
-    """Yield the next `steps` digits again and again."""
-    inverse, residual = jnp.asarray(inverse), to_planes(b)
-    while True:
+class _Lifter:
+    def __init__(self, prime: int, a: jax.Array, inverse: Any, b: Integers) -> None:
+        self._constants = jax.device_put(np.uint32(prime)), a, jnp.asarray(inverse)
+        self._residual = to_planes(b)
+
+    def next_digits(self, steps: int) -> Any:
         # A GPU stays one call behind the host, so that it never waits and Ctrl-C is soon seen.
-        earlier_residual = residual
-        digits, residual = lift_routine(np.uint32(prime), a, inverse, residual, steps=steps)
+        earlier_residual = self._residual
+        digits, self._residual = lift_routine(*self._constants, self._residual, steps=steps)
         jax.block_until_ready(earlier_residual)
-        yield digits
+        return digits
+
+
+@jax.jit
+def _first_entry(blocks: list[jax.Array]) -> jax.Array:
+    return jnp.concatenate([block[:, 0, 0] for block in blocks])
 
 
 def _lift_until_proved(
     prime: int, a: jax.Array, inverse: Any, b: Integers, solution_bits: int, progress: Progress
 ) -> Solution | None:
-    per_call = steps_per_call(a, b, uses_gpu())
+    on_gpu = uses_gpu()
+    per_call = steps_per_call(a, b, on_gpu)
     most = most_steps(solution_bits, prime, min(per_call, 16))
-    stay_on_gpu = uses_gpu() and most * b.shape[0] * b.shape[1] >= _MANY_DIGITS
-    if uses_gpu() and not stay_on_gpu and most <= 4 * per_call:
+    stay_on_gpu = on_gpu and most * b.shape[0] * b.shape[1] >= _MANY_DIGITS
+    if on_gpu and not stay_on_gpu and most <= 4 * per_call:
         per_call = most  # an attempt at reconstruction would cost more than it could save
     most = _integers.round_up(most, per_call)
-    blocks, known = _digit_blocks(prime, a, inverse, b, per_call), []
+    # A short call takes longer to dispatch than to run.
+    long_call = per_call * (4 if on_gpu and 64 * per_call <= affordable_steps(a, b, True) else 1)
+    lifter, known = _Lifter(prime, a, inverse, b), []
     done, checkpoint = 0, per_call
     while done < most:
         progress.start("lifting", most, done)
-        for _ in range(done, checkpoint, per_call):
-            known.append(next(blocks) if stay_on_gpu else np.asarray(next(blocks)))
-            progress.advance(per_call)
+        while done < checkpoint:
+            steps = long_call if done + long_call <= checkpoint else per_call
+            digits = lifter.next_digits(steps)
+            known.append(digits if stay_on_gpu else np.asarray(digits))
+            done += steps
+            progress.advance(steps)
+        checkpoint = next_checkpoint(checkpoint, most)
+        if stay_on_gpu and done < most and are_too_few(np.asarray(_first_entry(known)), prime):
+            continue
         known = [jax.block_until_ready(_integers.join(known))]
         if solution := proved_solution(a, b, known[0], prime, multiply, progress):
             return solution
-        done, checkpoint = checkpoint, next_checkpoint(checkpoint, most)
     return None
 
 

@@ -3,7 +3,8 @@
 import itertools
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import gmpy2
@@ -18,6 +19,7 @@ AnyIntegers = Any  # the same in a NumPy or a JAX array
 WORD_BYTES = 4
 _MACHINE_WIDTHS = (1, 2, 4, 8)
 _CACHED_INTS = 8192
+_THREADS, _BYTES_WORTH_THREADS = 4, 1 << 24
 PLANE_BYTES = 12  # for each byte of an entry, which a CPU turns into an int32 and a float64
 
 
@@ -46,11 +48,21 @@ def _signed_bits(least: int, greatest: int) -> int:
     return max(-least - 1, greatest, 0).bit_length()
 
 
+def _by_parts(function: Callable[[np.ndarray], Any], values: np.ndarray) -> list[Any]:
+    """One core cannot use all the speed of the memory."""
+    if values.nbytes < _BYTES_WORTH_THREADS:
+        return [function(values)]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, np.array_split(values, _THREADS)))
+
+
 def from_machine(values: np.ndarray) -> Integers:
     """Convert an array of an integer dtype, as narrowly as its values allow."""
-    width = width_for(_signed_bits(int(values.min(initial=0)), int(values.max(initial=0))))
+    bits = _by_parts(lambda x: _signed_bits(int(x.min(initial=0)), int(x.max(initial=0))), values)
+    width = width_for(max(bits))
     if width in _MACHINE_WIDTHS:
-        return values.astype(f"<i{width}", order="C")[..., None].view(np.uint8)
+        parts = _by_parts(lambda x: x.astype(f"<i{width}", order="C"), values)
+        return np.asarray(join(parts))[..., None].view(np.uint8)
     unsigned = np.zeros((*values.shape, width), np.uint8)
     unsigned[..., :8] = values.astype("<u8", order="C")[..., None].view(np.uint8)
     return unsigned

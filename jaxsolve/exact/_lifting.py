@@ -24,11 +24,16 @@ _GPU_WORK, _CPU_WORK = 1 << 38, 1 << 31
 _STEPS_WORTH_A_GPU_CALL = 64
 
 
-def steps_per_call(a: Any, b: Any, on_gpu: bool) -> int:
-    """Return about a tenth of the steps that entries of full width need. Only shapes matter."""
+def affordable_steps(a: Any, b: Any, on_gpu: bool) -> int:
     order, sides, width = b.shape
     work_per_step = order * sides * (order * (4 + a.shape[-1]) + width)
-    affordable = (_GPU_WORK if on_gpu else _CPU_WORK) // work_per_step
+    return int((_GPU_WORK if on_gpu else _CPU_WORK) // work_per_step)
+
+
+def steps_per_call(a: Any, b: Any, on_gpu: bool) -> int:
+    """Return about a tenth of the steps that entries of full width need. Only shapes matter."""
+    order, _, width = b.shape
+    affordable = affordable_steps(a, b, on_gpu)
     solution_bytes = order * a.shape[-1] + width
     worth_a_call = min(solution_bytes, _STEPS_WORTH_A_GPU_CALL) if on_gpu else 8
     wanted = min(max(solution_bytes // 16, worth_a_call), 256, max(affordable, 1))

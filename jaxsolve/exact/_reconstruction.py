@@ -57,12 +57,15 @@ class _Guess:
 
     def cover(self, digits: AnyIntegers, multiply: Multiply) -> bool:
         """Extend the guess to random sums of these columns; fail if the digits are too few."""
-        if self._most_bits < 1:
-            return False
         limit = 1 << _WEIGHT_BITS
         weights = np.random.default_rng().integers(-limit, limit, (digits.shape[1], _SUMS))
         sums = np.asarray(multiply(digits, _integers.from_machine(weights), 8)).view("<i8")
-        for value in _evaluate(sums[..., 0], self._prime):
+        return self.cover_sums(sums[..., 0])
+
+    def cover_sums(self, sums: np.ndarray) -> bool:
+        if self._most_bits < 1:
+            return False
+        for value in _evaluate(sums, self._prime):
             residue = value * self.denominator % self._modulus
             numerator, factor = small_fraction(residue, self._modulus, self._most_bits)
             self.denominator *= factor
@@ -70,6 +73,11 @@ class _Guess:
             if self.denominator >> self._most_bits:
                 return False
         return True
+
+
+def are_too_few(digits: np.ndarray, prime: int) -> bool:
+    """Tell whether the digits of one entry already show that a reconstruction would fail."""
+    return not _Guess(prime, len(digits)).cover_sums(digits.view("<u4"))
 
 
 def _numerators_one_by_one(digits: np.ndarray, prime: int, denominator: Any) -> Any:

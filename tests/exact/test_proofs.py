@@ -19,7 +19,7 @@ from support.rationals import (
 
 import jaxsolve
 from jaxsolve import SingularMatrixError, exact_det, exact_nullspace, exact_rank, exact_solve
-from jaxsolve.exact import _bounds, _det, _dixon, _primes, _reconstruction
+from jaxsolve.exact import _bounds, _det, _dixon, _primes, _reconstruction, _tight_bound
 from jaxsolve.exact._euclid import small_fraction
 from jaxsolve.exact._integers import from_ints
 
@@ -163,22 +163,21 @@ def _nearly_dependent(rng, n):
 def test_the_tight_bound_holds(rng, make, most_slack):
     a = make(rng, 48).astype(object)
     bits = abs(int(flint.fmpz_mat(a.tolist()).det())).bit_length()
-    bound = _bounds.tight_determinant_bits(from_ints(a))
-    assert bits <= bound <= _bounds.determinant_bits(from_ints(a))
+    bound = _tight_bound.tight_determinant_bits(from_ints(a), 48)
+    assert bits <= bound
     assert most_slack is None or bound <= bits + most_slack
 
 
 def test_the_tight_bound_holds_for_a_bad_guess(rng, monkeypatch):
     a = integers(rng, (20, 20), 8)
     guess = np.tril(rng.integers(1, 2**30, (20, 20), dtype=np.int32))
-    monkeypatch.setattr(_bounds, "_orthogonaliser", lambda _: guess)
-    monkeypatch.setattr(_bounds, "determinant_bits", lambda _: 10**6)
-    bound = _bounds.tight_determinant_bits(from_ints(a))
+    monkeypatch.setattr(_tight_bound, "_orthogonaliser", lambda _: guess)
+    bound = _tight_bound.tight_determinant_bits(from_ints(a), 20)
     assert abs(int(flint.fmpz_mat(a.tolist()).det())).bit_length() <= bound < 10**6
 
 
 def test_a_determinant_takes_few_primes(rng, monkeypatch):
-    a, primes = integers(rng, (200, 200), 8), []
+    a, primes = integers(rng, (250, 250), 8), []
     spy(monkeypatch, _det, "_determinant_modulo", lambda residue: primes.append(1) or residue)
     assert exact_det(a) == int(flint.fmpz_mat(a.tolist()).det())
     assert len(primes) <= 3

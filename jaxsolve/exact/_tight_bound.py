@@ -1,0 +1,55 @@
+"""A bound on a determinant that is close to it, where Hadamard's has 0.72 bits to spare a row.
+
+It is Hadamard's bound on det(M a), over det(M), for a triangular M that makes the rows nearly
+orthogonal. M is only a guess. The bound holds for any M, since the product is exact.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsolve.dense.cholesky import cholesky
+from jaxsolve.dense.triangular._routines import Reading, solve_upper
+from jaxsolve.exact import _bounds, _integers
+from jaxsolve.exact._product import multiply_in_jax, product_width
+
+_MULTIPLIER_BITS = 30
+_MOST_WIDTH = 8
+
+
+def _as_floats(integers: Array) -> Array:
+    """Horner's rule is exact until the sum is far larger than the bytes that remain."""
+    values = lax.bitcast_convert_type(integers[..., -1], jnp.int8).astype(jnp.float64)
+    for place in reversed(range(integers.shape[-1] - 1)):
+        values = 256 * values + integers[..., place].astype(jnp.float64)
+    return values
+
+
+def _orthogonaliser(rows: Array) -> Array:
+    is_padding = ~rows.any(axis=1)
+    upper = cholesky(rows @ rows.T + jnp.diag(is_padding.astype(rows.dtype)), upper=True, rcond=0)
+    inverse = solve_upper(upper, jnp.eye(len(rows), dtype=rows.dtype), Reading.ADJOINT)
+    scaled = inverse * (2.0**_MULTIPLIER_BITS / jnp.abs(inverse).max(axis=1, keepdims=True))
+    return jnp.nan_to_num(scaled).astype(jnp.int32)
+
+
+@jax.jit
+def _bits_by_row(a: Array) -> Array:
+    multiplier = jnp.tril(_orthogonaliser(_as_floats(a)))
+    left = _integers.from_traced(multiplier)
+    width = product_width(left, a)
+    squares = (_as_floats(multiply_in_jax(left, a, width)) ** 2).sum(axis=1)
+    return jnp.log2(jnp.maximum(squares, 1) / multiplier.diagonal().astype(jnp.float64) ** 2) / 2
+
+
+def tight_determinant_bits(padded: Any, order: int) -> float:
+    """Return the bound, which is infinite if floats find no M."""
+    if padded.shape[-1] > _MOST_WIDTH:
+        return math.inf
+    with jax.enable_x64(True):
+        bits = np.asarray(_bits_by_row(padded))[:order].sum()
+    return _bounds.ceiling(max(bits, 0)) if math.isfinite(bits) else math.inf
