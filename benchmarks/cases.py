@@ -33,8 +33,8 @@ SMALL = [
     ),
     *(Case(operation, shape) for operation in ("posv", "gesv") for shape in _ODD_SHAPES),
     *(Case("eigh", (batch // 5, n)) for batch, n in _ODD_SHAPES),
-    *(Case(operation, (20_000, 16), "complex64") for operation in _SMALL_SHAPES),
-    *(Case(operation, (10_000, 32), "complex128") for operation in _SMALL_SHAPES),
+    Case("eigh", (20_000, 16), "complex64"),
+    Case("eigh", (10_000, 32), "complex128"),
     Case("eigh", (20, 32)),
     Case("eigvalsh", (10_000, 32)),
     *(Case("grad posv", shape) for shape in [(500_000, 8), (100_000, 32)]),
@@ -56,8 +56,15 @@ _LARGE_FLOAT32 = [
 LARGE = [
     *_LARGE_FLOAT32,
     *(dataclasses.replace(case, dtype="float64") for case in _LARGE_FLOAT32),
-    *(Case(operation, (1000, 256), "complex64") for operation in ("posv", "gesv")),
-    Case("gels", (200, 1024, 128), "complex64"),
+]
+
+COMPLEX = [
+    dataclasses.replace(case, dtype=dtype)
+    for dtype in ("complex64", "complex128")
+    for case in [
+        *(Case(operation, shape) for operation in ("posv", "gesv") for shape in _SOLVE_SHAPES),
+        *_LARGE_FLOAT32,
+    ]
 ]
 
 STORED = [

@@ -1,6 +1,6 @@
 """Check jaxsolve's answers, time it beside each installed peer, and print a Markdown table.
 
-python benchmarks/dense.py [--group small|large|stored] [--match REGEX]
+python benchmarks/dense.py [--group small|large|complex|stored] [--match REGEX]
 """
 
 import argparse
@@ -25,7 +25,12 @@ from timing import milliseconds, peer_milliseconds
 
 import jaxsolve
 
-GROUPS = {"small": cases.SMALL, "large": cases.LARGE, "stored": cases.STORED}
+GROUPS = {
+    "small": cases.SMALL,
+    "large": cases.LARGE,
+    "complex": cases.COMPLEX,
+    "stored": cases.STORED,
+}
 
 
 def memory_ratio(function: Callable[..., Any], operands: Sequence[jax.Array]) -> float:

@@ -2,6 +2,7 @@
 // U^H is kept in the lower triangle too, so that every product reads along rows.
 #pragma once
 
+#include "cholesky/steps.h"
 #include "common/symmetry.h"
 #include "common/triangle.h"
 #include "systems/chip.h"
@@ -43,7 +44,7 @@ class ChipCholesky {
       simt::sync_block();
       if (first + kWarpSize >= end) continue;
       if (warp_in_block() > 0 && j < end) {
-        solve_step<false>(values, {tile_, chip_.diagonal, false}, first);
+        divide_by_block(values, tile_, chip_.diagonal, first);
         store_step(values, column, first);
         mirror(tile_, values, first, j);
       }
@@ -80,28 +81,21 @@ class ChipCholesky {
 
   // By the first warp, whose other lanes finish their columns on the way.
   JAXSOLVE_INLINE int factor_diagonal(T (&values)[kStep], int first) const {
-    constexpr int kSize = kChunkSize<T>;
     const Tile<T> block = tile_.from(first, first);
     const int lane = warp_lane(), width = chip_.n - first;
     R own_pivot = 1, own_root = 1;
     simt::sync_warp();
+    R next = real(values[0]);
 #pragma unroll
     for (int r = 0; r < kStep; ++r) {
-      if (r >= width) break;
-      const R pivot = Team<kWarpSize>::broadcast(real(values[r]), r);
+      const R pivot = Team<kWarpSize>::broadcast(lane < width ? next : R(1), r);
       values[r] = values[r] * reciprocal_sqrt(pivot);
-      if (lane == r) own_pivot = pivot, values[r] = own_root = real(values[r]);
+      if (lane == r && r < width) own_pivot = pivot, values[r] = own_root = real(values[r]);
+      // The next pivot need not wait for shared memory.
+      if (r + 1 < kStep) next = real(multiply_add(-conj(values[r]), values[r], values[r + 1]));
       if (lane < padded(width)) block.at(r, lane) = values[r];
       simt::sync_warp();
-#pragma unroll
-      for (int j = 0; j < kStep; j += kSize) {
-        if (j + kSize <= r + 1) continue;
-        const Chunk<T> entries = block.chunk(r, j);
-#pragma unroll
-        for (int c = 0; c < kSize; ++c) {
-          if (j + c > r) values[j + c] = multiply_add(-conj(entries[c]), values[r], values[j + c]);
-        }
-      }
+      pass_down(values, block, r);
     }
     simt::sync_warp();
     if (lane < kStep) chip_.diagonal[first + lane] = Divisor<T>(own_root);

@@ -41,16 +41,11 @@ template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
                     SquareFactors<T> factors, Checks checks = Checks::kNone);
 
-// In place, for a diagonal block of a matrix whose status is already set.
-template <typename T>
-void factor_leaf(simt::Stream stream, SquareFactors<T> leaf, int earlier_pivots);
-
-// preparation.cu: the copy that the blocked factorisation overwrites, and its first status. It has
-// zeros below the diagonal, but only in a `band` if the form's factor will go there.
+// by_tiles.cu: U, at any size. If the form is not `upper`, the tiles below it are not written.
 
 template <typename T>
-void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a, CholeskyForm form,
-             SquareFactors<T> factors, int band);
+void factor_by_tiles(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                     CholeskyForm form, SquareFactors<T> factors);
 
 // null_vector.cu: tells the singular members from the others that are not positive definite.
 
@@ -64,17 +59,8 @@ template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                        CholeskyForm form, Checks checks, SquareFactors<T> factors);
 
-// driver.cc
+// driver.cc: for any size.
 
-// U has junk below it, up to so far from the diagonal.
-inline constexpr int kMaxBand = 256;
-
-// A form's factor is left to `finished_cholesky`.
-template <typename T>
-void blocked_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                      CholeskyForm form, SquareFactors<T> factors);
-
-// For any size.
 template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                      Triangle triangle, SquareFactors<T> factors);

@@ -3,7 +3,6 @@
 #include "cholesky/small.h"
 #include "cholesky/squares.h"
 #include "device/flat_grid.h"
-#include "device/halves.h"
 #include "systems/small_factor.h"
 
 namespace jaxsolve {
@@ -53,21 +52,15 @@ __global__ void restore_masks_kernel(Stack<const T> a, Stack<T> factor) {
     factor.row(member, i)[i] = Limits<T>::infinity();
 }
 
-// Moves U below the diagonal, or else only clears what the products have left there.
+// Moves U below the diagonal.
 template <typename T>
-__global__ void __launch_bounds__(FoldedSquare::kThreads) mirror_kernel(Stack<T> u, bool upper) {
+__global__ void __launch_bounds__(FoldedSquare::kThreads) mirror_kernel(Stack<T> u) {
   constexpr int kSide = FoldedSquare::kSide, kSlots = FoldedSquare::kSlots;
   const int lane = warp_lane(), n = u.rows;
   const auto [member, top, left] = FoldedSquare::of_block(n);
   const int first = warp_in_block() * kSlots;
   const Column<T> above = {u.row(member, 0) + left + lane, n, left + lane < n ? n : 0};
   const Column<T> below = {u.row(member, 0) + top + lane, n, top + lane < n ? n : 0};
-  if (upper) {
-    for (int i = left + first; left - top < kMaxBand && i < left + first + kSlots; ++i) {
-      if (i > top + lane) below.set(i, T(0));
-    }
-    return;
-  }
   auto& square = simt::shared<Pack<T, kSide*(kSide + 1)>>();
   T values[kSlots];
   load_step(values, above, top + first);
@@ -88,14 +81,15 @@ template <typename T>
 void factor_and_mirror(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                        CholeskyForm form, Checks checks, SquareFactors<T> factors) {
   const int n = a.rows;
-  blocked_cholesky(stream, workspace, a, form, factors);
+  factor_by_tiles(stream, workspace, a, form, factors);
   if (checks != Checks::kNone) {
     Real<T>* roots = workspace.take<Real<T>>(a.count * n);
     launch_threads(roots_of_diagonal_kernel<T>, a.count * n, stream, a, roots);
     check_and_solve<T>(stream, workspace, factors, roots, checks, factors.status);
   }
+  if (form.upper) return;
   simt::launch(mirror_kernel<T>, a.count * FoldedSquare::count(n), FoldedSquare::kThreads, stream,
-               factors.triangles, form.upper);
+               factors.triangles);
 }
 
 }  // namespace
@@ -113,9 +107,7 @@ void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<co
   if (fits_on_chip<T>(n, a.count)) {
     factor_on_chip(stream, a, form, factors, checks);
   } else {
-    in_halves(stream, workspace, a, [&](BatchPart part) {
-      factor_and_mirror(part.stream, part.workspace, part.of(a), form, checks, part.of(factors));
-    });
+    factor_and_mirror(stream, workspace, a, form, checks, factors);
   }
   if (form.masks)
     launch_threads(restore_masks_kernel<T>, a.count * n, stream, a, factors.triangles);

@@ -18,8 +18,6 @@ struct FreshCholesky {
   Stack<const T> a;
   CholeskyForm form;
   SquareFactors<T> kept = {};
-  bool is_leaf = false;
-  int earlier_pivots = 0;
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
     const Triangle triangle = form.triangle;
@@ -34,8 +32,8 @@ struct FreshCholesky {
     }
     int pivot;
     const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
-    Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, earlier_pivots + pivot);
-    if (!is_leaf && !is_plain && warp_in_block() == 0) {
+    Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, pivot);
+    if (!is_plain && warp_in_block() == 0) {
       const Status of_input = triangle == Triangle::kBoth
                                   ? judge_symmetry_by_warp(a.row(member, 0), chip.n)
                                   : kNotFinite;
@@ -43,9 +41,7 @@ struct FreshCholesky {
     }
     if (kept.status != nullptr) {
       store_triangles(chip, kept.triangles, member, form.upper ? Part::kUpper : Part::kLower);
-      if (simt::thread() == 0 && (!is_leaf || kept.status[member] == kOk)) {
-        kept.status[member] = status;
-      }
+      if (simt::thread() == 0) kept.status[member] = status;
     }
     return status;
   }
@@ -66,17 +62,10 @@ void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
                     checks == Checks::kNone ? nullptr : factors.status);
 }
 
-template <typename T>
-void factor_leaf(simt::Stream stream, SquareFactors<T> leaf, int earlier_pivots) {
-  const Stack<const T> a = leaf.triangles;
-  launch_on_chip(stream, FreshCholesky<T>{a, {Triangle::kUpper}, leaf, true, earlier_pivots}, a);
-}
-
 #define INSTANTIATE(T)                                                                       \
   template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);      \
   template void factor_on_chip(simt::Stream, Stack<const T>, CholeskyForm, SquareFactors<T>, \
-                               Checks);                                                      \
-  template void factor_leaf(simt::Stream, SquareFactors<T>, int);
+                               Checks);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

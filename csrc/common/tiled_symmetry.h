@@ -26,17 +26,18 @@ JAXSOLVE_INLINE Asymmetry<R> over_block(Asymmetry<R> found, Asymmetry<R>* of_war
 
 inline constexpr int kMaxSymmetryWarps = 16;
 
-// A block takes a member.
 template <typename R>
-static __global__ void judge_tiles_kernel(const TileAsymmetry<R>* tiles, int count,
-                                          Status* status) {
-  struct Partials {
-    Asymmetry<R> found[kMaxSymmetryWarps];
-    R sizes[kMaxSymmetryWarps];
-  };
-  auto& partials = simt::shared<Partials>();
-  tiles += simt::block() * count;
+struct SymmetryPartials {
+  Asymmetry<R> found[kMaxSymmetryWarps];
+  R sizes[kMaxSymmetryWarps];
+};
+
+// By a block, whose first thread gets the answer.
+template <typename R>
+JAXSOLVE_INLINE bool are_tiles_hermitian(const TileAsymmetry<R>* tiles, int count,
+                                         SymmetryPartials<R>& partials) {
   R size = 0;
+#pragma unroll 4
   for (int i = simt::thread(); i < count; i += simt::threads())
     size = std::fmax(size, tiles[i].size);
   size = Team<kWarpSize>::max(size);
@@ -45,11 +46,20 @@ static __global__ void judge_tiles_kernel(const TileAsymmetry<R>* tiles, int cou
   size = Team<kWarpSize>::max(partials.sizes[warp_lane() % (simt::threads() / kWarpSize)]);
 
   Asymmetry<R> found;
+#pragma unroll 4
   for (int i = simt::thread(); i < count; i += simt::threads()) {
     found = found.joined(tiles[i].found.weighted(unit_scale(size) / unit_scale(tiles[i].size)));
   }
-  found = over_block(found, partials.found);
-  if (simt::thread() == 0 && status[simt::block()] == kOk && !found.is_rounding()) {
+  return over_block(found, partials.found).is_rounding();
+}
+
+// A block takes a member.
+template <typename R>
+static __global__ void judge_tiles_kernel(const TileAsymmetry<R>* tiles, int count,
+                                          Status* status) {
+  const bool is_hermitian = are_tiles_hermitian(tiles + simt::block() * count, count,
+                                                simt::shared<SymmetryPartials<R>>());
+  if (simt::thread() == 0 && status[simt::block()] == kOk && !is_hermitian) {
     status[simt::block()] = kNotHermitian;
   }
 }

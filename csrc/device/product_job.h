@@ -1,28 +1,15 @@
 // What the kernels behind product.h share.
 #pragma once
 
+#include "device/corner.h"
 #include "device/product.h"
 #include "device/strip_product.h"
 
 namespace jaxsolve {
 
-// The part of one member from some entry on.
-template <typename T>
-struct Corner {
-  T* data;
-  int pitch, rows, columns;
-
-  JAXSOLVE_INLINE Corner from(int row, int column) const {
-    return {data + int64_t{row} * pitch + column, pitch, rows - row, columns - column};
-  }
-
-  JAXSOLVE_INLINE bool has_whole_chunks() const {
-    return (reinterpret_cast<uintptr_t>(data) / sizeof(T) | pitch | columns) % kChunkSize<T> == 0;
-  }
-};
-
 template <ProductForm kForm>
-inline constexpr bool kLeftByRows = kForm != ProductForm::kSubtractTransposed;
+inline constexpr bool kLeftByRows =
+    kForm != ProductForm::kSubtractTransposed && kForm != ProductForm::kLeftTransposed;
 template <ProductForm kForm>
 inline constexpr bool kRightByRows = kForm == ProductForm::kRightTransposed;
 
@@ -32,6 +19,7 @@ struct Products {
   Stack<const T> left, right;
   Stack<T> result;
   int depth;
+  int pieces = 1;  // of that depth each, which have a member of `result` each
 
   template <ProductForm kForm>
   JAXSOLVE_INLINE Corner<const T> left_lines(int64_t member, int first) const {
@@ -43,13 +31,17 @@ struct Products {
     return lines_of(right, member, kRightByRows<kForm>, result.columns, first);
   }
 
-  JAXSOLVE_INLINE Corner<T> result_of(int64_t member) const {
-    return {result.row(member, 0), result.pitch, result.rows, result.columns};
-  }
+  JAXSOLVE_INLINE Corner<T> result_of(int64_t member) const { return corner_of(result, member); }
 
  private:
   JAXSOLVE_INLINE Corner<const T> lines_of(const Stack<const T>& factor, int64_t member,
                                            bool by_rows, int count, int first) const {
+    if (pieces > 1) {
+      const int top = unsigned(member) % pieces * depth;
+      const Corner<const T> piece = {factor.row(unsigned(member) / pieces, top), factor.pitch,
+                                     std::min(depth, factor.rows - top), count};
+      return piece.from(0, first);
+    }
     const T* data = factor.row(member, 0);
     return by_rows ? Corner<const T>{data, factor.pitch, count, depth}.from(first, 0)
                    : Corner<const T>{data, factor.pitch, depth, count}.from(0, first);
@@ -57,7 +49,8 @@ struct Products {
 };
 
 // warpgroup_product.cu. Does nothing and returns false where the GPU or the shapes do not suit it.
+// It leaves so many multiprocessors `spare`.
 template <ProductForm kForm>
-bool try_warpgroup_product(simt::Stream stream, const Products<float>& job);
+bool try_warpgroup_product(simt::Stream stream, const Products<float>& job, int spare = 0);
 
 }  // namespace jaxsolve

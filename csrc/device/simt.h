@@ -43,7 +43,7 @@ Device current_device();
 void pretend_smaller_device(int multiprocessors, int shared_bytes);
 
 // Always the same one, since the vendor's handles stay with a stream.
-Stream stream_beside(Stream stream);
+Stream stream_beside(Stream stream, Urgency urgency = Urgency::kUsual);
 
 // What is put on `waiting` from now on starts after all that `other` has been given so far.
 void wait_for(Stream waiting, Stream other);
@@ -156,6 +156,17 @@ __device__ __forceinline__ void multiply_halves(float (&sums)[4], const Halves* 
         "r"(right[0].bits()), "r"(right[1].bits()));
 }
 
+// Likewise for 16 x 8 floats times 8 x 8. Only the first 11 bits of each count, as in TF32.
+__device__ __forceinline__ void multiply_short_floats(float (&sums)[4], const float* upper,
+                                                      const float* lower, const float* right) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(upper[0])), "r"(__float_as_uint(lower[0])),
+        "r"(__float_as_uint(upper[1])), "r"(__float_as_uint(lower[1])),
+        "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
+}
+
 // Likewise for 16 x 4 doubles times 4 x 8.
 __device__ __forceinline__ void multiply_doubles(double (&sums)[4], double upper, double lower,
                                                  double right) {
@@ -193,6 +204,17 @@ __device__ __forceinline__ void sync_blocks(unsigned* arrivals, unsigned target)
     } while (seen < target);
   }
   __syncthreads();
+}
+
+// A thread that observes the value also sees what the publisher saw before.
+__device__ __forceinline__ void publish(unsigned* address, unsigned value) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+__device__ __forceinline__ unsigned observe(const unsigned* address) {
+  unsigned value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
 }
 
 __device__ __forceinline__ void post(void* address, Message message) {

@@ -18,7 +18,13 @@ struct Device {
   int multiprocessors;
   int shared_bytes;  // the most for one block
   int cache_bytes;   // of the second level
+
+  // The cards with less shared memory multiply floats as fast as they do TF32.
+  constexpr bool has_fast_tensor_cores() const { return shared_bytes >= 160 * 1024; }
 };
+
+// The blocks of an urgent stream take the next places that come free.
+enum class Urgency { kUsual, kUrgent };
 
 // 16 bytes that other blocks may be writing or reading meanwhile. Each word moves whole, but
 // nothing else is ordered.

@@ -1,20 +1,24 @@
 #include <map>
 #include <mutex>
-#include <utility>
+#include <tuple>
 
 #include "device/to_host.h"
 
 namespace jaxsolve::simt {
 
-Stream stream_beside(Stream stream) {
+Stream stream_beside(Stream stream, Urgency urgency) {
   static std::mutex mutex;
-  static std::map<std::pair<int, Stream>, Stream> streams;
+  static std::map<std::tuple<int, Stream, Urgency>, Stream> streams;
   int device;
   check(cudaGetDevice(&device), "cudaGetDevice");
   const std::lock_guard lock(mutex);
-  Stream& beside = streams[{device, stream}];
+  Stream& beside = streams[{device, stream, urgency}];
   if (beside == nullptr) {
-    check(cudaStreamCreateWithFlags(&beside, cudaStreamNonBlocking), "cudaStreamCreate");
+    int usual, urgent;
+    check(cudaDeviceGetStreamPriorityRange(&usual, &urgent), "cudaDeviceGetStreamPriorityRange");
+    check(cudaStreamCreateWithPriority(&beside, cudaStreamNonBlocking,
+                                       urgency == Urgency::kUrgent ? urgent : usual),
+          "cudaStreamCreate");
   }
   return beside;
 }

@@ -1,31 +1,80 @@
+#include "common/updates.h"
 #include "device/halves.h"
 #include "lu/lu.h"
-#include "vendor/blocked.h"
 
 namespace jaxsolve {
 namespace {
 
-// Crout's order within a band of columns, and one product for all that lies beyond it.
+// Crout's order within a band of columns, and products for all that lies beyond it.
 template <typename T>
-void blocked_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                SquareFactors<T> factors, Real<T>* lengths, bool may_scale, int band) {
-  constexpr int kWidth = kPanelWidth<T>;
-  const int n = a.rows;
-  prepare(stream, workspace, a, factors, lengths, may_scale);
-  const Stack<T> lu = factors.triangles;
-  auto* moves = workspace.take<RowMoves<kWidth>>(a.count);
-  PostOffice post(workspace);
-  for (int first = 0; first < n; first += kWidth) {
-    if (first > 0) {
-      const int begin = (first - 1) / band * band, rest = n - first;
-      const int width = first % band == 0 ? rest : std::min(kWidth, rest);
-      multiply<T>(stream, {lu.part(first, begin, rest, first - begin)},
-                  {lu.part(begin, first, first - begin, width)}, lu.part(first, first, rest, width),
-                  /*subtract=*/true);
+class BandedLu {
+ public:
+  BandedLu(const Workspace& workspace, SquareFactors<T> factors, const uint32_t* is_unscaled,
+           int band)
+      : factors_(factors),
+        band_(band),
+        is_unscaled_(is_unscaled),
+        moves_(workspace.take<RowMoves<kWidth>>(lu_.count * (band / kWidth))),
+        post_(workspace) {}
+
+  void run(simt::Stream stream) {
+    for (int first = 0; first < n_; first += kWidth) {
+      const PanelStep<T> step = step_at(first);
+      eliminate(stream, step);
+      find_rows(stream, step, step.begin, first + kWidth, n_);
+      if ((first + kWidth) % band_ == 0)
+        update(stream, step.begin, first + kWidth, first + kWidth, n_);
     }
-    eliminate_panel(stream, post, factors, moves, first / band * band, first);
   }
-}
+
+  // A band's panels are factored while the products of the band before it go on.
+  void run_ahead(simt::Stream stream) {
+    post_.boxes(stream);
+    with_stream_beside(stream, simt::Urgency::kUrgent, [&](simt::Stream ahead) {
+      for (int first = 0; first < n_; first += kWidth) {
+        const PanelStep<T> step = step_at(first);
+        const int end = std::min(step.begin + band_, n_), next_end = std::min(end + band_, n_);
+        eliminate(ahead, step);
+        simt::wait_for(stream, ahead);
+        find_rows(ahead, step, 0, first + kWidth, end);
+        find_rows(stream, step, step.begin, end, n_);
+        if (first + kWidth != end) continue;
+        update(stream, step.begin, end, end, next_end);
+        simt::wait_for(ahead, stream);
+        update(stream, step.begin, end, next_end, n_, /*is_beside_panels=*/true);
+      }
+    });
+  }
+
+ private:
+  static constexpr int kWidth = kPanelWidth<T>;
+
+  PanelStep<T> step_at(int first) const {
+    return {factors_, moves_ + first % band_ / kWidth * lu_.count, first - first % band_, first};
+  }
+
+  void eliminate(simt::Stream stream, PanelStep<T> step) {
+    update(stream, step.begin, step.first, step.first, step.first + step.width());
+    eliminate_panel(stream, post_, step);
+  }
+
+  // Brings the columns from `start` to `end` up to date with the pivots from `begin` to `top`.
+  void update(simt::Stream stream, int begin, int top, int start, int end,
+              bool is_beside_panels = false) const {
+    if (begin == top || start >= end) return;
+    subtract_product<T>(stream, lu_.part(top, begin, n_ - top, top - begin),
+                        lu_.part(begin, start, top - begin, end - start),
+                        lu_.part(top, start, n_ - top, end - start),
+                        {false, is_unscaled_, is_beside_panels});
+  }
+
+  const SquareFactors<T> factors_;
+  const Stack<T> lu_ = factors_.triangles;
+  const int n_ = lu_.rows, band_;
+  const uint32_t* const is_unscaled_;
+  RowMoves<kWidth>* const moves_;
+  PostOffice post_;
+};
 
 }  // namespace
 
@@ -35,13 +84,15 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   const int n = a.rows;
   if (n <= kMaxTeamOrder) return factor_by_teams(stream, a, factors, lengths, may_scale);
   if (fits_on_chip<T>(n, a.count)) return factor_on_chip(stream, a, factors, lengths, may_scale);
+  const int multiprocessors = simt::current_device().multiprocessors;
   // A wide band saves passes over the matrices, but takes longer steps.
-  const int64_t kilobytes_each =
-      (a.count * a.stride * sizeof(T) >> 10) / simt::current_device().multiprocessors;
+  const int64_t kilobytes_each = (a.count * a.stride * sizeof(T) >> 10) / multiprocessors;
   const int band = kilobytes_each < 132 ? kPanelWidth<T> : kilobytes_each < 504 ? 64 : 128;
   in_halves(stream, workspace, a, [&](BatchPart part) {
-    blocked_lu(part.stream, part.workspace, part.of(a), part.of(factors), lengths + part.first * n,
-               may_scale, band);
+    const uint32_t* unscaled = prepare(part.stream, part.workspace, part.of(a), part.of(factors),
+                                       lengths + part.first * n, may_scale);
+    BandedLu<T> lu(part.workspace, part.of(factors), unscaled, band);
+    band > kPanelWidth<T>&& looks_ahead(a.count) ? lu.run_ahead(part.stream) : lu.run(part.stream);
   });
 }
 

@@ -57,19 +57,35 @@ template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
                     Real<T>* lengths, bool may_scale, Checks checks = Checks::kNone);
 
-// preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
+// preparation.cu: the copy that the blocked factorisation overwrites, and its first status. Returns
+// which members need a scaling that they may not have, or null.
 
 template <typename T>
-void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-             SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
+const uint32_t* prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+                        SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
 
 // steps.cu
 
-// Factors the panel at column `first`, then moves the other columns' rows, and finds the panel's
-// rows of U. Those still lack the updates from the columns [`begin`, `first`).
+// The panel at column `first`. Right of it, the updates from the columns [`begin`, `first`) are
+// still to come.
 template <typename T>
-void eliminate_panel(simt::Stream stream, PostOffice& post, SquareFactors<T> factors,
-                     RowMoves<kPanelWidth<T>>* moves, int begin, int first);
+struct PanelStep {
+  SquareFactors<T> factors;
+  RowMoves<kPanelWidth<T>>* moves;
+  int begin, first;
+
+  constexpr int n() const { return factors.triangles.rows; }
+  constexpr int width() const { return std::min(+kPanelWidth<T>, n() - first); }
+};
+
+// Also moves the rows of the columns from `begin` to the panel.
+template <typename T>
+void eliminate_panel(simt::Stream stream, PostOffice& post, PanelStep<T> step);
+
+// Moves the rows of the first `left` columns. In those from `start` to `end` it does that too, and
+// finds the panel's rows of U.
+template <typename T>
+void find_rows(simt::Stream stream, PanelStep<T> step, int left, int start, int end);
 
 // driver.cc: for any size.
 

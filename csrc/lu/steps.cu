@@ -67,22 +67,13 @@ struct PanelStorage {
 };
 
 template <typename T>
-struct Step {
-  SquareFactors<T> factors;
-  RowMoves<kPanelWidth<T>>* moves;
-  int begin, first;
-
-  constexpr int n() const { return factors.triangles.rows; }
-  constexpr int width() const { return std::min(+kPanelWidth<T>, n() - first); }
-
-  JAXSOLVE_INLINE Column<T> column(int64_t member, int top, int j) const {
-    return {factors.triangles.row(member, top) + j, n(), n() - top};
-  }
-};
+JAXSOLVE_INLINE Column<T> column_from(const PanelStep<T>& step, int64_t member, int top, int j) {
+  return {step.factors.triangles.row(member, top) + j, step.n(), step.n() - top};
+}
 
 template <typename T>
 __global__ void __launch_bounds__(kPanelRows<T>, 1)
-    lu_panel_kernel(Step<T> step, int64_t first_member, Peers peers) {
+    lu_panel_kernel(PanelStep<T> step, int64_t first_member, Peers peers) {
   constexpr int kWidth = kPanelWidth<T>;
   const int warps = simt::threads() / kWarpSize, first = step.first;
   const auto storage = SharedLayout::place<PanelStorage<T>>(warps, peers.count);
@@ -115,7 +106,7 @@ __global__ void __launch_bounds__(kPanelRows<T>, 1)
   // Every block of the next launch reads these columns, so they cannot move there.
 #pragma unroll 1
   for (int j = step.begin + simt::thread(); j < first; j += simt::threads()) {
-    move_rows<T>(moves, step.column(member, first, j));
+    move_rows<T>(moves, column_from(step, member, first, j));
   }
 }
 
@@ -131,12 +122,12 @@ struct RowsStorage {
         moves(layout.take<RowMoves<kPanelWidth<T>>>(1)) {}
 };
 
-// A thread takes a column: first those right of the panel, then those left of `begin`.
+// A thread takes a column: first the `right` ones from `first_right` on, then the `left` ones.
 template <typename T>
-__global__ void __launch_bounds__(kRowsThreads, sizeof(T) == 4 ? 6 : 2)
-    rows_kernel(Step<T> step, unsigned blocks) {
-  constexpr int kWidth = kPanelWidth<T>;
-  const int known = step.first - step.begin, right = step.n() - step.first - step.width();
+__global__ void __launch_bounds__(kRowsThreads, sizeof(T) == 4 ? 4 : 2)
+    rows_kernel(PanelStep<T> step, int left, int first_right, int right, unsigned blocks) {
+  constexpr int kWidth = kPanelWidth<T>, kAtOnce = 4 * kChunkSize<T>;
+  const int known = step.first - step.begin;
   const auto storage = SharedLayout::place<RowsStorage<T>>(known);
   const unsigned member = unsigned(simt::block()) / blocks;
   const int start = unsigned(simt::block()) % blocks * kRowsThreads, index = start + simt::thread();
@@ -149,45 +140,61 @@ __global__ void __launch_bounds__(kRowsThreads, sizeof(T) == 4 ? 6 : 2)
     storage.moves->destinations[c] = step.moves[member].destinations[c];
   }
   await_tiles();
-  const int j = index < right ? step.first + kWidth + index : index - right;
-  if (index >= right + step.begin) return;
-  move_rows<T>(*storage.moves, step.column(member, step.first, j));
-  if (index >= right) return;
-
-  const Column<T> column = step.column(member, step.begin, j);
+  const int j = index < right ? first_right + index : index - right;
+  if (index >= right + left) return;
+  const Column<T> below = column_from(step, member, step.first, j);
+  const Column<const T> above = {step.factors.triangles.row(member, step.begin) + j, step.n(),
+                                 index < right ? known : 0};
+  T values[kWidth], next[kAtOnce];
+  load_step(next, above, 0);
+  lift_rows<kWidth>(*storage.moves, below, values);
+  if (index < right) {
 #pragma unroll 1
-  for (const int done : Steps<>{0, kWidth}) {
-    T values[kStep];
-    load_step(values, column, known + done);
-    subtract_known(values, storage.multipliers.from(done, 0), column, 0, known + done);
-    solve_step<false>(values, {storage.multipliers.from(0, known), nullptr, true}, done);
-    store_step(values, column, known + done);
+    for (const int k : Steps<kAtOnce>{0, known}) {
+      T earlier[kAtOnce];
+      std::memcpy(earlier, next, sizeof next);
+      load_step(next, above, k + kAtOnce);
+#pragma unroll
+      for (int r = 0; r < kWidth; ++r) {
+        T multipliers[kAtOnce];
+        storage.multipliers.from(0, k).read(r, multipliers);
+#pragma unroll
+        for (int c = 0; c < kAtOnce; ++c)
+          values[r] = multiply_add(-multipliers[c], earlier[c], values[r]);
+      }
+    }
+    substitute_block<false>(values, storage.multipliers.from(0, known),
+                            [](int, T value) { return value; });
   }
+  store_step(values, below, 0);
 }
 
 }  // namespace
 
 template <typename T>
-void eliminate_panel(simt::Stream stream, PostOffice& post, SquareFactors<T> factors,
-                     RowMoves<kPanelWidth<T>>* moves, int begin, int first) {
-  const Step<T> step = {factors, moves, begin, first};
-  const int64_t batch = factors.triangles.count;
+void eliminate_panel(simt::Stream stream, PostOffice& post, PanelStep<T> step) {
   share_panels<T>(
-      stream, post, batch, step.n() - first,
+      stream, post, step.factors.triangles.count, step.n() - step.first,
       [&](int64_t first_member, int64_t members, int threads, Peers peers) {
         const int bytes = SharedLayout::bytes<PanelStorage<T>>(threads / kWarpSize, peers.count);
         simt::launch(lu_panel_kernel<T>, {members * peers.count, threads, bytes, peers.count},
                      stream, step, first_member, peers);
       });
-  const unsigned blocks = ceil_div(step.n() - (first + step.width() - begin), kRowsThreads);
-  simt::launch(rows_kernel<T>,
-               {batch * blocks, kRowsThreads, SharedLayout::bytes<RowsStorage<T>>(first - begin)},
-               stream, step, blocks);
 }
 
-#define INSTANTIATE(T)                                                       \
-  template void eliminate_panel(simt::Stream, PostOffice&, SquareFactors<T>, \
-                                RowMoves<kPanelWidth<T>>*, int, int);
+template <typename T>
+void find_rows(simt::Stream stream, PanelStep<T> step, int left, int start, int end) {
+  const int right = std::max(end - start, 0);
+  const unsigned blocks = ceil_div(left + right, kRowsThreads);
+  simt::launch(rows_kernel<T>,
+               {step.factors.triangles.count * blocks, kRowsThreads,
+                SharedLayout::bytes<RowsStorage<T>>(step.first - step.begin)},
+               stream, step, left, start, right, blocks);
+}
+
+#define INSTANTIATE(T)                                                    \
+  template void eliminate_panel(simt::Stream, PostOffice&, PanelStep<T>); \
+  template void find_rows(simt::Stream, PanelStep<T>, int, int, int);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

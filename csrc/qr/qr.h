@@ -17,14 +17,21 @@ struct QrFactors {
   }
 };
 
+// tall_panel.cu: for scalars of up to 8 bytes.
+
+struct Peers;
+
+template <typename T>
+void reduce_tall_panel(simt::Stream stream, QrFactors<T> panel, int rows_per_block, Peers peers);
+
 // steps.cu
 
 template <typename T>
 void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel);
 
 // One step of x <- H x or H^H x, for a panel's product H = I - V T V^H. `weights` comes as the part
-// of V^H x from the rows below the panel's triangle, in one piece or more, and its first piece
-// leaves as T V^H x or T^H V^H x. The triangle's rows of x are finished.
+// of V^H x from the rows below the panel's triangle, and leaves as T V^H x or T^H V^H x. The
+// triangle's rows of x are finished.
 template <typename T>
 void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> weights,
                  Stack<T> x);
@@ -33,10 +40,13 @@ void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T>
 template <typename T>
 void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, Stack<T> x);
 
-// long_sums.cu: V^H x for a whole panel, as one block of `sums` for each piece of the rows.
+// blocks.cu: V with its ones and zeros, and what turns V^H V into the block's triangle.
 
-void sum_by_pieces(simt::Stream stream, Stack<const float> reflectors, Stack<const float> x,
-                   Stack<float> sums);
+template <typename T>
+void unpack_reflectors(simt::Stream stream, QrFactors<T> block, Stack<T> v);
+
+template <typename T>
+void write_inverse_taus(simt::Stream stream, QrFactors<T> block, Stack<T> overlaps);
 
 // rank.cu: `r` is from `a` with its columns times `scales`, and fits on the chip.
 

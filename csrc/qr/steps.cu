@@ -43,6 +43,19 @@ struct TopStorage {
   constexpr explicit TopStorage(SharedLayout& layout)
       : reflectors(layout.take_tile<T>(kPanelWidth<T>, kPanelWidth<T>)),
         overlaps(layout.take_tile<T>(kPanelWidth<T>, kPanelWidth<T>)) {}
+
+  JAXSOLVE_INLINE void fetch(const QrFactors<T>& panel, int64_t member) const {
+    const int width = panel.packed.columns;
+    for_each_place(kPanelWidth<T>, kPanelWidth<T>, [&](int i, int k) {
+      const bool exists = i < width && k < width;
+      const auto copy = [&](Tile<T> tile, Stack<T> source, bool is_stored) {
+        simt::copy_async(&tile.at(i, k), source.row(member, i) + k, exists && is_stored);
+      };
+      copy(overlaps, panel.overlaps, true);
+      if (i != k) copy(reflectors, panel.packed, i > k);
+      if (i == k) reflectors.at(i, i) = T(1);
+    });
+  }
 };
 
 // A thread takes a column of x.
@@ -54,26 +67,12 @@ __global__ void __launch_bounds__(kMaxTopThreads)
   const unsigned member = unsigned(simt::block()) / blocks;
   const unsigned j = unsigned(simt::block()) % blocks * simt::threads() + simt::thread();
   const int width = panel.packed.columns;
-  for_each_place(kWidth, kWidth, [&](int i, int k) {
-    const bool exists = i < width && k < width;
-    const auto copy = [&](Tile<T> tile, Stack<T> source, bool is_stored) {
-      simt::copy_async(&tile.at(i, k), source.row(member, i) + k, exists && is_stored);
-    };
-    copy(storage.overlaps, panel.overlaps, true);
-    if (i != k) copy(storage.reflectors, panel.packed, i > k);
-    if (i == k) storage.reflectors.at(i, i) = T(1);
-  });
+  storage.fetch(panel, member);
   const int length = j < unsigned(x.columns) ? width : 0;
   const Column<T> column = {x.row(member, 0) + j, x.pitch, length};
   const Column<T> weight = {weights.row(member, 0) + j, weights.pitch, x.rows > width ? length : 0};
   T sums[kWidth], row[kWidth];
   load_step(sums, weight, 0);
-#pragma unroll 2
-  for (int top = width; top < weights.rows; top += width) {
-    load_step(row, Column<T>{weights.row(member, top) + j, weights.pitch, length}, 0);
-#pragma unroll
-    for (int k = 0; k < kWidth; ++k) sums[k] = sums[k] + row[k];
-  }
   await_tiles();
 
   constexpr int kAtOnce = 8;
@@ -104,6 +103,35 @@ __global__ void __launch_bounds__(kMaxTopThreads)
     }
     store_step(values, column, first);
   }
+}
+
+// The same for few columns, with a team for each.
+template <typename T>
+__global__ void top_by_teams_kernel(QrFactors<T> panel, bool adjoint, Stack<T> weights,
+                                    Stack<T> x) {
+  constexpr int kWidth = kPanelWidth<T>;
+  const auto storage = SharedLayout::place<TopStorage<T>>();
+  const LaneGroup team = {kWidth};
+  const unsigned teams = simt::threads() / kWidth, blocks = (x.columns + teams - 1) / teams;
+  const unsigned member = unsigned(simt::block()) / blocks;
+  const unsigned j = unsigned(simt::block()) % blocks * teams + simt::thread() / kWidth;
+  const int width = panel.packed.columns, i = team.lane();
+  storage.fetch(panel, member);
+  const int length = j < unsigned(x.columns) ? width : 0;
+  const Column<T> column = {x.row(member, 0) + j, x.pitch, length};
+  const Column<T> weight = {weights.row(member, 0) + j, weights.pitch, x.rows > width ? length : 0};
+  T value = column.get(i), sum = weight.get(i);
+  await_tiles();
+#pragma unroll 8
+  for (int k = 0; k < kWidth; ++k)
+    sum = multiply_add(conj(storage.reflectors.at(k, i)), team.broadcast(value, k), sum);
+  sum =
+      reflector_weight(team, width, adjoint, sum, [&](int k) { return storage.overlaps.at(k, i); });
+  weight.set(i, sum);
+#pragma unroll 8
+  for (int k = 0; k < kWidth; ++k)
+    value = multiply_add(-storage.reflectors.at(i, k), team.broadcast(sum, k), value);
+  column.set(i, value);
 }
 
 constexpr int kMaxColumnThreads = 1024, kRowsAtOnce = 8;
@@ -177,6 +205,11 @@ template <typename T>
 void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel) {
   const auto launch = [&](int64_t first, int64_t members, int rows_per_block, Peers peers) {
     const int rows = std::min(rows_per_block, panel.packed.rows);
+    if constexpr (sizeof(T) <= 8) {
+      if (panel.packed.columns > kPanelWidth<T> / 2 &&
+          (peers.count > 1 || 3 * rows > kPanelRows<T>))
+        return reduce_tall_panel(stream, panel.members(first, members), rows, peers);
+    }
     // Peers need threads for their messages, so there a team is a whole panel wide.
     const auto grid =
         TeamGrid::covering<T>(rows, peers.count > 1 ? kPanelWidth<T> : panel.packed.columns);
@@ -192,6 +225,13 @@ void reduce_panel(simt::Stream stream, PostOffice& post, QrFactors<T> panel) {
 template <typename T>
 void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> weights,
                  Stack<T> x) {
+  constexpr int kTeamThreads = 256, kTeams = kTeamThreads / kPanelWidth<T>;
+  if (const int64_t blocks = x.count * ceil_div(x.columns, kTeams);
+      blocks <= 2 * simt::current_device().multiprocessors) {
+    return simt::launch(top_by_teams_kernel<T>,
+                        {blocks, kTeamThreads, SharedLayout::bytes<TopStorage<T>>()}, stream, panel,
+                        adjoint, weights, x);
+  }
   const unsigned blocks = ceil_div(x.columns, kMaxTopThreads);
   const int threads = round_up(ceil_div(x.columns, blocks), kWarpSize);
   simt::launch(adjoint ? top_kernel<T, true> : top_kernel<T, false>,

@@ -65,6 +65,25 @@ JAXSOLVE_INLINE void mirror_column(Tile<T> tile, int j) {
   }
 }
 
+template <typename T>
+JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64_t member,
+                                     Part part) {
+  const auto store = [&](auto unit) {
+    using Unit = decltype(unit);
+    constexpr int kSize = sizeof(Unit) / sizeof(T);
+    for_each_place(chip.n, chip.n / kSize, [&](int i, int index) {
+      const int j = index * kSize;
+      Unit entries = reinterpret_cast<const Unit&>(chip.tile.at(i, j));
+#pragma unroll
+      for (int c = 0; c < kSize; ++c) {
+        if (part == Part::kUpper ? j + c < i : part == Part::kLower && j + c > i) entries[c] = T(0);
+      }
+      reinterpret_cast<Unit&>(target.row(member, i)[j]) = entries;
+    });
+  };
+  kChunkSize<T> > 1 && has_whole_chunks(target) ? store(Chunk<T>{}) : store(Pack<T, 1>{});
+}
+
 // Solves for the vector of this thread's warp, and returns the largest of the lane's entries
 // halfway.
 template <typename T, Form kForm>

@@ -9,16 +9,21 @@
 
 namespace jaxsolve {
 
-// The first lane with the largest key.
-JAXSOLVE_INLINE int leading_lane(uint32_t key) {
-  return simt::lowest_bit(simt::ballot(key == simt::warp_max(key)));
+// Whether no lane has a larger key.
+JAXSOLVE_INLINE bool has_largest(uint32_t key) { return key == simt::warp_max(key); }
+
+JAXSOLVE_INLINE bool has_largest(uint64_t key) {
+  const bool leads = has_largest(uint32_t(key >> 32));
+  return has_largest(leads ? uint32_t(key) : 0) && leads;
 }
 
-JAXSOLVE_INLINE int leading_lane(uint64_t key) {
-  const uint32_t high = key >> 32;
-  const bool leads = high == simt::warp_max(high);
-  const uint32_t low = leads ? uint32_t(key) : 0, largest = simt::warp_max(low);
-  return simt::lowest_bit(simt::ballot(leads && low == largest));
+// The lane with the largest key. Of equal ones the first position wins, as in LAPACK.
+template <typename Key>
+JAXSOLVE_INLINE int leading_lane(Key key, unsigned position) {
+  const bool leads = has_largest(key);
+  const unsigned leaders = simt::ballot(leads);
+  if (__builtin_expect((leaders & (leaders - 1)) == 0, true)) return simt::highest_bit(leaders);
+  return ~simt::warp_max(leads ? ~(position * kWarpSize + warp_lane()) : 0) % kWarpSize;
 }
 
 template <typename T, int kWidth>
@@ -43,27 +48,35 @@ class PivotedPanel {
                                     Peers peers = {}) const {
     int position = source;
     Claim pivot_of_lane = {};
+    // Rounds spare the instruction cache. After each, the columns rotate in the registers.
+#pragma unroll 1
+    for (int done = 0; done < kWidth; done += kRound) {
 #pragma unroll
-    for (int c = 0; c < kWidth; ++c) {
-      if (c >= width) break;
-      // Each warp offers its best row whole, so that one barrier settles the step.
-      Candidate* offers = of_warps_ + c % 2 * warps;
-      const Bits<T> key = position >= c ? magnitude_bits(sum_of_parts(row[c])) + 1 : 0;
-      if (leading_lane(key) == warp_lane()) {
-        offers[warp_in_block()].claim = {key, position, source};
-        offers[warp_in_block()].entries().write(0, row, c);
+      for (int j = 0; j < kRound; ++j) {
+        const int c = done + j;
+        if (c >= width) break;
+        // Each warp offers its best row whole, so that one barrier settles the step.
+        Candidate* offers = of_warps_ + j % 2 * warps;
+        const Bits<T> key = position >= c ? magnitude_bits(sum_of_parts(row[j])) + 1 : 0;
+        if (leading_lane(key, position) == warp_lane())
+          offer(offers[warp_in_block()], {key, position, source}, row, done, j);
+        simt::sync_warps();
+        Candidate* best = best_of(offers, warps);
+        if (peers.count > 1) {
+          peers.gather(*best, of_peers_);
+          best = best_of(of_peers_, peers.count);
+        }
+        const Claim claim = best->claim;
+        if (warp_lane() == c) pivot_of_lane = claim;
+        position = position == claim.position ? c : position == c ? claim.position : position;
+        // Below a zero pivot there is nothing to eliminate.
+        if (position > c && claim.key > 1) subtract_pivot_row(row, best->entries(), done, j);
       }
-      simt::sync_warps();
-      Candidate* best = best_of(offers, warps);
-      if (peers.count > 1) {
-        peers.gather(*best, of_peers_);
-        best = best_of(of_peers_, peers.count);
-      }
-      if (warp_lane() == c) pivot_of_lane = best->claim;
-      const int vacated = best->claim.position;
-      position = position == vacated ? c : position == c ? vacated : position;
-      // Below a zero pivot there is nothing to eliminate.
-      if (position > c && best->claim.key > 1) subtract_pivot_row(row, best->entries(), c);
+      T rotated[kWidth];
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) rotated[j] = row[(j + kRound) % kWidth];
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) row[j] = rotated[j];
     }
     if (simt::thread() < kWidth) {
       const bool moved = simt::thread() < width;
@@ -81,6 +94,8 @@ class PivotedPanel {
   }
 
  private:
+  static constexpr int kRound = kWidth > kStep ? 8 : kWidth;
+
   struct alignas(16) Claim {
     Bits<T> key;
     int position, source;
@@ -94,21 +109,42 @@ class PivotedPanel {
   };
 
   static JAXSOLVE_INLINE Candidate* best_of(Candidate* candidates, int count) {
-    return candidates + leading_lane(warp_lane() < count ? candidates[warp_lane()].claim.key : 0);
+    const Claim claim = candidates[std::min(warp_lane(), count - 1)].claim;
+    return candidates + leading_lane(warp_lane() < count ? claim.key : 0, claim.position);
   }
 
-  static JAXSOLVE_INLINE void subtract_pivot_row(T (&row)[kWidth], Tile<T> pivot_row, int c) {
-    constexpr int kSize = kChunkSize<T>;
+  // Calls `visit(start)` for each chunk from that of register j on, but for earlier rounds'
+  // columns.
+  template <typename Visit>
+  static JAXSOLVE_INLINE void for_each_chunk(int done, int j, Visit visit) {
 #pragma unroll
-    for (int j = 0; j < kWidth; j += kSize) {
-      if (j + kSize <= c) continue;
-      const Chunk<T> entries = pivot_row.chunk(0, j);
-#pragma unroll
-      for (int i = 0; i < kSize; ++i) {
-        if (j + i == c) row[c] = Divisor<T>::of_any_size(entries[i]).divide(row[c]);
-        if (j + i > c) row[j + i] = multiply_add(-row[c], entries[i], row[j + i]);
-      }
+    for (int start = 0; start < kWidth; start += kChunkSize<T>) {
+      if (start > 0 && start % kRound == 0 && start + done >= kWidth) break;
+      if (start + kChunkSize<T> > j) visit(start);
     }
+  }
+
+  static JAXSOLVE_INLINE void offer(Candidate& candidate, Claim claim, const T (&row)[kWidth],
+                                    int done, int j) {
+    candidate.claim = claim;
+    for_each_chunk(done, j, [&](int start) {
+      Chunk<T> chunk;
+#pragma unroll
+      for (int i = 0; i < kChunkSize<T>; ++i) chunk[i] = row[start + i];
+      candidate.entries().chunk(0, start) = chunk;
+    });
+  }
+
+  static JAXSOLVE_INLINE void subtract_pivot_row(T (&row)[kWidth], Tile<T> pivot_row, int done,
+                                                 int j) {
+    for_each_chunk(done, j, [&](int start) {
+      const Chunk<T> entries = pivot_row.chunk(0, start);
+#pragma unroll
+      for (int i = 0; i < kChunkSize<T>; ++i) {
+        if (start + i == j) row[j] = Divisor<T>::of_any_size(entries[i]).divide(row[j]);
+        if (start + i > j) row[start + i] = multiply_add(-row[j], entries[i], row[start + i]);
+      }
+    });
   }
 
   // Lane c gives the size of pivot c.
@@ -124,11 +160,10 @@ class PivotedPanel {
   Candidate *of_warps_, *of_peers_;
 };
 
-// Permutes a column beside the panel as the panel was. All reads can be in flight together.
-template <typename T, int kWidth, typename Entries>
-JAXSOLVE_INLINE void move_rows(const RowMoves<kWidth>& moves, const Entries& column) {
-  constexpr int kAtOnce = 8;
-  T rising[kWidth];
+// Permutes a column beside the panel as the panel was, but leaves its new top in `rising`.
+template <int kAtOnce, typename T, int kWidth, typename Entries>
+JAXSOLVE_INLINE void lift_rows(const RowMoves<kWidth>& moves, const Entries& column,
+                               T (&rising)[kWidth]) {
 #pragma unroll
   for (int c = 0; c < kWidth; ++c) rising[c] = column.get(moves.sources[c]);
 #pragma unroll
@@ -141,6 +176,12 @@ JAXSOLVE_INLINE void move_rows(const RowMoves<kWidth>& moves, const Entries& col
       if (destination >= kWidth) column.set(destination, sinking[c]);
     }
   }
+}
+
+template <typename T, int kWidth, typename Entries>
+JAXSOLVE_INLINE void move_rows(const RowMoves<kWidth>& moves, const Entries& column) {
+  T rising[kWidth];
+  lift_rows<8>(moves, column, rising);
   store_step(rising, column, 0);
 }
 

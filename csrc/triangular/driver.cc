@@ -2,12 +2,10 @@
 #include "vendor/blocked.h"
 
 namespace jaxsolve {
-namespace {
 
-// If x `is_lower`, it holds zeros to the right of the diagonal that ends in its last column.
 template <typename T>
 void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T> x,
-                          bool is_lower = false) {
+                          bool is_lower) {
   const int n = x.rows;
   if (n <= kMaxLeafOrder) return substitute_leaf(stream, triangular, x);
   const int head = (n + 2 * kMaxLeafOrder - 1) / (2 * kMaxLeafOrder) * kMaxLeafOrder,
@@ -28,8 +26,6 @@ void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T
               rest.part(0, 0, rest.rows, known.columns), /*subtract=*/true);
   substitute_by_halves(stream, later, rest, is_lower);
 }
-
-}  // namespace
 
 template <typename T>
 void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
@@ -55,6 +51,7 @@ void invert_unit_lower(simt::Stream stream, Stack<const T> lower, Stack<T> x) {
 
 #define INSTANTIATE(T)                                                               \
   template void substitute(simt::Stream, const Workspace&, Triangular<T>, Stack<T>); \
+  template void substitute_by_halves(simt::Stream, Triangular<T>, Stack<T>, bool);   \
   template void invert_unit_lower(simt::Stream, Stack<const T>, Stack<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 

@@ -57,6 +57,12 @@ template <typename T>
 void substitute(simt::Stream stream, const Workspace& workspace, Triangular<T> triangular,
                 Stack<T> x);
 
+// For many columns. If x `is_lower`, it holds zeros to the right of the diagonal that ends in its
+// last column.
+template <typename T>
+void substitute_by_halves(simt::Stream stream, Triangular<T> triangular, Stack<T> x,
+                          bool is_lower = false);
+
 template <typename T>
 void invert_unit_lower(simt::Stream stream, Stack<const T> lower, Stack<T> x);
 

@@ -16,6 +16,7 @@ from jaxsolve.ode._stage_systems import Coarsening, Function, Solve, StageSystem
 from jaxsolve.ode._tableaux import RODAS5P, ROSENBROCK23, Tableau
 from jaxsolve.sparse import CSR, Preconditioner
 
+_MOST_UNROLLED = 16  # unknowns
 _INSIDE = 0.6  # of a step, where its dense output is tested
 
 
@@ -199,8 +200,10 @@ class _Rosenbrock(diffrax.AbstractAdaptiveSolver[_State]):
         count = len(tableau.times)
         weights = (x.astype(y.dtype) for x in (tableau.states, tableau.carries, tableau.drifts))
         rows = np.eye(count, dtype=bool), tableau.times.astype(t0.dtype), *weights
-        # A loop, since a sparse solve takes seconds to compile.
-        stages, solved = lax.scan(add_stage, jnp.zeros_like(y, shape=(count, y.size)), rows)
+        # A sparse solve takes seconds to compile, and a small dense one little time to run.
+        is_small = self._systems.is_dense() and y.size <= _MOST_UNROLLED
+        no_stages = jnp.zeros_like(y, shape=(count, y.size))
+        stages, solved = lax.scan(add_stage, no_stages, rows, unroll=is_small)
         change, ok = _combine(tableau.solution, stages), solved.all()
         error = _combine(tableau.error, stages)
         if mass is not None and not tableau.is_stiffly_accurate:

@@ -84,6 +84,9 @@ class StageSystems(eqx.Module):
         self.check_pattern = bool(check_pattern)
         self.given_mass = as_mass(mass, is_sparse=pattern is not None)
 
+    def is_dense(self) -> bool:
+        return self.pattern is None and self.is_direct
+
     def mass(self, y: Array) -> Mass | None:
         if self.given_mass is None:
             return None

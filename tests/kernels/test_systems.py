@@ -117,7 +117,7 @@ def test_cholesky(rng, uplo, n, dtype):
     [
         *((n, dtype) for n in (11, 37) for dtype in DTYPES),
         (161, np.float32),
-        (161, np.complex128),  # with bands that are wider than a warp
+        (161, np.complex128),  # in bands, as are all that no block holds
         pytest.param(161, np.float64, marks=pytest.mark.exhaustive),
         pytest.param(161, np.complex64, marks=pytest.mark.exhaustive),
         pytest.param(288, np.float32, marks=pytest.mark.exhaustive),

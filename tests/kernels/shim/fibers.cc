@@ -191,7 +191,10 @@ void run_resident_blocks(int count) {
 
 }  // namespace
 
-Device current_device() { return host::dry_run.value_or(Device{3, 99 * 1024, 128 * 1024}); }
+Device current_device() {
+  static const int kilobytes = std::getenv("SHIM_AS_A100") ? 163 : 99;
+  return host::dry_run.value_or(Device{3, kilobytes * 1024, 128 * 1024});
+}
 
 int thread() { return running->current; }
 int threads() { return running->threads; }
@@ -264,7 +267,8 @@ void* shared_bytes(size_t size) {
 }
 
 void* dynamic_shared_bytes() {
-  if (running->dynamic_bytes > shared_limit) fail("more shared memory than a block may have");
+  if (running->dynamic_bytes > std::max(shared_limit, current_device().shared_bytes))
+    fail("more shared memory than a block may have");
   return shared_bytes(0);
 }
 

@@ -30,28 +30,7 @@ void multiply(simt::Stream, Operand<T> left, Operand<T> right, Stack<T> result, 
   }
 }
 
-template <typename T>
-void cusolver_cholesky(simt::Stream, const Workspace&, Stack<T> a, Status* status) {
-  if (simt::host::dry_run) return;
-  const KeepSubnormals scope;
-  for (int64_t member = 0; member < a.count; ++member) {
-    for (int k = 0; k < a.rows && status[member] == kOk; ++k) {
-      T* row = a.row(member, k);
-      const Real<T> pivot = real(row[k]);
-      if (!(pivot > 0)) status[member] = at_pivot(kNotPositiveDefinite, k + 1);
-      for (int j = k; j < a.rows; ++j)
-        row[j] = (j == k ? T(pivot) : row[j]) * (1 / std::sqrt(pivot));
-      for (int i = k + 1; i < a.rows; ++i) {
-        T* below = a.row(member, i);
-        for (int j = i; j < a.rows; ++j) below[j] = multiply_add(-conj(row[i]), row[j], below[j]);
-      }
-    }
-  }
-}
-
-#define INSTANTIATE(T)                                                          \
-  template void multiply(simt::Stream, Operand<T>, Operand<T>, Stack<T>, bool); \
-  template void cusolver_cholesky(simt::Stream, const Workspace&, Stack<T>, Status*);
+#define INSTANTIATE(T) template void multiply(simt::Stream, Operand<T>, Operand<T>, Stack<T>, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

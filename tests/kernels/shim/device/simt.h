@@ -24,7 +24,7 @@ namespace jaxsolve::simt {
 using Stream = void*;
 
 Device current_device();
-inline Stream stream_beside(Stream stream) { return stream; }
+inline Stream stream_beside(Stream stream, Urgency = Urgency::kUsual) { return stream; }
 inline void wait_for(Stream, Stream) {}
 
 namespace host {
@@ -171,6 +171,24 @@ inline void multiply_halves(float (&sums)[4], const Halves* upper, const Halves*
   for (int i = 0; i < 4; ++i) sums[i] = towards_zero(exact[i]);
 }
 
+// To TF32, which holds any half.
+inline double shortened(float x) {
+  uint32_t bits;
+  std::memcpy(&bits, &x, sizeof x);
+  bits &= 0xffffe000;
+  std::memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+inline void multiply_short_floats(float (&sums)[4], const float* upper, const float* lower,
+                                  const float* right) {
+  double exact[4] = {sums[0], sums[1], sums[2], sums[3]};
+  host::multiply_fragments<float, float, 2, 2>({upper, lower}, right, [&](int i, float x, float y) {
+    exact[i] += shortened(x) * shortened(y);
+  });
+  for (int i = 0; i < 4; ++i) sums[i] = towards_zero(exact[i]);
+}
+
 inline void multiply_doubles(double (&sums)[4], double upper, double lower, double right) {
   host::multiply_fragments<double, double, 2, 1>(
       {&upper, &lower}, &right,
@@ -182,6 +200,9 @@ void copy_async(T* destination, const T* source, bool exists) {
   static const T zero = {};
   host::defer_copy(destination, exists ? &source[0] : &zero, sizeof(T));
 }
+
+inline void publish(unsigned* address, unsigned value) { *address = value; }
+inline unsigned observe(const unsigned* address) { return *address; }
 
 inline void post(void* address, Message message) { *static_cast<Message*>(address) = message; }
 inline Message poll(const void* address) { return *static_cast<const Message*>(address); }
