@@ -2,7 +2,8 @@
 
 python benchmarks/stiff.py [precision] [ensembles]
 
-"precision" is the Brusselator of examples/brusselator.py over a range of tolerances, with a plot.
+"precision" is the Brusselator of examples/brusselator.py over a range of tolerances, with a plot:
+by the direct solver up to N = 32, and beyond that by GMRES with multigrid.
 "ensembles" is Robertson's reaction with a set of rates for each member. Both are in float64.
 """
 
@@ -24,7 +25,7 @@ import scipy.integrate
 from jax import Array
 from matplotlib.figure import Figure
 from parts import parse_with_parts, run_parts
-from sparse import compiled, scipy_bdf
+from sparse import another_process, compiled, scipy_bdf
 from tables import print_header, print_row
 from timing import timed
 
@@ -32,43 +33,56 @@ from jaxsolve import ode
 
 jax.config.update("jax_enable_x64", True)
 
-RTOLS, REFERENCE_RTOL = [1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8], 1e-10
+RTOLS, REFERENCE_RTOL = [1e-4, 1e-6, 1e-8], 1e-10
 MOST_DENSE = 32  # the largest N for Kvaerno5, which factors a dense Jacobian
 END, RATES, CHECKED_MEMBERS = 1e5, np.array([0.04, 1e4, 3e7]), 16
 
-# From `rtol` to the steps and the last state.
-Integration = Callable[[float], tuple[Any, Any]]
+# The tolerance, seconds, steps and last state of an integration.
+Run = tuple[float, float, int, np.ndarray]
 
 
-def integrations(n: int) -> dict[str, Integration]:
+def series(integrate: Callable[[float, float], Any], most_seconds: float) -> list[Run]:
+    runs: list[Run] = []
+    for rtol in RTOLS:
+        milliseconds, (*_, steps, state) = timed(integrate, rtol, rtol / 100)
+        runs.append((rtol, milliseconds / 1000, int(steps), np.asarray(state)))
+        if milliseconds / 1000 > most_seconds:
+            break
+    return runs
+
+
+def on_device(n: int, most_seconds: float) -> tuple[np.ndarray, dict[str, list[Run]]]:
+    """Return the reference, and each solver's runs."""
+    configuration = "direct" if n <= MOST_DENSE else "amg"
     solvers = {
-        method.__name__: brusselator.make_solver("direct", n, method)
+        method.__name__: brusselator.make_solver(configuration, n, method)
         for method in (ode.Rodas5P, ode.Rosenbrock23)
     }
     if n <= MOST_DENSE:
         solvers["diffrax's Kvaerno5"] = diffrax.Kvaerno5()
-    runs = {name: compiled(solver, n)[1] for name, solver in solvers.items()}
-    runs["SciPy's BDF"] = lambda rtol, atol: scipy_bdf(n, rtol, atol)[1:]
-    return {name: lambda rtol, run=run: run(rtol, rtol / 100) for name, run in runs.items()}
+    programs = {name: compiled(solver, n)[1] for name, solver in solvers.items()}
+    # This also pays for the analysis.
+    reference = np.asarray(programs["Rodas5P"](REFERENCE_RTOL, REFERENCE_RTOL / 100)[1])
+    return reference, {name: series(run, most_seconds) for name, run in programs.items()}
 
 
 def precision(sizes: list[int], most_seconds: float, path: Path) -> None:
     print_header(["solver", "N", "rtol", "s", "steps", "error"])
     figure = Figure(figsize=(5.5 * len(sizes), 4), layout="constrained")
+    by_scipy = {
+        n: another_process().submit(series, functools.partial(scipy_bdf, n), most_seconds)
+        for n in sizes
+    }
     for n, axes in zip(sizes, figure.subplots(1, len(sizes), squeeze=False)[0], strict=True):
-        runs = integrations(n)
-        reference = np.asarray(runs["Rodas5P"](REFERENCE_RTOL)[1])  # it also pays for the analysis
-        for name, run in runs.items():
+        reference, runs = on_device(n, most_seconds)
+        for name, found in {**runs, "SciPy's BDF": by_scipy[n].result()}.items():
             points = []
-            for rtol in RTOLS:
-                milliseconds, (steps, state) = timed(run, rtol)
-                seconds, error = milliseconds / 1000, np.abs(state / reference - 1).max()
+            for rtol, seconds, steps, state in found:
+                error = np.abs(state / reference - 1).max()
                 print_row(
                     [name, str(n), f"{rtol:.0e}", f"{seconds:.3g}", str(steps), f"{error:.1e}"]
                 )
                 points.append((seconds, error))
-                if seconds > most_seconds:
-                    break
             axes.loglog(*zip(*points, strict=True), marker="o", label=name)
         axes.set(title=f"Brusselator, N = {n}", xlabel="seconds", ylabel="largest relative error")
         axes.legend()
@@ -108,8 +122,9 @@ def ensembles(members: int) -> None:
     for solver in ode.Rodas5P(), diffrax.Kvaerno5():
         mapped = jax.jit(jax.vmap(functools.partial(robertson_at_end, solver)))
         compiling, program = timed(lambda mapped=mapped: mapped.lower(rates).compile())
-        runs = [timed(program, jnp.asarray(rates)) for _ in range(2)]
-        milliseconds, (steps, states) = runs[-1]
+        milliseconds, (steps, states) = timed(program, jnp.asarray(rates))
+        if milliseconds < 1000:  # the first run also loads the kernels
+            milliseconds, _ = timed(program, jnp.asarray(rates))
         digits = -np.log10(np.abs(states[:CHECKED_MEMBERS] / reference - 1).max())
         seconds = (f"{x / 1000:.3g}" for x in (compiling, milliseconds))
         print_row(
@@ -121,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[32, 128], help="the grid's N")
     parser.add_argument(
-        "--seconds", type=float, default=20, help="a solver that takes longer gets no finer rtol"
+        "--seconds", type=float, default=10, help="a solver that takes longer gets no finer rtol"
     )
     parser.add_argument("--plot", type=Path, default=Path("build/precision.png"))
     parser.add_argument("--members", type=int, default=100_000, help="of the ensemble")

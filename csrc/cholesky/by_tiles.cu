@@ -5,7 +5,7 @@
 #include "cholesky/cholesky.h"
 #include "cholesky/masks.h"
 #include "common/tiled_symmetry.h"
-#include "device/knob.h"
+#include "device/scaling.h"
 #include "device/staged_product.h"
 
 namespace jaxsolve {
@@ -15,8 +15,6 @@ template <typename T>
 using Product = StagedProduct<T, Reading::kAdjoint, 2, 2>;
 
 constexpr int kSide = Product<float>::kRows, kThreads = Product<float>::kThreads;
-
-constexpr int kLeastRowsApart = 8;
 
 // Otherwise a tile and a triangle would not both fit in the smallest shared memory.
 template <typename T>
@@ -32,13 +30,12 @@ struct Job {
   CholeskyForm form;
   SquareFactors<T> factors;
   int tiles;  // along a side
-  bool on_tensor_cores;
+  bool in_pairs, on_tensor_cores;
   TileAsymmetry<Real<T>>* asymmetries;
   // These start as zeros.
   unsigned* next_ticket;
   unsigned* finished;  // (batch, tiles): how many tiles of each column are
   Findings* findings;
-  bool in_pairs = a.count == 1 && tiles >= knob("PAIR", 128);
 
   constexpr int64_t tiles_above(int row) const { return int64_t{row} * (2 * tiles - row + 1) / 2; }
 };
@@ -175,7 +172,7 @@ class TileWork {
   }
 
   // As `Asymmetry::see` for each entry, in a third of the instructions. The square lies `offset`
-  // columns right of the diagonal.
+  // columns right of the diagonal, and one on the diagonal has each pair twice.
   JAXSOLVE_INLINE Asymmetry<R> take_means(SquareSums<T>& sums, const SquareSums<T>& images,
                                           int offset) const {
     const R *of_rows = notes_.weights + Product<T>::top(),
@@ -216,21 +213,33 @@ class TileWork {
     look_for_rows(of_left, of_right);
   }
 
+  JAXSOLVE_INLINE void subtract_rows(SquareSums<T>& sums, int begin, int end) const {
+    Product<T>::update(
+        sums, *storage_.stages, job_.on_tensor_cores, !has_square(), [&](auto subtract) {
+#pragma unroll 1
+          for (int done = begin; done < end;) {
+            await_rows(done + 1, done + 1);
+            const int ready = std::min<int>(std::min(notes_.ready[0], notes_.ready[1]), end);
+            Corner<const T> above = u().from(done * kSide, 0);
+            above.rows = (ready - done) * kSide;
+            subtract(above.from(0, top()), above.from(0, start()));
+            done = ready;
+          }
+        });
+  }
+
+  // Unless the sums are wider, many terms are added up on their own, or each would be rounded to
+  // the size of A. That ends before the last row of tiles, which everything waits for.
   JAXSOLVE_INLINE void subtract_above(SquareSums<T>& sums) const {
-    // Many small terms are summed on their own, or each would be rounded to the size of A.
-    const int apart = place_.row >= kLeastRowsApart ? place_.row - 1 : 0;
+    const bool is_wider = sizeof(T) == 4 && job_.on_tensor_cores;
+    const int apart = is_wider || place_.row < 4 ? 0 : place_.row - 1;
     const Corner<T> aside = square_in(u().from(top(), start()));
     if (apart > 0) sums.store(aside), sums = {};
 #pragma unroll 1
     for (int done = 0; done < place_.row;) {
-      await_rows(done + 1, done + 1);
-      const int ready = std::min<int>(std::min(notes_.ready[0], notes_.ready[1]),
-                                      done < apart ? apart : place_.row);
-      Corner<const T> above = u().from(done * kSide, 0);
-      above.rows = (ready - done) * kSide;
-      Product<T>::subtract(sums, above.from(0, top()), above.from(0, start()), *storage_.stages,
-                           {job_.on_tensor_cores, has_square()});
-      done = ready;
+      const int end = done < apart ? apart : place_.row;
+      subtract_rows(sums, done, end);
+      done = end;
       if (done == apart) sums.add(aside);
     }
   }
@@ -272,7 +281,11 @@ class TileWork {
       T values[kStep];
       kSubstitutesOnChip<T> ? load_step(values, TileColumn<T>{x, j}, first)
                             : load_step(values, column, first);
-      subtract_earlier_rows(values, chip.tile, x.from(0, start), width() - start, first);
+      if (sizeof(T) == 4 ? !job_.on_tensor_cores : !kHasTensorProducts<T>) {
+        subtract_earlier<T>(values, chip.tile, {x, j}, first);
+      } else if constexpr (kHasTensorProducts<T>) {
+        subtract_earlier_by_warp(values, chip.tile, x.from(0, start), width() - start, first);
+      }
       divide_by_block(values, chip.tile, chip.diagonal, first);
       if (kSubstitutesOnChip<T>) store_step(values, TileColumn<T>{x, j}, first);
       store_step(values, column, first);
@@ -324,7 +337,8 @@ void factor_by_tiles(simt::Stream stream, const Workspace& workspace, Stack<cons
                       form,
                       factors,
                       tiles,
-                      simt::current_device().has_fast_tensor_cores(),
+                      a.count == 1 && 2 * tiles >= simt::current_device().multiprocessors,
+                      uses_tensor_cores<T>(),
                       workspace.take<TileAsymmetry<Real<T>>>(blocks),
                       zeros,
                       zeros + 1,

@@ -14,6 +14,7 @@ using Sizes = SizeClasses<
     SizeClass<16,  8,  4,  8>,
     SizeClass<24,  8,  8,  0>,
     SizeClass<32, 16, 16, 32>,
+    SizeClass<40,  8,  0,  0>,
     SizeClass<48, 16,  0,  0>,
     SizeClass<64, 32,  0,  0>>;
 // clang-format on

@@ -9,13 +9,13 @@ namespace jaxsolve {
 // values -= u[:first, first:]^H x[:first], by a warp whose lanes have the first `width`
 // columns of x. Their `kStep` rows from `first` on are overwritten.
 template <typename T>
-JAXSOLVE_INLINE void subtract_earlier_rows(T (&values)[kStep], Tile<T> u, Tile<T> x, int width,
-                                           int first) {
+JAXSOLVE_INLINE void subtract_earlier_by_warp(T (&values)[kStep], Tile<T> u, Tile<T> x, int width,
+                                              int first) {
   constexpr int kSize = kChunkSize<T>;
   if (first == 0) return;
   simt::sync_warp();
   const int g = unsigned(warp_lane()) / 4, t = unsigned(warp_lane()) % 4;
-  T sums[2][8] = {};
+  TensorSum<T> sums[2][8] = {};
 #pragma unroll 1
   for (int k = t; k - t < first; k += kSliceDepth<T>) {
     Chunk<T> left[2], right[4];
@@ -38,6 +38,18 @@ JAXSOLVE_INLINE void subtract_earlier_rows(T (&values)[kStep], Tile<T> u, Tile<T
   if (warp_lane() >= width) return;
 #pragma unroll
   for (int r = 0; r < kStep; ++r) values[r] = values[r] + x.at(first + r, warp_lane());
+}
+
+// The same by each thread for its column, without tensor cores.
+template <typename T>
+JAXSOLVE_INLINE void subtract_earlier(T (&values)[kStep], Tile<T> u, TileColumn<T> x, int first) {
+#pragma unroll 4
+  for (int k = 0; k < first; ++k) {
+    T row[kStep];
+    u.from(0, first).read(k, row);
+#pragma unroll
+    for (int r = 0; r < kStep; ++r) values[r] = multiply_add(-conj(row[r]), x.get(k), values[r]);
+  }
 }
 
 // Subtracts entry r's part from the later entries. `block` is U's, from the step's diagonal on.

@@ -2,7 +2,6 @@
 
 #include "device/flat_grid.h"
 #include "device/lane_group.h"
-#include "device/product_job.h"
 #include "device/staged_product.h"
 #include "vendor/blocked.h"
 
@@ -13,22 +12,14 @@ template <typename T>
 struct Job {
   Stack<const T> left, right;
   Stack<T> result;  // a member for each piece of each product
-  int pieces, piece_depth;
-  bool on_tensor_cores;
-  const uint32_t* is_extreme;
+  int pieces = 1, piece_depth = 0;
+  bool on_tensor_cores = uses_tensor_cores<T>();
 };
 
 template <typename T, Reading kLeft, int kDown, int kAcross>
-struct Blocking {
-  using Product = StagedProduct<T, kLeft, kDown, kAcross>;
-  static constexpr int kBlocks = (sizeof(T) == 4 ? 16 : 12) / (kDown * kAcross);
-};
-
-template <typename T, Reading kLeft, int kDown, int kAcross>
-__global__ void __launch_bounds__(kDown * kAcross * kWarpSize,
-                                  Blocking<T, kLeft, kDown, kAcross>::kBlocks)
+__global__ void __launch_bounds__(4 * kWarpSize, sizeof(T) == 4 ? 4 : 3)
     update_kernel(const __grid_constant__ Job<T> job, unsigned down, unsigned across) {
-  using Product = typename Blocking<T, kLeft, kDown, kAcross>::Product;
+  using Product = StagedProduct<T, kLeft, kDown, kAcross>;
   const unsigned block = simt::block(), part = block / across / down, member = part / job.pieces;
   const int top = block / across % down * Product::kRows,
             start = block % across * Product::kColumns;
@@ -44,16 +35,17 @@ __global__ void __launch_bounds__(kDown * kAcross * kWarpSize,
     left = left.from(first, top), right = right.from(first, start);
     left.rows = right.rows = std::min(right.rows, job.piece_depth);
   }
-  const bool is_extreme = job.is_extreme != nullptr && job.is_extreme[member];
-  Product::subtract(sums, left, right, *simt::dynamic_shared<typename Product::Stages>(),
-                    {job.on_tensor_cores && !is_extreme, square.rows > 0 && square.columns > 0});
+  Product::update(sums, *simt::dynamic_shared<typename Product::Stages>(),
+                  kLeft == Reading::kPlain || job.on_tensor_cores,
+                  square.rows <= 0 || square.columns <= 0,
+                  [&](auto subtract) { subtract(left, right); });
   if (kLeft != Reading::kPlain) sums.for_each([](int, int, T& entry) { entry = T(0) - entry; });
   sums.store(square);
 }
 
 template <Reading kLeft, int kDown, int kAcross, typename T>
 void launch_update(simt::Stream stream, const Job<T>& job) {
-  using Product = typename Blocking<T, kLeft, kDown, kAcross>::Product;
+  using Product = StagedProduct<T, kLeft, kDown, kAcross>;
   const unsigned down = ceil_div(job.result.rows, Product::kRows),
                  across = ceil_div(job.result.columns, Product::kColumns);
   simt::launch(
@@ -80,50 +72,27 @@ __global__ void add_pieces_kernel(const T* terms, int pieces, Stack<T> result) {
   if (member < result.count && warp_lane() < kApart) result.data[item] = sum;
 }
 
-// In double precision cuBLAS is on the tensor cores already.
+// In double precision the sums stay with cuBLAS, which is on the tensor cores too.
 template <typename T>
-constexpr bool kIsOurs = sizeof(Real<T>) == 4;
+constexpr bool kSumsInPieces = sizeof(Real<T>) == 4;
 
 constexpr int kLeastPieceDepth = 128, kLargeTile = 128;
 
-// So many entries of a result give each multiprocessor one large tile, or four small ones.
-int64_t entries_that_fill(int spare = 0) {
-  return int64_t{simt::current_device().multiprocessors - spare} * kLargeTile * kLargeTile;
-}
-
-// The large tiles keep a multiprocessor to themselves, so the panels get those that the product
-// can do without while a band or block of them is factored.
-template <typename T>
-int spare_processors(UpdateOptions options, Stack<T> updated) {
-  constexpr int64_t kEntriesForEach = 450'000;
-  const int all = simt::current_device().multiprocessors;
-  const int64_t needed = updated.count * updated.rows * updated.columns / kEntriesForEach;
-  return options.is_beside_panels ? std::clamp<int64_t>(all - needed, all / 8, all / 2) : 0;
-}
-
-template <ProductForm kForm, typename T>
-bool try_warpgroups(simt::Stream stream, const Job<T>& job, int spare) {
-  if constexpr (std::is_same_v<T, float>) {
-    return job.on_tensor_cores && job.is_extreme == nullptr && job.piece_depth >= kLargeTile &&
-           job.result.rows >= kLargeTile &&
-           try_warpgroup_product<kForm>(
-               stream, {job.left, job.right, job.result, job.piece_depth, job.pieces}, spare);
-  }
-  return false;
+// So many entries of a result give each multiprocessor all the warps that it holds.
+int64_t entries_that_fill() {
+  return int64_t{simt::current_device().multiprocessors} * kLargeTile * kLargeTile;
 }
 
 }  // namespace
 
 template <typename T>
 void subtract_product(simt::Stream stream, Stack<const T> left, Stack<const T> right,
-                      Stack<T> result, UpdateOptions options) {
-  if constexpr (kIsOurs<T>) {
-    if (simt::current_device().has_fast_tensor_cores() && !options.all_extreme) {
-      const Job<T> job = {left, right, result, 1, right.rows, true, options.is_extreme};
-      if (result.columns <= kSquareSide) return launch_update<Reading::kPlain, 4, 1>(stream, job);
-      if (try_warpgroups<ProductForm::kSubtract>(stream, job, spare_processors(options, result)))
-        return;
-      return launch_update<Reading::kPlain, 2, 2>(stream, job);
+                      Stack<T> result) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (uses_tensor_cores<T>()) {
+      const Job<T> job = {left, right, result};
+      return result.columns <= kSquareSide ? launch_update<Reading::kPlain, 4, 1>(stream, job)
+                                           : launch_update<Reading::kPlain, 2, 2>(stream, job);
     }
   }
   multiply<T>(stream, {left}, {right}, result, /*subtract=*/true);
@@ -132,39 +101,27 @@ void subtract_product(simt::Stream stream, Stack<const T> left, Stack<const T> r
 template <typename T>
 int64_t scratch_for_pieces(int64_t batch, int rows, int columns, int depth) {
   const int64_t most = batch * rows * columns * (depth / kLeastPieceDepth);
-  return kIsOurs<T> ? std::min(most, entries_that_fill()) : 0;
+  return kSumsInPieces<T> ? std::min(most, entries_that_fill()) : 0;
 }
 
 template <typename T>
 void adjoint_product(simt::Stream stream, Stack<const T> left, Stack<const T> right,
-                     Stack<T> result, T* scratch, UpdateOptions options) {
-  if constexpr (kIsOurs<T>) {
+                     Stack<T> result, T* scratch) {
+  if constexpr (kSumsInPieces<T>) {
     const int rows = result.rows, columns = result.columns;
     const bool is_flat = rows <= kSquareSide;
-    const int spare = spare_processors(options, right);
     const int64_t entries = result.count * round_up(rows, is_flat ? kSquareSide : kLargeTile) *
                             round_up(columns, kLargeTile);
     const int wanted =
-        std::min<int64_t>(entries_that_fill(spare) / entries, right.rows / kLeastPieceDepth);
+        std::min<int64_t>(entries_that_fill() / entries, right.rows / kLeastPieceDepth);
     const int depth = round_up(ceil_div(right.rows, std::max(wanted, 1)), kSquareSide);
     const int pieces = ceil_div(right.rows, depth);
-    const bool on_tensor_cores =
-        simt::current_device().has_fast_tensor_cores() && !options.all_extreme;
-    if (on_tensor_cores || pieces > 1) {
+    if (uses_tensor_cores<T>() || pieces > 1) {
       const Stack<T> terms = {pieces > 1 ? scratch : result.data, result.count * pieces, rows,
                               columns};
-      const Job<T> job = {left,
-                          right,
-                          terms,
-                          pieces,
-                          std::min(depth, right.rows),
-                          on_tensor_cores,
-                          options.is_extreme};
-      if (is_flat) {
-        launch_update<Reading::kAdjoint, 1, 4>(stream, job);
-      } else if (!try_warpgroups<ProductForm::kLeftTransposed>(stream, job, spare)) {
-        launch_update<Reading::kAdjoint, 2, 2>(stream, job);
-      }
+      const Job<T> job = {left, right, terms, pieces, depth};
+      is_flat ? launch_update<Reading::kAdjoint, 1, 4>(stream, job)
+              : launch_update<Reading::kAdjoint, 2, 2>(stream, job);
       if (pieces == 1) return;
       return launch_threads(add_pieces_kernel<T>,
                             result.count * result.stride * kLanesOfSum + kWarpSize, stream, scratch,
@@ -174,12 +131,10 @@ void adjoint_product(simt::Stream stream, Stack<const T> left, Stack<const T> ri
   multiply<T>(stream, {left, Reading::kAdjoint}, {right}, result, /*subtract=*/false);
 }
 
-#define INSTANTIATE(T)                                                                      \
-  template void subtract_product(simt::Stream, Stack<const T>, Stack<const T>, Stack<T>,    \
-                                 UpdateOptions);                                            \
-  template int64_t scratch_for_pieces<T>(int64_t, int, int, int);                           \
-  template void adjoint_product(simt::Stream, Stack<const T>, Stack<const T>, Stack<T>, T*, \
-                                UpdateOptions);
+#define INSTANTIATE(T)                                                                    \
+  template void subtract_product(simt::Stream, Stack<const T>, Stack<const T>, Stack<T>); \
+  template int64_t scratch_for_pieces<T>(int64_t, int, int, int);                         \
+  template void adjoint_product(simt::Stream, Stack<const T>, Stack<const T>, Stack<T>, T*);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

@@ -1,4 +1,4 @@
-// The products between the panels of a factorisation: ours on the tensor cores, or cuBLAS's.
+// The products between the panels of a factorisation: ours where they are faster, or cuBLAS's.
 #pragma once
 
 #include "device/simt.h"
@@ -6,24 +6,16 @@
 
 namespace jaxsolve {
 
-struct UpdateOptions {
-  // Whether entries may lie at an end of the range, where tensor_lines.h loses digits: in any
-  // member, or in those that `is_extreme` marks.
-  bool all_extreme = false;
-  const uint32_t* is_extreme = nullptr;
-  bool is_beside_panels = false;  // which another stream factors meanwhile
-};
-
 // result <- result - left right.
 template <typename T>
 void subtract_product(simt::Stream stream, Stack<const T> left, Stack<const T> right,
-                      Stack<T> result, UpdateOptions options = {});
+                      Stack<T> result);
 
 // result <- left^H right, for a whole `result`. A long sum is taken in pieces if that leaves less
 // of the GPU idle, for which `scratch` must have `scratch_for_pieces` entries.
 template <typename T>
 void adjoint_product(simt::Stream stream, Stack<const T> left, Stack<const T> right,
-                     Stack<T> result, T* scratch, UpdateOptions options = {});
+                     Stack<T> result, T* scratch);
 
 // For all products up to this size.
 template <typename T>

@@ -20,9 +20,12 @@ Device current_device() {
     check(cudaDeviceGetAttribute(&value, name, index), "cudaDeviceGetAttribute");
     return std::min(value, most);
   };
-  return {attribute(cudaDevAttrMultiProcessorCount, most_multiprocessors),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, most_shared_bytes),
-          attribute(cudaDevAttrL2CacheSize)};
+  const int shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, most_shared_bytes);
+  // 8.0, 9.0 and 10.0. To ask for the speed of doubles itself takes a millisecond.
+  const bool has_fast_doubles =
+      shared_bytes >= 160 * 1024 && attribute(cudaDevAttrComputeCapabilityMinor) == 0;
+  return {attribute(cudaDevAttrMultiProcessorCount, most_multiprocessors), shared_bytes,
+          attribute(cudaDevAttrL2CacheSize), has_fast_doubles};
 }
 
 void pretend_smaller_device(int multiprocessors, int shared_bytes) {

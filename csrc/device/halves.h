@@ -38,7 +38,7 @@ void with_stream_beside(simt::Stream stream, simt::Urgency urgency, Work work) {
 
 // Few matrices leave room to factor the next panels beside the products of the last ones.
 inline bool looks_ahead(int64_t batch) {
-  return 2 * batch <= simt::current_device().multiprocessors;
+  return 2 * batch < simt::current_device().multiprocessors;
 }
 
 // Calls `work(part)` for the whole batch of `a`, or for each half. `stream` waits for both.

@@ -9,13 +9,11 @@
 
 namespace jaxsolve {
 
-// jaxsolve/dense/eigh/_subspaces.py holds the same values. The last two are for common/updates.cu.
+// jaxsolve/dense/eigh/_subspaces.py holds the same values.
 enum class ProductForm : int32_t {
   kPlain,               // result = left * right
   kRightTransposed,     // result = left * right^T
   kSubtractTransposed,  // result -= left^T * right
-  kSubtract,            // result -= left * right
-  kLeftTransposed,      // result = left^T * right
 };
 
 template <ProductForm kForm, typename T>

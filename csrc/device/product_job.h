@@ -8,8 +8,7 @@
 namespace jaxsolve {
 
 template <ProductForm kForm>
-inline constexpr bool kLeftByRows =
-    kForm != ProductForm::kSubtractTransposed && kForm != ProductForm::kLeftTransposed;
+inline constexpr bool kLeftByRows = kForm != ProductForm::kSubtractTransposed;
 template <ProductForm kForm>
 inline constexpr bool kRightByRows = kForm == ProductForm::kRightTransposed;
 
@@ -19,7 +18,6 @@ struct Products {
   Stack<const T> left, right;
   Stack<T> result;
   int depth;
-  int pieces = 1;  // of that depth each, which have a member of `result` each
 
   template <ProductForm kForm>
   JAXSOLVE_INLINE Corner<const T> left_lines(int64_t member, int first) const {
@@ -36,12 +34,6 @@ struct Products {
  private:
   JAXSOLVE_INLINE Corner<const T> lines_of(const Stack<const T>& factor, int64_t member,
                                            bool by_rows, int count, int first) const {
-    if (pieces > 1) {
-      const int top = unsigned(member) % pieces * depth;
-      const Corner<const T> piece = {factor.row(unsigned(member) / pieces, top), factor.pitch,
-                                     std::min(depth, factor.rows - top), count};
-      return piece.from(0, first);
-    }
     const T* data = factor.row(member, 0);
     return by_rows ? Corner<const T>{data, factor.pitch, count, depth}.from(first, 0)
                    : Corner<const T>{data, factor.pitch, depth, count}.from(0, first);
@@ -49,8 +41,7 @@ struct Products {
 };
 
 // warpgroup_product.cu. Does nothing and returns false where the GPU or the shapes do not suit it.
-// It leaves so many multiprocessors `spare`.
 template <ProductForm kForm>
-bool try_warpgroup_product(simt::Stream stream, const Products<float>& job, int spare = 0);
+bool try_warpgroup_product(simt::Stream stream, const Products<float>& job);
 
 }  // namespace jaxsolve

@@ -156,17 +156,6 @@ __device__ __forceinline__ void multiply_halves(float (&sums)[4], const Halves* 
         "r"(right[0].bits()), "r"(right[1].bits()));
 }
 
-// Likewise for 16 x 8 floats times 8 x 8. Only the first 11 bits of each count, as in TF32.
-__device__ __forceinline__ void multiply_short_floats(float (&sums)[4], const float* upper,
-                                                      const float* lower, const float* right) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(__float_as_uint(upper[0])), "r"(__float_as_uint(lower[0])),
-        "r"(__float_as_uint(upper[1])), "r"(__float_as_uint(lower[1])),
-        "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
-}
-
 // Likewise for 16 x 4 doubles times 4 x 8.
 __device__ __forceinline__ void multiply_doubles(double (&sums)[4], double upper, double lower,
                                                  double right) {

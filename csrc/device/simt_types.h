@@ -16,11 +16,9 @@ struct Shape {
 
 struct Device {
   int multiprocessors;
-  int shared_bytes;  // the most for one block
-  int cache_bytes;   // of the second level
-
-  // The cards with less shared memory multiply floats as fast as they do TF32.
-  constexpr bool has_fast_tensor_cores() const { return shared_bytes >= 160 * 1024; }
+  int shared_bytes;               // the most for one block
+  int cache_bytes;                // of the second level
+  bool has_fast_doubles = false;  // on the tensor cores, as fast as floats are without
 };
 
 // The blocks of an urgent stream take the next places that come free.

@@ -31,15 +31,37 @@ class StagedProduct {
   static JAXSOLVE_INLINE int top() { return thread() / kWarpSize / kAcross * kSquareSide; }
   static JAXSOLVE_INLINE int start() { return thread() / kWarpSize % kAcross * kSquareSide; }
 
-  struct Options {
-    bool on_tensor_cores;
-    bool is_wanted = true;  // or else this warp only helps to fetch
-  };
+  // Calls `work(subtract)`. Each `subtract(left, right)` takes left * right from the sums, to the
+  // depth of `right`, and leaves the stages free. How the depth is cut up changes no bit.
+  // Sums beyond the factors may become anything. A warp that `is_idle` only helps to fetch.
+  template <typename Work>
+  static JAXSOLVE_INLINE void update(SquareSums<T>& sums, Stages& stages, bool on_tensor_cores,
+                                     bool is_idle, Work work) {
+    const auto work_with = [&](auto multiply) {
+      work([&](Corner<const T> left, Corner<const T> right) {
+        for_each_stage(left, right, stages, is_idle, multiply);
+      });
+    };
+    if constexpr (kHasTensorProducts<T>) {
+      if (sizeof(Real<T>) == 8 || on_tensor_cores) {
+        TensorSum<T> wide[4][8];
+#pragma unroll
+        for (int e = 0; e < 32; ++e) wide[e / 8][e % 8] = sums.entries[e / 8][e % 8];
+        work_with([&](const Stage& stage) { subtract_by_warp(wide, stage); });
+#pragma unroll
+        for (int e = 0; e < 32; ++e) sums.entries[e / 8][e % 8] = wide[e / 8][e % 8];
+        return;
+      }
+    }
+    work_with([&](const Stage& stage) { subtract_by_lanes(sums, stage); });
+  }
 
-  // sums -= left * right, to the depth of `right`. The stages are free again afterwards.
-  // Sums that lie beyond the factors may become anything.
-  static JAXSOLVE_INLINE void subtract(SquareSums<T>& sums, Corner<const T> left,
-                                       Corner<const T> right, Stages& stages, Options options) {
+ private:
+  static JAXSOLVE_INLINE unsigned thread() { return unsigned(simt::thread()) % kThreads; }
+
+  template <typename Multiply>
+  static JAXSOLVE_INLINE void for_each_stage(Corner<const T> left, Corner<const T> right,
+                                             Stages& stages, bool is_idle, Multiply multiply) {
     const bool is_whole = left.has_whole_chunks() && right.has_whole_chunks();
     const auto fetch = [&](unsigned step) {
       Stage& stage = stages.turns[step % 2];
@@ -59,26 +81,10 @@ class StagedProduct {
     for (int step = -1; step < steps; ++step) {
       if (step >= 0) await_tiles();
       if (step + 1 < steps) fetch(step + 1);
-      if (step < 0 || !options.is_wanted) continue;
-      const Stage& stage = stages.turns[step & 1];
-      if (sizeof(Real<T>) == 4 && !options.on_tensor_cores) {
-        subtract_by_lanes(sums, stage);
-        continue;
-      }
-#pragma unroll
-      for (int slice = 0; slice < kSlices; ++slice) {
-        const int quarter = unsigned(warp_lane()) % 4;
-        Chunk<T> rows[4], columns[4];
-        read_left(rows, stage, slice, quarter);
-        read_right(columns, stage, slice, quarter, given_group());
-        subtract_slice<!kLeftByRows, T>(sums.entries, rows, columns);
-      }
+      if (step >= 0 && !is_idle) multiply(stages.turns[step & 1]);
     }
     simt::sync_block();
   }
-
- private:
-  static JAXSOLVE_INLINE unsigned thread() { return unsigned(simt::thread()) % kThreads; }
 
   // Depth d of each quarter of a slice lies beside that of the other quarters.
   static constexpr unsigned depth_row(unsigned k) {
@@ -134,7 +140,17 @@ class StagedProduct {
     });
   }
 
-  // Without the tensor cores.
+  static JAXSOLVE_INLINE void subtract_by_warp(TensorSum<T> (&sums)[4][8], const Stage& stage) {
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      const int quarter = unsigned(warp_lane()) % 4;
+      Chunk<T> rows[4], columns[4];
+      read_left(rows, stage, slice, quarter);
+      read_right(columns, stage, slice, quarter, given_group());
+      subtract_slice<!kLeftByRows, T>(sums, rows, columns);
+    }
+  }
+
   static JAXSOLVE_INLINE void subtract_by_lanes(SquareSums<T>& sums, const Stage& stage) {
 #pragma unroll 1
     for (unsigned part = 0; part < 4 * kSlices; ++part) {

@@ -1,112 +1,58 @@
-// Products on the tensor cores that are as accurate in each term as the scalar type is.
+// Products on the tensor cores for doubles, which floats use too.
 //
-// A float is the sum of two TF32 numbers to within its last bit. Unlike halves, those have a
-// float's range, so graded matrices need no scaling. Only below 2^-112 does a term lose digits, and
-// within 2^-12 of overflow it gives NaN.
+// Those for halves and TF32 round towards zero. In a strongly correlated matrix that adds up to
+// about n / 9 eps in the least eigenvalue, which hides a singular matrix from the checks.
 #pragma once
 
-#include "device/scaling.h"
 #include "device/team.h"
 
 namespace jaxsolve {
+
+// Single-precision complex sums would not fit in the registers once widened.
+template <typename T>
+inline constexpr bool kHasTensorProducts = !std::is_same_v<T, Complex<float>>;
+
+template <typename T>
+bool uses_tensor_cores() {
+  return sizeof(Real<T>) == 8 || (kHasTensorProducts<T> && simt::current_device().has_fast_doubles);
+}
+
+template <typename T>
+using TensorSum = std::conditional_t<kIsComplex<T>, Complex<double>, double>;
 
 // A product goes by slices of its depth, of which each of a line's four lanes has a chunk.
 template <typename T>
 inline constexpr int kSliceDepth = 4 * kChunkSize<T>;
 
-// A lane's part of one row of a left factor, or column of a right one.
-template <typename R>
-struct TensorLine;
-
-template <>
-struct TensorLine<double> {
-  Chunk<double> entries;
-
-  TensorLine() = default;
-  JAXSOLVE_INLINE explicit TensorLine(Chunk<double> given) : entries(given) {}
-
-  JAXSOLVE_INLINE void subtract_from(double (&sums)[4], const TensorLine& upper,
-                                     const TensorLine& lower) const {
-#pragma unroll
-    for (int d = 0; d < 2; ++d)
-      simt::multiply_doubles(sums, upper.entries[d], lower.entries[d], -entries[d]);
-  }
-};
-
-template <>
-struct TensorLine<float> {
-  Chunk<float> high, low;
-
-  TensorLine() = default;
-  JAXSOLVE_INLINE explicit TensorLine(Chunk<float> given) {
-#pragma unroll
-    for (int d = 0; d < 4; ++d) {
-      high[d] = from_bits((to_bits(given[d]) + 0x1000) & 0xffffe000);
-      low[d] = given[d] - high[d];
-    }
-  }
-
-  // The tensor cores round towards zero, so their sums are short and end with the large terms.
-  JAXSOLVE_INLINE void subtract_from(float (&sums)[4], const TensorLine& upper,
-                                     const TensorLine& lower) const {
-    float piece[4] = {};
-    const auto add = [&](const Chunk<float>& of_upper, const Chunk<float>& of_lower,
-                         const Chunk<float>& own) {
-#pragma unroll
-      for (int d = 0; d < 4; d += 2)
-        simt::multiply_short_floats(piece, &of_upper[d], &of_lower[d], &own[d]);
-    };
-    add(upper.low, lower.low, high);
-    add(upper.high, lower.high, low);
-    add(upper.high, lower.high, high);
-#pragma unroll
-    for (int c = 0; c < 4; ++c) sums[c] -= piece[c];
-  }
-};
-
-// A complex line is a real one of twice the depth.
-template <typename T>
-JAXSOLVE_INLINE TensorLine<Real<T>> tensor_line(Chunk<T> entries) {
-  Chunk<Real<T>> parts;
-  std::memcpy(&parts, &entries, sizeof parts);
-  return TensorLine<Real<T>>(parts);
-}
-
 // sums -= left * right, or conj(left) * right, for one slice. The lanes 4 g to 4 g + 3 give `kRows`
 // rows and four columns. In `sums[i][4 e + j]` lane 4 g + t has row i of its own, and column j of
 // the lanes from 4 (2 t + e) on.
 template <bool kConjugate, typename T, int kRows>
-JAXSOLVE_INLINE void subtract_slice(T (&sums)[kRows][8], const Chunk<T> (&left)[kRows],
+JAXSOLVE_INLINE void subtract_slice(TensorSum<T> (&sums)[kRows][8], const Chunk<T> (&left)[kRows],
                                     const Chunk<T> (&right)[4]) {
-  using R = Real<T>;
-  TensorLine<R> rows[kRows];
+  const auto add = [&](auto of_sum, auto of_left, auto of_right) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) rows[i] = tensor_line<T>(left[i]);
-  // `adapt` turns an entry of `right` into the pair that gives this part of the sums.
-  const auto subtract_part = [&](auto part, auto adapt) {
+    for (int e = 0; e < kChunkSize<T> * 2 * kRows; ++e) {
+      const int d = e / (2 * kRows), i = e % (kRows / 2) * 2, j = e / (kRows / 2) % 4;
+      double four[4];
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      Chunk<T> adapted;
+      for (int c = 0; c < 4; ++c) four[c] = of_sum(sums[i + c / 2][c % 2 * 4 + j]);
+      simt::multiply_doubles(four, of_left(left[i][d]), of_left(left[i + 1][d]),
+                             of_right(right[j][d]));
 #pragma unroll
-      for (int d = 0; d < kChunkSize<T>; ++d) adapted[d] = adapt(right[j][d]);
-      const TensorLine<R> column = tensor_line<T>(adapted);
-#pragma unroll
-      for (int i = 0; i < kRows; i += 2) {
-        R four[4];
-#pragma unroll
-        for (int c = 0; c < 4; ++c) four[c] = part(sums[i + c / 2][c % 2 * 4 + j]);
-        column.subtract_from(four, rows[i], rows[i + 1]);
-#pragma unroll
-        for (int c = 0; c < 4; ++c) part(sums[i + c / 2][c % 2 * 4 + j]) = four[c];
-      }
+      for (int c = 0; c < 4; ++c) of_sum(sums[i + c / 2][c % 2 * 4 + j]) = four[c];
     }
   };
   if constexpr (kIsComplex<T>) {
-    subtract_part([](T& x) -> R& { return x.re; }, [](T x) { return kConjugate ? x : conj(x); });
-    subtract_part([](T& x) -> R& { return x.im; },
-                  [](T x) { return T(x.im, kConjugate ? -x.re : x.re); });
+    const auto re = [](auto& x) -> auto& { return x.re; };
+    const auto im = [](auto& x) -> auto& { return x.im; };
+    add(re, re, [](T x) { return -x.re; });
+    add(im, re, [](T x) { return -x.im; });
+    add(re, im, [](T x) { return kConjugate ? -x.im : x.im; });
+    add(im, im, [](T x) { return kConjugate ? x.re : -x.re; });
   } else {
-    subtract_part([](T& x) -> R& { return x; }, [](T x) { return x; });
+    const auto itself = [](auto& x) -> auto& { return x; };
+    add(itself, itself, [](T x) { return -x; });
   }
 }
 

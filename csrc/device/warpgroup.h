@@ -69,14 +69,13 @@ class PhaseBarrier {
   uint64_t state_;
 };
 
-// sums = the sum over the terms of left * right^T, for 64 and 128 lines of 16 halves, or of
-// 8 numbers in TF32.
+// sums = the sum over the terms of left * right^T, for 64 and 128 lines of 16 halves.
 //
-// A line is 8 chunks of 16 bytes, with chunk c of line i at place c ^ i % 8, and lines start at a
+// A line is 8 chunks of 8 halves, with chunk c of line i at place c ^ i % 8, and lines start at a
 // multiple of 1024 bytes. The octal digits of a term name the first of two chunks in each factor.
 // Lane 4 g + t of the group's warp w gets, in sums[j], columns 8 j + 2 t and the next of rows
 // 16 w + g and 16 w + g + 8.
-template <bool kIsHalves, int... kTerms>
+template <int... kTerms>
 __device__ __forceinline__ void multiply_lines(float (&sums)[16][4], const void* left,
                                                const void* right) {
   const auto describe = [](const void* lines, int chunk) {
@@ -90,29 +89,21 @@ __device__ __forceinline__ void multiply_lines(float (&sums)[16][4], const void*
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   asm volatile("wgmma.fence.sync.aligned;" : JAXSOLVE_SUMS::"memory");
   int done = 0;
-#define JAXSOLVE_ADD(types, options)                                                     \
-  asm volatile(                                                                          \
-      "{ .reg .pred adds; setp.ne.b32 adds, %66, 0;\n"                                   \
-      "wgmma.mma_async.sync.aligned.m64n128" types                                       \
-      " {"                                                                               \
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"   \
-      "}, %64, %65, adds, " options "; }"                                                \
-      : JAXSOLVE_SUMS                                                                    \
-      : "l"(describe(left, term / 8)), "l"(describe(right, term % 8)), "r"(done++))
   const auto add = [&](int term) {
-    if constexpr (kIsHalves) {
-      JAXSOLVE_ADD("k16.f32.f16.f16", "1, 1, 0, 0");
-    } else {
-      JAXSOLVE_ADD("k8.f32.tf32.tf32", "1, 1");
-    }
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %66, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+        "}, %64, %65, adds, 1, 1, 0, 0; }"
+        : JAXSOLVE_SUMS
+        : "l"(describe(left, term / 8)), "l"(describe(right, term % 8)), "r"(done++));
   };
   (add(kTerms), ...);
   asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                : JAXSOLVE_SUMS::"memory");
-#undef JAXSOLVE_ADD
 #undef JAXSOLVE_SUMS
 #undef JAXSOLVE_16
 #undef JAXSOLVE_4

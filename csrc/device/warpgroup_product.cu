@@ -1,10 +1,8 @@
-// Large products of floats on Hopper, with the short sums and the halves of strip_product.h, or
-// the TF32 numbers of tensor_lines.h.
+// Large products of floats on Hopper, with the halves and the short sums of strip_product.h.
 //
 // A block takes tile after tile. Two groups of four warps take turns to fetch a step of the
 // factors, split it, and fill one of a ring of stages. Two more multiply half of the tile each.
 #include "device/product_job.h"
-#include "device/tensor_lines.h"
 #include "device/warpgroup.h"
 
 namespace jaxsolve {
@@ -12,36 +10,26 @@ namespace {
 
 constexpr int kGroupThreads = 4 * kWarpSize, kThreads = 4 * kGroupThreads;
 constexpr int kTileLines = 4 * kStripLines, kDepth = kStripDepth<float>;
-
-template <ProductForm kForm>
-constexpr bool kInHalves = kForm < ProductForm::kSubtract;
-template <ProductForm kForm>
-constexpr int kStages = kInHalves<kForm> ? 4 : 3;
+constexpr int kStages = 4;
 
 struct Tiling {
   unsigned down, across, tiles, steps, blocks;
 };
 
-// A line has the high parts of its depths and then the low ones. TF32 takes two lines for a step.
-template <bool kIsHalves>
+// A line has the high halves of its depths and then the low ones.
 struct SplitLines {
-  using Parts = std::conditional_t<kIsHalves, Pack<simt::Halves, 4>, Chunk<float>>;
-  static constexpr int kCount = kIsHalves ? 1 : 2;
-
-  Parts chunks[kCount][kTileLines][8];
+  Pack<simt::Halves, 4> chunks[kTileLines][8];
 };
 
-template <ProductForm kForm>
 struct Stage {
-  SplitLines<kInHalves<kForm>> left, right;
+  SplitLines left, right;
 };
 
 #ifdef JAXSOLVE_HAS_WARPGROUPS
 
-template <ProductForm kForm>
 struct Ring {
-  Stage<kForm> stages[kStages<kForm>];
-  simt::PhaseBarrier filled[kStages<kForm>], emptied[kStages<kForm>];
+  Stage stages[kStages];
+  simt::PhaseBarrier filled[kStages], emptied[kStages];
 };
 
 struct TilePlace {
@@ -83,39 +71,24 @@ class Fetched {
     strip.rows >= kDepth&& strip.columns >= kDepth ? fetch(true) : fetch(false);
   }
 
-  JAXSOLVE_INLINE void split(SplitLines<false>& lines, int strip_index) const {
-#pragma unroll
-    for (int e = 0; e < 2 * kLaneLines; ++e) {
-      const int i = e % kLaneLines, half = e / kLaneLines;
-      Chunk<float> entries;
-#pragma unroll
-      for (int d = 0; d < 4; ++d) entries[d] = entry(i, 4 * half + d);
-      const TensorLine<float> parts(entries);
-      auto& line = lines.chunks[half][strip_index * kStripLines + group() + 8 * i];
-      line[quarter() ^ group()] = parts.high;
-      line[(quarter() + 4) ^ group()] = parts.low;
-    }
-  }
-
-  JAXSOLVE_INLINE void split(SplitLines<true>& lines, int strip_index) const {
-    auto* const strip = *lines.chunks + strip_index * kStripLines + group();
+  JAXSOLVE_INLINE void split(SplitLines& lines, int strip_index) const {
+    auto* const strip = lines.chunks + strip_index * kStripLines + group();
 #pragma unroll
     for (int i = 0; i < kLaneLines; ++i) {
-      const auto scaled = [&](int d) { return StripOperand<float>::kScale * entry(i, d); };
+      const auto entry = [&](int d) {
+        return StripOperand<float>::kScale *
+               (kLinesAreRows ? chunks_[d / 4 * 4 + i][d % 4] : chunks_[d][i]);
+      };
       Pack<simt::Halves, 4> high, low;
 #pragma unroll
       for (int p = 0; p < 4; ++p)
-        split_into_halves(scaled(2 * p), scaled(2 * p + 1), high[p], low[p]);
+        split_into_halves(entry(2 * p), entry(2 * p + 1), high[p], low[p]);
       store(strip[8 * i][quarter() ^ group()], high);
       store(strip[8 * i][(quarter() + 4) ^ group()], low);
     }
   }
 
  private:
-  JAXSOLVE_INLINE float entry(int i, int d) const {
-    return kLinesAreRows ? chunks_[d / 4 * 4 + i][d % 4] : chunks_[d][i];
-  }
-
   static JAXSOLVE_INLINE unsigned group() {
     const unsigned lane = warp_lane();
     return kLinesAreRows ? lane / 4 % 2 * 4 + lane / 8 : lane % 8;
@@ -135,8 +108,8 @@ class Fetched {
 };
 
 template <ProductForm kForm>
-JAXSOLVE_INLINE void fill_stages(const Products<float>& job, const Tiling& tiling,
-                                 Ring<kForm>& ring, unsigned warp) {
+JAXSOLVE_INLINE void fill_stages(const Products<float>& job, const Tiling& tiling, Ring& ring,
+                                 unsigned warp) {
   const int strip = warp % 4;
   unsigned step = warp / 4, first = 0;
 #pragma unroll 1
@@ -148,22 +121,20 @@ JAXSOLVE_INLINE void fill_stages(const Products<float>& job, const Tiling& tilin
     for (; step < first + tiling.steps; step += 2) {
       const Fetched<kLeftByRows<kForm>> left(rows, (step - first) * kDepth);
       const Fetched<kRightByRows<kForm>> right(columns, (step - first) * kDepth);
-      Stage<kForm>& stage = ring.stages[step % kStages<kForm>];
-      ring.emptied[step % kStages<kForm>].await(~(step / kStages<kForm>)&1);
+      Stage& stage = ring.stages[step % kStages];
+      ring.emptied[step % kStages].await(~(step / kStages) & 1);
       left.split(stage.left, strip);
       right.split(stage.right, strip);
-      ring.filled[step % kStages<kForm>].arrive();
+      ring.filled[step % kStages].arrive();
     }
     first += tiling.steps;
   }
 }
 
 template <ProductForm kForm>
-JAXSOLVE_INLINE void multiply_stages(const Products<float>& job, const Tiling& tiling,
-                                     Ring<kForm>& ring, unsigned warp) {
-  constexpr bool kSubtract =
-      kForm == ProductForm::kSubtractTransposed || kForm == ProductForm::kSubtract;
-  constexpr float kUnit = kInHalves<kForm> ? StripOperand<float>::kUnitOfSums : 1;
+JAXSOLVE_INLINE void multiply_stages(const Products<float>& job, const Tiling& tiling, Ring& ring,
+                                     unsigned warp) {
+  constexpr bool kSubtract = kForm == ProductForm::kSubtractTransposed;
   const unsigned lane = warp_lane();
   unsigned step = 0;
   float piece[16][4] = {};
@@ -182,17 +153,14 @@ JAXSOLVE_INLINE void multiply_stages(const Products<float>& job, const Tiling& t
     float sums[16][4] = {};
 #pragma unroll 1
     for (const unsigned end = step + tiling.steps; step < end; ++step) {
-      const Stage<kForm>& stage = ring.stages[step % kStages<kForm>];
-      ring.filled[step % kStages<kForm>].await(step / kStages<kForm> & 1);
+      const Stage& stage = ring.stages[step % kStages];
+      ring.filled[step % kStages].await(step / kStages & 1);
+      // Low times high, high times low, and then high times high: the small terms first.
+      simt::multiply_lines<040, 062, 004, 026, 000, 022>(piece, stage.left.chunks + warp / 4 * 64,
+                                                         stage.right.chunks);
+      ring.emptied[step % kStages].arrive();
 #pragma unroll
-      for (int part = 0; part < stage.left.kCount; ++part) {
-        // Low times high, high times low, and then high times high: the small terms first.
-        simt::multiply_lines<kInHalves<kForm>, 040, 062, 004, 026, 000, 022>(
-            piece, stage.left.chunks[part] + warp / 4 * 64, stage.right.chunks[part]);
-        if (part + 1 == stage.left.kCount) ring.emptied[step % kStages<kForm>].arrive();
-#pragma unroll
-        for (int e = 0; e < 64; ++e) sums[e / 4][e % 4] += piece[e / 4][e % 4];
-      }
+      for (int e = 0; e < 64; ++e) sums[e / 4][e % 4] += piece[e / 4][e % 4];
     }
 
     // Chunk 2 s + e of a row is sums[4 s][e] to sums[4 s + 3][e].
@@ -215,7 +183,8 @@ JAXSOLVE_INLINE void multiply_stages(const Products<float>& job, const Tiling& t
       Chunk<float> chunk;
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        const float sum = kUnit * sums[i % 8 / 2 * 4 + c][i / 8 * 2 + i % 2];
+        const float sum =
+            StripOperand<float>::kUnitOfSums * sums[i % 8 / 2 * 4 + c][i / 8 * 2 + i % 2];
         chunk[c] = kSubtract ? piece[i][c] - sum : sum;
       }
       if (exists) *place = chunk;
@@ -230,8 +199,8 @@ __global__ void JAXSOLVE_WARPGROUP_BOUNDS(kThreads)
     warpgroup_product_kernel(const __grid_constant__ Products<float> job,
                              const __grid_constant__ Tiling tiling) {
 #ifdef JAXSOLVE_HAS_WARPGROUPS
-  Ring<kForm>& ring = simt::shared_for_products<Ring<kForm>>();
-  if (simt::thread() < kStages<kForm>) {
+  Ring& ring = simt::shared_for_products<Ring>();
+  if (simt::thread() < kStages) {
     ring.filled[simt::thread()].start(kGroupThreads);
     ring.emptied[simt::thread()].start(2 * kGroupThreads);
   }
@@ -255,12 +224,12 @@ bool has_whole_chunks(Stack<const float> matrices) {
 }  // namespace
 
 template <ProductForm kForm>
-bool try_warpgroup_product(simt::Stream stream, const Products<float>& job, int spare) {
+bool try_warpgroup_product(simt::Stream stream, const Products<float>& job) {
   const Stack<float>& result = job.result;
   const int64_t down = ceil_div(result.rows, kTileLines),
                 across = ceil_div(result.columns, kTileLines);
   const int64_t tiles = result.count * down * across, steps = ceil_div(job.depth, kDepth);
-  const int processors = simt::current_device().multiprocessors - spare;
+  const int processors = simt::current_device().multiprocessors;
   const bool pays =
       2 * tiles >= processors && steps > 1 &&
       2 * int64_t{result.rows} * result.columns >= down * across * kTileLines * kTileLines;
@@ -271,19 +240,16 @@ bool try_warpgroup_product(simt::Stream stream, const Products<float>& job, int 
   }
   const Tiling tiling = {unsigned(down), unsigned(across), unsigned(tiles), unsigned(steps),
                          unsigned(std::min<int64_t>(tiles, processors))};
-  simt::launch(
-      warpgroup_product_kernel<kForm>,
-      {tiling.blocks, kThreads, kStages<kForm> * (sizeof(Stage<kForm>) + 2 * sizeof(uint64_t))},
-      stream, job, tiling);
+  simt::launch(warpgroup_product_kernel<kForm>,
+               {tiling.blocks, kThreads, kStages * (sizeof(Stage) + 2 * sizeof(uint64_t))}, stream,
+               job, tiling);
   return true;
 }
 
-#define INSTANTIATE(form) \
-  template bool try_warpgroup_product<ProductForm::form>(simt::Stream, const Products<float>&, int);
-INSTANTIATE(kPlain)
-INSTANTIATE(kRightTransposed)
-INSTANTIATE(kSubtractTransposed)
-INSTANTIATE(kSubtract)
-INSTANTIATE(kLeftTransposed)
+template bool try_warpgroup_product<ProductForm::kPlain>(simt::Stream, const Products<float>&);
+template bool try_warpgroup_product<ProductForm::kRightTransposed>(simt::Stream,
+                                                                   const Products<float>&);
+template bool try_warpgroup_product<ProductForm::kSubtractTransposed>(simt::Stream,
+                                                                      const Products<float>&);
 
 }  // namespace jaxsolve

@@ -9,11 +9,9 @@ namespace {
 template <typename T>
 class BandedLu {
  public:
-  BandedLu(const Workspace& workspace, SquareFactors<T> factors, const uint32_t* is_unscaled,
-           int band)
+  BandedLu(const Workspace& workspace, SquareFactors<T> factors, int band)
       : factors_(factors),
         band_(band),
-        is_unscaled_(is_unscaled),
         moves_(workspace.take<RowMoves<kWidth>>(lu_.count * (band / kWidth))),
         post_(workspace) {}
 
@@ -41,7 +39,7 @@ class BandedLu {
         if (first + kWidth != end) continue;
         update(stream, step.begin, end, end, next_end);
         simt::wait_for(ahead, stream);
-        update(stream, step.begin, end, next_end, n_, /*is_beside_panels=*/true);
+        update(stream, step.begin, end, next_end, n_);
       }
     });
   }
@@ -59,19 +57,16 @@ class BandedLu {
   }
 
   // Brings the columns from `start` to `end` up to date with the pivots from `begin` to `top`.
-  void update(simt::Stream stream, int begin, int top, int start, int end,
-              bool is_beside_panels = false) const {
+  void update(simt::Stream stream, int begin, int top, int start, int end) const {
     if (begin == top || start >= end) return;
     subtract_product<T>(stream, lu_.part(top, begin, n_ - top, top - begin),
                         lu_.part(begin, start, top - begin, end - start),
-                        lu_.part(top, start, n_ - top, end - start),
-                        {false, is_unscaled_, is_beside_panels});
+                        lu_.part(top, start, n_ - top, end - start));
   }
 
   const SquareFactors<T> factors_;
   const Stack<T> lu_ = factors_.triangles;
   const int n_ = lu_.rows, band_;
-  const uint32_t* const is_unscaled_;
   RowMoves<kWidth>* const moves_;
   PostOffice post_;
 };
@@ -89,10 +84,11 @@ void factor_lu(simt::Stream stream, const Workspace& workspace, Stack<const T> a
   const int64_t kilobytes_each = (a.count * a.stride * sizeof(T) >> 10) / multiprocessors;
   const int band = kilobytes_each < 132 ? kPanelWidth<T> : kilobytes_each < 504 ? 64 : 128;
   in_halves(stream, workspace, a, [&](BatchPart part) {
-    const uint32_t* unscaled = prepare(part.stream, part.workspace, part.of(a), part.of(factors),
-                                       lengths + part.first * n, may_scale);
-    BandedLu<T> lu(part.workspace, part.of(factors), unscaled, band);
-    band > kPanelWidth<T>&& looks_ahead(a.count) ? lu.run_ahead(part.stream) : lu.run(part.stream);
+    prepare(part.stream, part.workspace, part.of(a), part.of(factors), lengths + part.first * n,
+            may_scale);
+    BandedLu<T> lu(part.workspace, part.of(factors), band);
+    if (looks_ahead(a.count) && band != kPanelWidth<T>) return lu.run_ahead(part.stream);
+    lu.run(part.stream);
   });
 }
 

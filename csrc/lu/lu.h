@@ -57,12 +57,11 @@ template <typename T>
 void factor_on_chip(simt::Stream stream, Stack<const T> a, SquareFactors<T> factors,
                     Real<T>* lengths, bool may_scale, Checks checks = Checks::kNone);
 
-// preparation.cu: the copy that the blocked factorisation overwrites, and its first status. Returns
-// which members need a scaling that they may not have, or null.
+// preparation.cu: the copy that the blocked factorisation overwrites, and its first status.
 
 template <typename T>
-const uint32_t* prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+             SquareFactors<T> factors, Real<T>* lengths, bool may_scale);
 
 // steps.cu
 

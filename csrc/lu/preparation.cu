@@ -156,8 +156,8 @@ __global__ void scale_kernel(Preparation<T> job) {
 }  // namespace
 
 template <typename T>
-const uint32_t* prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
-                        SquareFactors<T> factors, Real<T>* lengths, bool may_scale) {
+void prepare(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
+             SquareFactors<T> factors, Real<T>* lengths, bool may_scale) {
   const int64_t lines = a.count * a.rows, zeros = lines + 2 * a.count;
   const int pieces = ceil_div(a.rows, kPieceLength);
   uint32_t* keys = workspace.take<uint32_t>(zeros);
@@ -174,16 +174,15 @@ const uint32_t* prepare(simt::Stream stream, const Workspace& workspace, Stack<c
   simt::fill_bytes(stream, keys, 0, zeros * sizeof(uint32_t));
   launch_threads(copy_kernel<T>, a.count * pieces * round_up(a.rows, kWarpSize), stream, job);
   launch_threads(compare_kernel<T>, lines, stream, job);
-  if (!may_scale) return job.is_uneven;
+  if (!may_scale) return;
   for (const int pass : {0, 1}) launch_threads(survey_kernel<T>, 2 * lines, stream, job, pass);
   launch_threads(choose_kernel<T>, a.count * kWarpSize, stream, job);
   launch_threads(scale_kernel<T>, lines, stream, job);
-  return nullptr;
 }
 
-#define INSTANTIATE(T)                                                             \
-  template const uint32_t* prepare(simt::Stream, const Workspace&, Stack<const T>, \
-                                   SquareFactors<T>, Real<T>*, bool);
+#define INSTANTIATE(T)                                                                    \
+  template void prepare(simt::Stream, const Workspace&, Stack<const T>, SquareFactors<T>, \
+                        Real<T>*, bool);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

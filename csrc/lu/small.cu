@@ -13,7 +13,8 @@ using Sizes = SizeClasses<
     SizeClass<12,  4,  4,  4>,
     SizeClass<16,  4,  8, 16>,
     SizeClass<24,  8,  8,  0>,
-    SizeClass<32, 16, 16, 32>>;
+    SizeClass<32, 16, 16, 32>,
+    SizeClass<48, 16,  0,  0>>;
 // clang-format on
 
 }  // namespace
@@ -21,7 +22,7 @@ using Sizes = SizeClasses<
 template <typename T>
 void small_gesv(simt::Stream stream, const SmallSystems<T>& systems, bool transpose,
                 Checks checks) {
-  static_assert(Sizes::kLargest<T> == limits::kSmallWideOrder);
+  static_assert(Sizes::kLargest<T> == limit_for<T>(limits::kSmallGesvOrder));
   if (systems.is_wide()) return small_wide_gesv(stream, systems, transpose, checks);
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_solve<SmallLu<std::remove_pointer_t<decltype(layout)>>>(stream, systems, transpose,

@@ -35,7 +35,7 @@ class SmallLu {
   // spill the registers of the largest.
   static constexpr int kRowWords = sizeof(typename Layout::Rows) / 4;
   static constexpr bool kFitsIn128 =
-      sizeof(T) == 4 || (kRowWords <= 64 && (N <= 8 || sizeof(R) == 4));
+      (sizeof(T) == 4 && N <= 32) || (kRowWords <= 64 && (N <= 8 || sizeof(R) == 4));
   static constexpr int kMaxRegisters = kRowWords <= 24                           ? 72
                                        : kRowWords <= (sizeof(T) == 4 ? 36 : 32) ? 80
                                        : kFitsIn128                              ? 128

@@ -25,6 +25,7 @@ template <typename Layout, typename T>
 JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool transpose,
                                  bool is_scaled, unsigned graded) {
   const FactorsInTile<Layout> factors = {is_scaled};
+  constexpr int kBits = std::min(Layout::kOrder, 32);
   const int n = systems.n;
   const auto lines = Layout::lines(n);
   const bool has_units = has_units_on_both_sides(lines, factors);
@@ -44,7 +45,7 @@ JAXSOLVE_APART void refine_share(SmallSystems<T> systems, WorkSplit split, bool 
     Status status = kOk;
 #pragma unroll 1
     for (int64_t column = 0; column < split.columns.length; ++column) {
-      if (simt::ballot(has_units || (graded >> column % Layout::kOrder & 1)) == 0) continue;
+      if (simt::ballot(has_units || (graded >> column % kBits & 1)) == 0) continue;
       const int64_t offset = first + (column < columns ? column : 0);
       T y[Layout::kSlots] = {}, r[Layout::kSlots] = {};
       const SolvedColumn<T> solved = {a,

@@ -17,24 +17,22 @@ QrFactors<T> reflectors_at(QrFactors<T> factors, int first, int width = kPanelWi
 template <typename T>
 class PanelProducts {
  public:
-  PanelProducts(const Workspace& workspace, int width, Stack<T> x, UpdateOptions options = {})
+  PanelProducts(const Workspace& workspace, int width, Stack<T> x)
       : weights_(workspace.take<T>(x.count * width * x.columns)),
-        pieces_(workspace.take<T>(scratch_for_pieces<T>(x.count, width, x.columns, x.rows))),
-        options_(options) {}
+        pieces_(workspace.take<T>(scratch_for_pieces<T>(x.count, width, x.columns, x.rows))) {}
 
   void apply(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> x) const {
     if (x.columns == 0) return;
     const int width = panel.packed.columns;
     const Stack<T> reflectors = panel.packed.from(width, 0), below = x.from(width, 0);
     const Stack<T> weights = {weights_, x.count, width, x.columns};
-    if (below.rows > 0) adjoint_product<T>(stream, reflectors, below, weights, pieces_, options_);
+    if (below.rows > 0) adjoint_product<T>(stream, reflectors, below, weights, pieces_);
     reflect_top(stream, panel, adjoint, weights, x);
-    if (below.rows > 0) subtract_product<T>(stream, reflectors, weights, below, options_);
+    if (below.rows > 0) subtract_product<T>(stream, reflectors, weights, below);
   }
 
  private:
   T *weights_, *pieces_;
-  UpdateOptions options_;
 };
 
 constexpr int kBlockWidth = 128;
@@ -43,7 +41,7 @@ constexpr int kBlockWidth = 128;
 template <typename T>
 bool suits_blocks(QrFactors<T> factors, Stack<T> x) {
   const int64_t bytes = x.count * x.rows * x.columns * sizeof(T);
-  return factors.packed.columns >= kBlockWidth && x.columns >= 4 * kBlockWidth &&
+  return factors.packed.columns >= 2 * kBlockWidth && x.columns >= 4 * kBlockWidth &&
          4 * bytes >= simt::current_device().cache_bytes;
 }
 
@@ -51,13 +49,12 @@ bool suits_blocks(QrFactors<T> factors, Stack<T> x) {
 template <typename T>
 class BlockProducts {
  public:
-  BlockProducts(const Workspace& workspace, Stack<T> x, UpdateOptions options = {})
+  BlockProducts(const Workspace& workspace, Stack<T> x)
       : v_{workspace.take<T>(x.count * x.rows * kBlockWidth)},
         triangle_{workspace.take<T>(x.count * kBlockWidth * kBlockWidth)},
         weights_(workspace.take<T>(x.count * kBlockWidth * x.columns)),
         pieces_(workspace.take<T>(
-            scratch_for_pieces<T>(x.count, kBlockWidth, x.columns + kBlockWidth, x.rows))),
-        options_(options) {}
+            scratch_for_pieces<T>(x.count, kBlockWidth, x.columns + kBlockWidth, x.rows))) {}
 
   void take(simt::Stream stream, QrFactors<T> block) {
     const Stack<T> packed = block.packed;
@@ -68,21 +65,19 @@ class BlockProducts {
     write_inverse_taus(stream, block, triangle_);
   }
 
-  void apply(simt::Stream stream, bool adjoint, Stack<T> x, bool is_beside_panels = false) const {
+  void apply(simt::Stream stream, bool adjoint, Stack<T> x) const {
     if (x.columns == 0) return;
-    const UpdateOptions options = {options_.all_extreme, nullptr, is_beside_panels};
     const Stack<T> weights = {weights_, x.count, v_.columns, x.columns};
-    adjoint_product<T>(stream, v_, x, weights, pieces_, options);
+    adjoint_product<T>(stream, v_, x, weights, pieces_);
     substitute_by_halves<T>(
         stream, {triangle_, /*upper=*/true, adjoint ? Reading::kAdjoint : Reading::kPlain, false},
         weights);
-    subtract_product<T>(stream, v_, weights, x, options);
+    subtract_product<T>(stream, v_, weights, x);
   }
 
  private:
   Stack<T> v_, triangle_;
   T *weights_, *pieces_;
-  UpdateOptions options_;
 };
 
 template <typename T>
@@ -115,7 +110,7 @@ void reduce_blocks(simt::Stream stream, const Workspace& workspace, QrFactors<T>
       beyond.take(stream, block);
       beyond.apply(stream, true, rest.part(0, 0, rest.rows, next));
       simt::wait_for(ahead, stream);
-      beyond.apply(stream, true, rest.from(0, next), /*is_beside_panels=*/true);
+      beyond.apply(stream, true, rest.from(0, next));
     }
   };
   if (!looks_ahead(a.count)) return run(stream, a.columns);
@@ -139,7 +134,6 @@ void reduce(simt::Stream stream, const Workspace& workspace, QrFactors<T> factor
 template <typename T>
 void apply_reflectors(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors,
                       bool adjoint, Stack<T> x, bool is_upper) {
-  const UpdateOptions options = {/*all=*/!is_upper};
   const auto in_turn = [&](int width, auto apply) {
     const int n = factors.packed.columns;
     for (int done = 0; done < n; done += width) {
@@ -148,13 +142,13 @@ void apply_reflectors(simt::Stream stream, const Workspace& workspace, QrFactors
     }
   };
   if (suits_blocks(factors, x)) {
-    BlockProducts<T> products(workspace, x, options);
+    BlockProducts<T> products(workspace, x);
     return in_turn(kBlockWidth, [&](QrFactors<T> block, Stack<T> part) {
       products.take(stream, block);
       products.apply(stream, adjoint, part);
     });
   }
-  const PanelProducts<T> products(workspace, factors.overlaps.columns, x, options);
+  const PanelProducts<T> products(workspace, factors.overlaps.columns, x);
   in_turn(kPanelWidth<T>,
           [&](QrFactors<T> panel, Stack<T> part) { products.apply(stream, panel, adjoint, part); });
 }

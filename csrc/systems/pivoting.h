@@ -19,11 +19,11 @@ JAXSOLVE_INLINE bool has_largest(uint64_t key) {
 
 // The lane with the largest key. Of equal ones the first position wins, as in LAPACK.
 template <typename Key>
-JAXSOLVE_INLINE int leading_lane(Key key, unsigned position) {
+JAXSOLVE_INLINE int leading_lane(Key key, const int& position) {
   const bool leads = has_largest(key);
   const unsigned leaders = simt::ballot(leads);
   if (__builtin_expect((leaders & (leaders - 1)) == 0, true)) return simt::highest_bit(leaders);
-  return ~simt::warp_max(leads ? ~(position * kWarpSize + warp_lane()) : 0) % kWarpSize;
+  return ~simt::warp_max(leads ? ~(unsigned(position) * kWarpSize + warp_lane()) : 0) % kWarpSize;
 }
 
 template <typename T, int kWidth>
@@ -109,7 +109,7 @@ class PivotedPanel {
   };
 
   static JAXSOLVE_INLINE Candidate* best_of(Candidate* candidates, int count) {
-    const Claim claim = candidates[std::min(warp_lane(), count - 1)].claim;
+    const Claim& claim = candidates[std::min(warp_lane(), count - 1)].claim;
     return candidates + leading_lane(warp_lane() < count ? claim.key : 0, claim.position);
   }
 

@@ -7,6 +7,7 @@ namespace jaxsolve::limits {
 // A team of lanes keeps the matrix in registers.
 inline constexpr int kSmallWideOrder = 32;              // for any solve
 inline constexpr int kSmallPosvOrder[] = {64, 32, 32};  // with few right-hand sides
+inline constexpr int kSmallGesvOrder[] = {48, 32, 32};
 inline constexpr int kSmallEighOrder = 32;
 inline constexpr int kSmallQrSide = 32;
 inline constexpr int kSmallSvdSide = 32;

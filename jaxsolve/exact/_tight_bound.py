@@ -38,12 +38,11 @@ def _orthogonaliser(rows: Array) -> Array:
 
 
 @jax.jit
-def _bits_by_row(a: Array) -> Array:
+def _squares_and_diagonal(a: Array) -> tuple[Array, Array]:
     multiplier = jnp.tril(_orthogonaliser(_as_floats(a)))
     left = _integers.from_traced(multiplier)
-    width = product_width(left, a)
-    squares = (_as_floats(multiply_in_jax(left, a, width)) ** 2).sum(axis=1)
-    return jnp.log2(jnp.maximum(squares, 1) / multiplier.diagonal().astype(jnp.float64) ** 2) / 2
+    product = _as_floats(multiply_in_jax(left, a, product_width(left, a)))
+    return (product**2).sum(axis=1), multiplier.diagonal()
 
 
 def tight_determinant_bits(padded: Any, order: int) -> float:
@@ -51,5 +50,8 @@ def tight_determinant_bits(padded: Any, order: int) -> float:
     if padded.shape[-1] > _MOST_WIDTH:
         return math.inf
     with jax.enable_x64(True):
-        bits = np.asarray(_bits_by_row(padded))[:order].sum()
-    return _bounds.ceiling(max(bits, 0)) if math.isfinite(bits) else math.inf
+        squares, diagonal = (x[:order] for x in jax.device_get(_squares_and_diagonal(padded)))
+    if not diagonal.all():
+        return math.inf
+    bits = np.log2(np.maximum(squares, 1) / diagonal.astype(np.float64) ** 2) / 2
+    return _bounds.ceiling(max(bits.sum(), 0))

@@ -19,9 +19,7 @@ SOLVERS = {"posv": matrices.positive_definite, "gesv": matrices.general}
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("operation", SOLVERS)
 def test_solves_at_every_order(rng, operation, dtype):
-    largest = limit("SmallWideOrder")
-    if operation == "posv":
-        largest = limit("SmallPosvOrder", np.dtype(dtype))
+    largest = limit(f"Small{operation.title()}Order", np.dtype(dtype))
     for n in range(1, largest + 1):
         batch = 133 if n <= 4 else 5  # ends inside a warp, past the first block
         a = SOLVERS[operation](rng, (batch,), n, dtype)

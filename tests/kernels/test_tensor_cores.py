@@ -1,5 +1,6 @@
-"""The blocked factorisations as a GPU with fast tensor cores runs them, through the shim."""
+"""The blocked factorisations on tensor cores: through the shim, and large ones on a GPU."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -7,6 +8,8 @@ from support import dense_shim, matrices
 from support.accuracy import assert_at_most, widen
 from support.matrices import adjoint
 from support.operations import assert_close
+
+import jaxsolve
 
 EPS = np.finfo(np.float32).eps
 
@@ -55,6 +58,29 @@ def test_graded_lu(rng, n, dtype):
     assert_product_in_each_entry(scaled[order], np.tril(lu, -1) + np.eye(n), np.triu(lu))
 
 
+def singular_covariance(rng, n):
+    """A common factor, and two units: products that round towards zero hide its null vector."""
+    is_odd = np.arange(n) % 2 == 1
+    null, scales = np.where(is_odd, 1.0, -1), np.where(is_odd, 1.05, 1.5)
+    x = rng.standard_normal((2 * n, 1)) + 0.3 * rng.standard_normal((2 * n, n))
+    x -= np.outer(x @ null, null) / n
+    a = x.T @ x
+    return (a / a.mean() * np.outer(scales, scales)).astype(np.float32)
+
+
+def test_a_correlated_singular_matrix_fails_on_host(rng):
+    a = singular_covariance(rng, 260)[None]
+    factors = dense_shim.cholesky_and_lengths(a)
+    assert not dense_shim.solve("cholesky_checked_solve", factors, a[..., :1])[1].ok.any()
+
+
+@pytest.mark.parametrize("n", [320, pytest.param(1280, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("solve", [jaxsolve.posv, jaxsolve.gesv])
+def test_correlated_singular_matrices_fail(rng, solve, n):
+    a = np.stack([singular_covariance(rng, n) for _ in range(6)])
+    assert not solve(a, a[..., :1], return_info=True)[1].ok.any()
+
+
 @pytest.mark.parametrize("n", [40, 200])
 def test_of_equal_pivots_lu_takes_lapacks(rng, n):
     """Two entries of 1 in each row, so that elimination is exact and ties abound."""
@@ -80,3 +106,41 @@ def test_qr_by_blocks(rng, dtype):
     tolerance = 16 * np.finfo(dtype).eps
     assert_close(dense_shim.apply_q(factors, np.triu(factors[0]), adjoint=False), a, tolerance)
     assert_close(dense_shim.apply_q(factors, a, adjoint=True), np.triu(factors[0]), tolerance)
+
+
+def _cholesky(a):
+    lower = np.asarray(jaxsolve.cholesky(a))
+    return a, lower, adjoint(lower)
+
+
+def _lu(a):
+    lu, pivots = jaxsolve.lu_factor(a)
+    lu, order = np.asarray(lu), jax.lax.linalg.lu_pivots_to_permutation(pivots, a.shape[-1])
+    permuted = np.take_along_axis(a, np.asarray(order)[..., None], axis=1)
+    return permuted, np.tril(lu, -1) + np.eye(a.shape[-1], dtype=a.dtype), np.triu(lu)
+
+
+def _qr(a):
+    return a, *map(np.asarray, jaxsolve.qr(a))
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs blocks that run at once")
+@pytest.mark.parametrize("factor", [_cholesky, _lu, _qr])
+@pytest.mark.parametrize(
+    ("batch", "n", "dtype"), [(1, 4300, "f4"), (3, 1701, "f4"), (2, 1300, "c8"), (1, 2100, "f8")]
+)
+def test_steps_that_overlap_give_the_same_right_factors(rng, factor, batch, n, dtype):
+    a = matrices.gaussian(rng, (batch, n, n), dtype) / n**0.5
+    if factor is _cholesky:
+        a = matrices.hermitian_part(a) + 3 * np.eye(n, dtype=dtype)
+    scales = units(rng, n, 20)
+    a, left, right = first = factor(given := a * np.outer(scales, scales))
+    for _ in range(3):
+        for again, expected in zip(factor(given), first, strict=True):
+            np.testing.assert_array_equal(again, expected)
+    columns = rng.choice(n, 16)
+    a, left, right = widen(a[..., columns]), widen(left), widen(right[..., columns])
+    sizes = np.abs(left) @ np.abs(right)
+    if factor is _qr:  # which is accurate by columns, not by entries
+        sizes = np.linalg.norm(a, axis=1, keepdims=True)
+    assert_at_most(np.abs(a - left @ right), 32 * np.finfo(dtype).eps * sizes)

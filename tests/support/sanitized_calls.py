@@ -43,6 +43,7 @@ def square_solves(rng, name):
         Case(name, F32, 2, 3, columns=17),
         Case(name, C128, 2, 31, columns=300),
         Case(name, F64, 3, 70, columns=2),
+        Case(name, F32, 2, 259),
         Case(name, C64, 2, 50, columns=40),
         Case(name, F32, 41, 7, stored=True),
         Case(name, F32, 3, 70, stored=True),
@@ -106,6 +107,8 @@ def least_squares(rng):
         Case("gels", C128, 3, 40, rows=100, columns=3),
         Case("gels", F64, 2, 170, rows=500, columns=40),
         Case("gels", F32, 1, 20, rows=3000),
+        Case("gels", F32, 7, 520, rows=1000),
+        Case("gels", F32, 40, 130, rows=140),
         Case("gels", C64, 2, 50, rows=20, stored=True),
     )
     a, b = Case("gels", F32, 3, 4, rows=12).operands(rng)

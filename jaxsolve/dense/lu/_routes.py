@@ -22,4 +22,4 @@ ROUTES = {
 
 
 def is_small(b: Shape, dtype: np.dtype) -> bool:
-    return suits_a_team(b, dtype, limit("SmallWideOrder"))
+    return suits_a_team(b, dtype, limit("SmallGesvOrder", dtype))

@@ -192,8 +192,8 @@ void run_resident_blocks(int count) {
 }  // namespace
 
 Device current_device() {
-  static const int kilobytes = std::getenv("SHIM_AS_A100") ? 163 : 99;
-  return host::dry_run.value_or(Device{3, kilobytes * 1024, 128 * 1024});
+  static const bool is_a100 = std::getenv("SHIM_AS_A100");
+  return host::dry_run.value_or(Device{3, (is_a100 ? 163 : 99) * 1024, 128 * 1024, is_a100});
 }
 
 int thread() { return running->current; }

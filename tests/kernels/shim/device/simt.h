@@ -171,24 +171,6 @@ inline void multiply_halves(float (&sums)[4], const Halves* upper, const Halves*
   for (int i = 0; i < 4; ++i) sums[i] = towards_zero(exact[i]);
 }
 
-// To TF32, which holds any half.
-inline double shortened(float x) {
-  uint32_t bits;
-  std::memcpy(&bits, &x, sizeof x);
-  bits &= 0xffffe000;
-  std::memcpy(&x, &bits, sizeof x);
-  return x;
-}
-
-inline void multiply_short_floats(float (&sums)[4], const float* upper, const float* lower,
-                                  const float* right) {
-  double exact[4] = {sums[0], sums[1], sums[2], sums[3]};
-  host::multiply_fragments<float, float, 2, 2>({upper, lower}, right, [&](int i, float x, float y) {
-    exact[i] += shortened(x) * shortened(y);
-  });
-  for (int i = 0; i < 4; ++i) sums[i] = towards_zero(exact[i]);
-}
-
 inline void multiply_doubles(double (&sums)[4], double upper, double lower, double right) {
   host::multiply_fragments<double, double, 2, 1>(
       {&upper, &lower}, &right,

@@ -37,11 +37,10 @@ class PhaseBarrier {
 };
 
 // Each term is rounded towards zero, as the hardware does.
-template <bool kIsHalves, int... kTerms>
+template <int... kTerms>
 void multiply_lines(float (&sums)[16][4], const void* left, const void* right) {
-  constexpr int kSize = kIsHalves ? 8 : 4;
   const auto chunk = [](const void* lines, int line, int c) {
-    return static_cast<const float*>(lines) + kSize * (8 * line + (c ^ line % 8));
+    return static_cast<const float*>(lines) + 64 * line + 8 * (c ^ line % 8);
   };
   for (int e = 0; e < 64; ++e) {
     const int row = thread() % 128 / 32 * 16 + thread() % 32 / 4 + e / 2 % 2 * 8;
@@ -51,7 +50,7 @@ void multiply_lines(float (&sums)[16][4], const void* left, const void* right) {
       double exact = sum;
       for (int c = 0; c < 2; ++c) {
         const float *x = chunk(left, row, term / 8 + c), *y = chunk(right, column, term % 8 + c);
-        for (int k = 0; k < kSize; ++k) exact += shortened(x[k]) * shortened(y[k]);
+        for (int k = 0; k < 8; ++k) exact += double{x[k]} * y[k];
       }
       sum = towards_zero(exact);
     }
