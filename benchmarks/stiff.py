@@ -66,28 +66,36 @@ def on_device(n: int, most_seconds: float) -> tuple[np.ndarray, dict[str, list[R
     return reference, {name: series(run, most_seconds) for name, run in programs.items()}
 
 
+def plot(points: dict[int, dict[str, list[tuple[float, float]]]], path: Path) -> None:
+    """Take the seconds and the errors, by N and by solver."""
+    figure = Figure(figsize=(5.5 * len(points), 4), layout="constrained")
+    names = list(dict.fromkeys(name for lines in points.values() for name in lines))
+    for n, axes in zip(points, figure.subplots(1, len(points), squeeze=False)[0], strict=True):
+        for name, line in points[n].items():
+            axes.loglog(*zip(*line, strict=True), f"C{names.index(name)}o-", label=name)
+        axes.set(title=f"Brusselator, N = {n}", xlabel="seconds", ylabel="largest relative error")
+        axes.legend()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)
+
+
 def precision(sizes: list[int], most_seconds: float, path: Path) -> None:
     print_header(["solver", "N", "rtol", "s", "steps", "error"])
-    figure = Figure(figsize=(5.5 * len(sizes), 4), layout="constrained")
     by_scipy = {
         n: another_process().submit(series, functools.partial(scipy_bdf, n), most_seconds)
         for n in sizes
     }
-    for n, axes in zip(sizes, figure.subplots(1, len(sizes), squeeze=False)[0], strict=True):
+    points: dict[int, dict[str, list[tuple[float, float]]]] = {n: {} for n in sizes}
+    for n in sizes:
         reference, runs = on_device(n, most_seconds)
         for name, found in {**runs, "SciPy's BDF": by_scipy[n].result()}.items():
-            points = []
             for rtol, seconds, steps, state in found:
                 error = np.abs(state / reference - 1).max()
                 print_row(
                     [name, str(n), f"{rtol:.0e}", f"{seconds:.3g}", str(steps), f"{error:.1e}"]
                 )
-                points.append((seconds, error))
-            axes.loglog(*zip(*points, strict=True), marker="o", label=name)
-        axes.set(title=f"Brusselator, N = {n}", xlabel="seconds", ylabel="largest relative error")
-        axes.legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+                points[n].setdefault(name, []).append((seconds, error))
+    plot(points, path)
 
 
 def robertson(t: Any, y: Any, rates: Any) -> list[Any]:
