@@ -19,7 +19,7 @@ from support.rationals import (
 
 import jaxsolve
 from jaxsolve import SingularMatrixError, exact_det, exact_nullspace, exact_rank, exact_solve
-from jaxsolve.exact import _bounds, _det, _dixon, _primes, _reconstruction, _tight_bound
+from jaxsolve.exact import _bounds, _det, _dixon, _integers, _primes, _reconstruction, _tight_bound
 from jaxsolve.exact._euclid import small_fraction
 from jaxsolve.exact._integers import from_ints
 
@@ -174,6 +174,14 @@ def test_the_tight_bound_holds_for_a_bad_guess(rng, monkeypatch):
     monkeypatch.setattr(_tight_bound, "_orthogonaliser", lambda _: guess)
     bound = _tight_bound.tight_determinant_bits(from_ints(a), 20)
     assert abs(int(flint.fmpz_mat(a.tolist()).det())).bit_length() <= bound < 10**6
+
+
+def test_a_large_input_is_read_in_parts_at_the_width_of_its_widest_entry(rng, monkeypatch):
+    monkeypatch.setattr(_integers, "_BYTES_WORTH_THREADS", 0)
+    a = rng.integers(-128, 128, (7, 3))
+    a[-1, 0] = -(2**20)
+    for given in a, a.T:
+        np.testing.assert_array_equal(_integers.to_ints(_integers.from_machine(given)), given)
 
 
 def test_a_determinant_takes_few_primes(rng, monkeypatch):

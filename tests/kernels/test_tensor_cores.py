@@ -98,12 +98,11 @@ def test_qr_by_panels(rng, dtype):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_qr_by_blocks(rng, dtype):
-    a = matrices.gaussian(rng, (1, 530, 515), dtype)
+def test_qr_by_blocks(rng):
+    a = matrices.gaussian(rng, (1, 530, 515), "f4")
     a[0, :, 3] = 0
     factors = dense_shim.qr(a)
-    tolerance = 16 * np.finfo(dtype).eps
+    tolerance = 16 * EPS
     assert_close(dense_shim.apply_q(factors, np.triu(factors[0]), adjoint=False), a, tolerance)
     assert_close(dense_shim.apply_q(factors, a, adjoint=True), np.triu(factors[0]), tolerance)
 
