@@ -1,17 +1,15 @@
 """Makes `Fraction`s of many numerators over one denominator, without a long gcd for each."""
 
-import itertools
 import math
 import numbers
-import os
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from typing import Any
 
 import gmpy2
 import numpy as np
+
+from jaxsolve._core._threads import map_in_threads
 
 _BLOCK = 256
 _LEAST_BITS_FOR_BLOCKS = 512
@@ -39,11 +37,8 @@ def _shared_factor(numerators: Sequence[int], denominator: int) -> Any:
 
 def _shared_factors(blocks: list[Sequence[int]], denominator: int) -> list[Any]:
     # Short products would spend their time in handing over the interpreter's lock.
-    threads = min(denominator.bit_length() // _BITS_FOR_A_THREAD, len(blocks), os.cpu_count() or 1)
-    if threads < 2 or not threading.main_thread().is_alive():  # no pool starts after its end
-        return [_shared_factor(block, denominator) for block in blocks]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(_shared_factor, blocks, itertools.repeat(denominator)))
+    threads = denominator.bit_length() // _BITS_FOR_A_THREAD
+    return map_in_threads(lambda block: _shared_factor(block, denominator), blocks, threads)
 
 
 def _reduce_block(numerators: Sequence[int], denominator: int, shared: Any) -> Iterator[Fraction]:

@@ -4,7 +4,6 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import gmpy2
@@ -13,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._memory import check_memory
+from jaxsolve._core._threads import map_in_threads
 
 Integers = np.ndarray  # uint8[..., width]
 AnyIntegers = Any  # the same in a NumPy or a JAX array
@@ -52,8 +52,7 @@ def _by_parts(function: Callable[[np.ndarray], Any], values: np.ndarray) -> list
     """One core cannot use all the speed of the memory."""
     if values.nbytes < _BYTES_WORTH_THREADS:
         return [function(values)]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(function, np.array_split(values, _THREADS)))
+    return map_in_threads(function, np.array_split(values, _THREADS), _THREADS)
 
 
 def from_machine(values: np.ndarray) -> Integers:

@@ -6,9 +6,7 @@ leaves `UNSETTLED` is solved again alone, and no verdict rests on another member
 
 import functools
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._status import Status
+from jaxsolve._core._threads import map_in_threads
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._host import call_on_host
 from jaxsolve.sparse._pattern import Pattern
@@ -25,7 +24,7 @@ UNSETTLED = Status.NOT_CONVERGED
 
 # A group's entries: on the host, few enough to stay in its cache.
 _MOST_ON_HOST, _MOST_ON_GPU = 2**16, 2**21
-_MOST_THREADS = min(4, os.cpu_count() or 1)
+_MOST_THREADS = 4
 _MOST_FILL = 2**30  # the entries of its factors, were they dense
 
 # Takes a matrix or a group, and b of shape (sides, n) or (sides, members, n).
@@ -75,9 +74,8 @@ def solve_batch(
             return solve_group(values[start : start + size], b[start : start + size])
 
         # Large members go in turn, since their factors take much memory.
-        with ThreadPoolExecutor(_MOST_THREADS) as pool:
-            run = pool.map if 1 < size < members else map
-            groups = list(run(from_member, range(0, members, size)))
+        threads = _MOST_THREADS if size > 1 else 1
+        groups = map_in_threads(from_member, range(0, members, size), threads)
         return [np.concatenate(results) for results in zip(*groups, strict=True)]
 
     def in_groups(x: Array) -> Array:

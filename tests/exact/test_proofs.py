@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import threading
 from fractions import Fraction
 
 import flint
@@ -182,6 +183,14 @@ def test_a_large_input_is_read_in_parts_at_the_width_of_its_widest_entry(rng, mo
     a[-1, 0] = -(2**20)
     for given in a, a.T:
         np.testing.assert_array_equal(_integers.to_ints(_integers.from_machine(given)), given)
+
+
+def test_a_large_input_is_read_after_the_main_thread_has_ended(rng, monkeypatch):
+    monkeypatch.setattr(_integers, "_BYTES_WORTH_THREADS", 0)
+    monkeypatch.setattr(threading.main_thread(), "is_alive", lambda: False)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    a = rng.integers(-128, 128, (7, 3))
+    np.testing.assert_array_equal(_integers.to_ints(_integers.from_machine(a)), a)
 
 
 def test_a_determinant_takes_few_primes(rng, monkeypatch):
