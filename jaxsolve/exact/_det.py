@@ -47,7 +47,7 @@ def _integer_determinant(a: Integers, progress: Progress) -> int:
     placed = jax.device_put(padded)
     most_bits = _bounds.determinant_bits(padded)
     if most_bits - divisor.bit_length() > _BITS_WORTH_TIGHTENING:
-        most_bits = int(min(most_bits, tight_determinant_bits(placed, order)))
+        most_bits = tight_determinant_bits(placed, order, most_bits)
     bound = (1 << most_bits) // divisor
     # One prime more than is needed, so that a wrong residue would exceed the bound.
     bits = bound.bit_length() + 1 + _primes.LEAST_PRIME_BITS

@@ -4,7 +4,6 @@ It is Hadamard's bound on det(M a), over det(M), for a triangular M that makes t
 orthogonal. M is only a guess. The bound holds for any M, since the product is exact.
 """
 
-import math
 from typing import Any
 
 import jax
@@ -45,13 +44,13 @@ def _squares_and_diagonal(a: Array) -> tuple[Array, Array]:
     return (product**2).sum(axis=1), multiplier.diagonal()
 
 
-def tight_determinant_bits(padded: Any, order: int) -> float:
-    """Return the bound, which is infinite if floats find no M."""
+def tight_determinant_bits(padded: Any, order: int, plain_bits: int) -> int:
+    """Return the better of this bound and the plain one, which stands if floats find no M."""
     if padded.shape[-1] > _MOST_WIDTH:
-        return math.inf
+        return plain_bits
     with jax.enable_x64(True):
         squares, diagonal = (x[:order] for x in jax.device_get(_squares_and_diagonal(padded)))
     if not diagonal.all():
-        return math.inf
+        return plain_bits
     bits = np.log2(np.maximum(squares, 1) / diagonal.astype(np.float64) ** 2) / 2
-    return _bounds.ceiling(max(bits.sum(), 0))
+    return min(plain_bits, _bounds.ceiling(max(bits.sum(), 0)))

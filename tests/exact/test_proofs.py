@@ -164,8 +164,9 @@ def _nearly_dependent(rng, n):
 def test_the_tight_bound_holds(rng, make, most_slack):
     a = make(rng, 48).astype(object)
     bits = abs(int(flint.fmpz_mat(a.tolist()).det())).bit_length()
-    bound = _tight_bound.tight_determinant_bits(from_ints(a), 48)
-    assert bits <= bound
+    plain = _bounds.determinant_bits(from_ints(a))
+    bound = _tight_bound.tight_determinant_bits(from_ints(a), 48, plain)
+    assert bits <= bound <= plain
     assert most_slack is None or bound <= bits + most_slack
 
 
@@ -173,7 +174,7 @@ def test_the_tight_bound_holds_for_a_bad_guess(rng, monkeypatch):
     a = integers(rng, (20, 20), 8)
     guess = np.tril(rng.integers(1, 2**30, (20, 20), dtype=np.int32))
     monkeypatch.setattr(_tight_bound, "_orthogonaliser", lambda _: guess)
-    bound = _tight_bound.tight_determinant_bits(from_ints(a), 20)
+    bound = _tight_bound.tight_determinant_bits(from_ints(a), 20, 10**6)
     assert abs(int(flint.fmpz_mat(a.tolist()).det())).bit_length() <= bound < 10**6
 
 
