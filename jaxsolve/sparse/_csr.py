@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._memory import check_memory
+from jaxsolve._jax import _sharding
 from jaxsolve.sparse import _assembly, _conversion, _pattern
 from jaxsolve.sparse._arguments import as_array, known, working_dtype
 from jaxsolve.sparse._pattern import Pattern
@@ -320,9 +321,10 @@ def _transposed(a: CSR) -> CSR:
 @bounded_jit(SMALL_PROGRAMS)
 def _add_diagonal(a: CSR, shift: Any) -> CSR:
     a = with_diagonal(a).astype(working_dtype(a.values, shift))
+    values, shift = _sharding.on_one_mesh(a.values, shift)
     places = _pattern.diagonal_places(a.pattern)
     shifts = jnp.broadcast_to(shift.astype(a.dtype), (*a.values.shape[:-1], places.size))
-    return a.with_values(add_at(a.values, places, shifts))
+    return a.with_values(add_at(values, places, shifts))
 
 
 @bounded_jit(SMALL_PROGRAMS)

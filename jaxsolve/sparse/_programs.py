@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from jaxsolve._jax import _sharding
 from jaxsolve._jax._leaves import jit_on_leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -53,7 +54,9 @@ def bounded_jit(
             )
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
             signature: Any = static, tree, types
-            return programs.find(function, *signature)(*leaves)
+            # Only `vmap` needs the mesh, and eager calls are spared the search for one.
+            with _sharding.mesh_context(*(x for x in leaves if isinstance(x, jax.core.Tracer))):
+                return programs.find(function, *signature)(*leaves)
 
         return cast(Function, call)
 

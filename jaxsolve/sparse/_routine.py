@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import ad, mlir
 
-from jaxsolve._jax import _extension
+from jaxsolve._jax import _extension, _sharding
 from jaxsolve._jax._primitive import BatchedPrimitive, Result
 
 Implementation = Callable[..., Sequence[Array]]
@@ -100,8 +100,16 @@ class SparseRoutine(BatchedPrimitive):
             results = function(*stacks, last.reshape(batch, -1, last.shape[-1]), **options)
             return [x.reshape(aval.shape) for x, aval in zip(results, outputs, strict=True)]
 
+        def call_on_mesh(*operands: Array) -> list[Array]:
+            """An explicit mesh refuses scatters and merged axes, so XLA is left to shard them."""
+            with _sharding.mesh_context(*operands):
+                if not (axes := jax.sharding.get_abstract_mesh().explicit_axes):
+                    return call(*operands)
+                specs = [x.sharding.spec for x in outputs]
+                return jax.sharding.auto_axes(call, axes=axes, out_sharding=specs)(*operands)  # type: ignore[no-any-return]
+
         with jax.numpy_dtype_promotion("standard"):
-            return mlir.lower_fun(call, multiple_results=True)(ctx, *values)
+            return mlir.lower_fun(call_on_mesh, multiple_results=True)(ctx, *values)
 
 
 def call_target(

@@ -1,12 +1,13 @@
 """Every sparse solver under JAX's transformations, against the same on a dense matrix."""
 
+import contextlib
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from support.sparse_matrices import (
     assert_close,
     definite,
@@ -113,6 +114,31 @@ def test_inside_shard_map(rng, name):
 
     solver = functools.partial(gmres, atol=1e-14) if name == "atol" else SOLVERS[name]
     check(sharded, solver, a, normal(rng, (2 * mesh.size, 12)))
+
+
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("sets_mesh", [True, False])
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_products_of_a_batch_on_an_explicit_mesh(rng, axes, sets_mesh):
+    a, _ = system(rng, "lu")
+    mesh = Mesh(jax.devices(), "i", axis_types=(AxisType.Explicit,))
+    stacks = normal(rng, (2 * mesh.size, a.nnz)), normal(rng, (2 * mesh.size, 12, 3))
+    operands = [x if axis == 0 else x[0] for x, axis in zip(stacks, axes, strict=True)]
+    rows = NamedSharding(mesh, PartitionSpec("i"))
+    placed = [jax.device_put(x, rows) if len(x) == len(stacks[0]) else x for x in operands]
+
+    def mapped(convert):
+        def product(values, x):
+            return convert(a.with_values(values).add_diagonal(x[:, 0])) @ x
+
+        return jax.jit(jax.vmap(product, axes))
+
+    with jax.set_mesh(mesh) if sets_mesh else contextlib.nullcontext():
+        program = mapped(lambda a: a).lower(*placed).compile()
+        y = program(*placed)
+    assert "all-gather" not in program.as_text()
+    assert y.sharding.shard_shape(y.shape) == (2, 12, 3)
+    assert_close(y, np.asarray(mapped(CSR.to_dense)(*operands)), 1e-12)
 
 
 @pytest.mark.sample(1)
