@@ -8,10 +8,10 @@ from jaxsolve.sparse._portable import (
     AnyArray,
     Matrix,
     exponents,
+    input_size,
     namespace,
-    part_size,
+    scale_input,
     take,
-    times_power_of_two,
     update_if,
     while_loop,
 )
@@ -36,13 +36,14 @@ class Equilibrated(NamedTuple):
     def scale_sides(self, b: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Scale each row of `b`. Also return the exponents that restore its solution."""
         xp, limits = namespace(b), np.finfo(b.dtype)
-        sizes = exponents(b) + self.rows[None]
+        magnitudes = input_size(b)
+        sizes = exponents(magnitudes) + self.rows[None]
         largest = sizes.max(axis=-1, keepdims=True)
-        spread = largest - xp.where(b == 0, largest, sizes).min(axis=-1, keepdims=True)
+        spread = largest - xp.where(magnitudes == 0, largest, sizes).min(axis=-1, keepdims=True)
         # The largest entry becomes 1, unless the smallest one's residual would then underflow.
         room = xp.clip(spread + limits.minexp + 2 * limits.nmant, 0, 3 * limits.maxexp // 4)
         excess = largest - room
-        return times_power_of_two(b, self.rows[None] - excess), self.columns[None] + excess
+        return scale_input(b, self.rows[None] - excess), self.columns[None] + excess
 
 
 def _reciprocal(sums: AnyArray) -> AnyArray:
@@ -106,10 +107,10 @@ def _column_scales(sizes: Matrix, column_sums: AnyArray) -> AnyArray:
 def equilibrate(a: Matrix, hermitian: bool) -> Equilibrated:
     xp = namespace(a.values)
     if hermitian:
-        diagonal = a.diagonal()
+        diagonal = input_size(a.diagonal())
         rows = columns = xp.where(diagonal == 0, 0, -(exponents(diagonal) // 2))
     else:
-        sizes = a.with_values(part_size(a.values))
+        sizes = a.with_values(input_size(a.values))
         column_sums = sizes.T.row_totals()
         is_uneven = ~(_are_even(sizes.row_totals()) & _are_even(column_sums))
         scales = update_if(
@@ -119,4 +120,4 @@ def equilibrate(a: Matrix, hermitian: bool) -> Equilibrated:
         )
         rows, columns = exponents(_reciprocal(sizes.times(scales))), exponents(scales)
     shifts = take(rows, a.pattern.rows) + take(columns, a.pattern.indices)
-    return Equilibrated(a.with_values(times_power_of_two(a.values, shifts)), rows, columns)
+    return Equilibrated(a.with_values(scale_input(a.values, shifts)), rows, columns)

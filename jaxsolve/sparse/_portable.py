@@ -74,6 +74,34 @@ def times_power_of_two(x: AnyArray, exponent: AnyArray) -> AnyArray:
     return np.ldexp(parts, exponent[..., None]).view(x.dtype)[..., 0]
 
 
+def _is_subnormal(part: AnyArray) -> AnyArray:
+    """Read the bits, since on a CPU XLA's threads take such a number for zero, in NumPy too."""
+    limits = np.finfo(part.dtype)
+    doubled = part.view(f"uint{limits.bits}") << 1  # without the sign
+    return (doubled > 0) & (doubled < 2 << limits.nmant)
+
+
+def input_size(x: AnyArray) -> AnyArray:
+    """Like `part_size`, but a subnormal number counts as the least normal one."""
+    xp = namespace(x)
+    if x.dtype.kind == "c":
+        return xp.maximum(input_size(x.real), input_size(x.imag))
+    return xp.where(_is_subnormal(x), np.finfo(x.dtype).tiny, abs(x))
+
+
+def scale_input(x: AnyArray, exponent: AnyArray) -> AnyArray:
+    """Like `times_power_of_two`, but keep subnormal entries, which new units may make large."""
+    if x.dtype.kind == "c":
+        return scale_input(x.real, exponent) + 1j * scale_input(x.imag, exponent)
+    xp, limits, is_low = namespace(x), np.finfo(x.dtype), _is_subnormal(x)
+    if xp is jnp or is_low.any():
+        bits = x.view(f"int{limits.bits}")
+        digits = (bits & (2**limits.nmant - 1)).astype(x.dtype)
+        x = xp.where(is_low, xp.where(bits < 0, -digits, digits), x)
+        exponent = xp.where(is_low, exponent + (limits.minexp - limits.nmant), exponent)
+    return times_power_of_two(x, exponent)
+
+
 def fail_if(failed: AnyArray, code: Status, status: AnyArray = 0) -> AnyArray:
     """Return `code` where `failed`, unless `status` holds an earlier failure."""
     return namespace(failed).where(failed & (status == 0), np.int32(code), status)

@@ -255,6 +255,25 @@ def test_small_unknowns_keep_their_digits_with_units_on_both_sides(rng):
     assert_small_unknowns_are_right(rng, lambda m, b: solve(m, b, np.float32), 200)
 
 
+def assert_subnormal_entries_count(solve, dtype):
+    """Units push a corner of the matrix, and then an entry of b, below the normal numbers."""
+    m, expected = line(N).toarray(), np.arange(N) % 3 + 1
+    if np.dtype(dtype).kind == "c":
+        m = m + 1j * (np.eye(N, k=1) - np.eye(N, k=-1)) + 2 * np.eye(N)
+    units = np.where(np.arange(N) < 2, 2.0 ** (np.finfo(dtype).minexp // 2 - 2), 1)
+    for size in 1, units[0]:
+        x, code = solve(units[:, None] * m * units, size * units * (m @ expected))
+        assert code == 0
+        assert_close(x * (units / size), expected, 1e3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.sample(3)
+@every_dtype
+@both_kinds
+def test_subnormal_entries_count(dtype, assume_a):
+    assert_subnormal_entries_count(lambda m, b: solve(m, b, dtype, assume_a=assume_a), dtype)
+
+
 def test_units_do_not_change_a_definite_system(rng):
     m, b, units = definite(rng, N).toarray(), normal(rng, N), random_units(rng) ** 2
     x, _ = solve(units[:, None] * m * units / 64, units * b / 64, np.float32, assume_a="pos")
@@ -365,6 +384,7 @@ def test_the_traced_rules_of_lu(rng, monkeypatch):
         assert code == 0
         assert_close(x * columns, expected, 1e-3)
     assert_small_unknowns_are_right(rng, solve, 60)
+    assert_subnormal_entries_count(solve, np.float32)
     for _ in range(400):
         m = deficient(rng, np.float32, False)[rng.permutation(N)] + 1e-12 * np.eye(N)
         assert solve(m, np.ones(N) * rng.integers(2))[1] == Status.SINGULAR
@@ -377,6 +397,7 @@ def test_the_traced_rules_of_cholesky(rng, monkeypatch):
     x, code = solve(units[:, None] * m * units, units * b)
     assert code == 0
     assert_close(x * units, np.linalg.solve(m, b), 1e-5)
+    assert_subnormal_entries_count(solve, np.complex64)
     assert solve(np.tril(m), b)[1] == Status.NOT_HERMITIAN
     assert solve(-m, b)[1] == Status.NOT_POSITIVE_DEFINITE
     for _ in range(20):
