@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxsolve._core._scaling import divide_by_real
 from jaxsolve._core._status import Status, status_if
 from jaxsolve._jax import _sharding
-from jaxsolve.sparse._cycles import Goal, norm
+from jaxsolve.sparse._cycles import Goal, Step, norm
 
 
 class _State(NamedTuple):
@@ -29,7 +29,7 @@ def _inner(x: Array, y: Array) -> Array:
 class CgCycle:
     is_hermitian: ClassVar[bool] = True
 
-    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
+    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> Step:
         rows, columns = goal.rows, goal.columns
 
         def is_open(state: _State) -> Array:
@@ -55,4 +55,4 @@ class CgCycle:
         start = _State(jnp.int32(0), zero, unit, zero, one, jnp.bool(False))
         end = lax.while_loop(is_open, step, *_sharding.vary_together(start))
         status = status_if(end.is_indefinite, Status.NOT_POSITIVE_DEFINITE)
-        return goal.norm * end.x, end.steps, status
+        return Step(goal.norm * end.x, end.steps, status, one)

@@ -30,11 +30,17 @@ class Goal(NamedTuple):
     columns: Array
 
 
+class Step(NamedTuple):
+    y: Array
+    steps: Array
+    status: Array  # set only by a breakdown
+    condition: Array  # a lower bound on that of the preconditioned matrix
+
+
 class Cycle(Protocol):
     is_hermitian: ClassVar[bool]
 
-    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
-        """Return y, the number of steps, and a status that is set only by a breakdown."""
+    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> Step: ...
 
 
 def norm(x: Array) -> Array:
@@ -58,6 +64,7 @@ class Progress(NamedTuple):
     norms: Array
     steps: Array
     status: Array  # of a breakdown or an overflow
+    condition: Array  # the largest of any cycle
     has_stalled: Array
 
 
@@ -79,11 +86,11 @@ class Cycles:
         def own(norms: Array) -> Array:
             return jnp.where(self.is_scaled, norms[OWN_NORM], norms[PLAIN_NORM])
 
-        def assess(x: Array, steps: Array, status: Array) -> Progress:
+        def assess(x: Array, steps: Array, status: Array, condition: Array) -> Progress:
             residual = task.b - self.a @ x
             norms = self.scales.norms(residual)
             status = first_failure(status, finiteness_status(norms))
-            return Progress(x, residual, norms, steps, status, jnp.bool(False))
+            return Progress(x, residual, norms, steps, status, condition, jnp.bool(False))
 
         def is_open(last: Progress) -> Array:
             can_go_on = (last.status == 0) & ~last.has_stalled & (last.steps < task.most_steps)
@@ -94,12 +101,14 @@ class Cycles:
             size = own(last.norms)
             tolerance = size * jnp.maximum(margin * fractions.min(), eps)
             goal = Goal(last.residual, size, tolerance, task.most_steps - last.steps, rows, columns)
-            step, steps, status = self.cycle(self.a, self.preconditioner, goal)
-            new = assess(last.x + step, last.steps + steps, status)
+            y, steps, status, condition = self.cycle(self.a, self.preconditioner, goal)
+            new = assess(
+                last.x + y, last.steps + steps, status, jnp.fmax(last.condition, condition)
+            )
             # The next cycle would repeat this one.
             stalled = last._replace(steps=new.steps, status=new.status, has_stalled=jnp.bool(True))
             has_gained = (own(new.norms) < size) | (new.norms <= task.tolerances).all()
             return choose(has_gained, new, stalled)
 
-        start = assess(task.guess, jnp.int32(0), jnp.int32(0))
+        start = assess(task.guess, jnp.int32(0), jnp.int32(0), jnp.ones_like(margin, rows.dtype))
         return lax.while_loop(is_open, run_cycle, *_sharding.vary_together(start))  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from jaxsolve._core._matrices import matmul
 from jaxsolve._core._memory import check_memory
 from jaxsolve._core._scaling import largest_part, unit_scale
 from jaxsolve._jax import _sharding
-from jaxsolve.sparse._cycles import Goal, norm
+from jaxsolve.sparse._cycles import Goal, Step, norm
 
 
 class _Arnoldi(NamedTuple):
@@ -36,6 +36,17 @@ def _unit(x: Array, length: Array) -> Array:
     return x * jnp.where(length == 0, 0, 1 / length)
 
 
+def _condition(end: _Arnoldi, weights: Array) -> Array:
+    """Estimate the triangle's. If it is large, the weights lie along the least singular vector."""
+    is_reached = jnp.arange(len(weights)) < end.steps
+    size = largest_part(jnp.where(is_reached[None], end.triangle, 0))
+    side = size * _unit(weights, largest_part(weights))[:, None]
+    image = lax.linalg.triangular_solve(
+        end.triangle, side, left_side=True, transpose_a=True, conjugate_a=True
+    )
+    return largest_part(image)
+
+
 @dataclasses.dataclass(frozen=True)
 class GmresCycle:
     restart: int
@@ -51,7 +62,7 @@ class GmresCycle:
             entries * math.prod(sides.shape[1:]) * sides.dtype.itemsize,
         )
 
-    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> tuple[Array, Array, Array]:
+    def __call__(self, a: Any, preconditioner: Any, goal: Goal) -> Step:
         n, dtype = goal.residual.size, goal.residual.dtype
         size = max(1, min(self.restart, n))
         places = jnp.arange(size + 1)
@@ -94,5 +105,7 @@ class GmresCycle:
         target = jnp.where(places < end.steps, goal.norm * end.rotation[:, 0], 0)[:size, None]
         weights = lax.linalg.triangular_solve(end.triangle, target, left_side=True)[:, 0]
         if end.directions is None:
-            return goal.columns * matmul(weights, end.basis[:size]), end.steps, jnp.int32(0)
-        return matmul(weights, end.directions), end.steps, jnp.int32(0)
+            y = goal.columns * matmul(weights, end.basis[:size])
+        else:
+            y = matmul(weights, end.directions)
+        return Step(y, end.steps, jnp.int32(0), _condition(end, weights))

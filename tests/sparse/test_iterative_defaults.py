@@ -14,6 +14,7 @@ from support.sparse_matrices import assert_close, definite, dominant, normal, po
 import jaxsolve.lineax
 from jaxsolve import Status, sparse
 from jaxsolve.sparse import CSR
+from jaxsolve.sparse._sizes import scattered_probe
 
 N = 100
 FULL = CSR.from_dense(np.ones((N, N)))
@@ -174,6 +175,40 @@ def test_a_null_vector_that_is_orthogonal_to_the_left_one_fails(rng, dtype, chai
         m[:8, :8], null = q @ jordan @ q.T, q[:, chain - 1]
         b[:8] += null * (share * np.linalg.norm(b) - null @ b[:8])
         assert not solve(sparse.gmres, "stored", m.astype(dtype), b.astype(dtype))[1].ok
+
+
+def defective(rng):
+    """Return a matrix with a Jordan block at zero, and its left null vector."""
+    chain, q, m = rng.integers(2, 5), np.eye(N), np.diag(rng.uniform(1, 2, N) ** (np.arange(N) < 8))
+    q[:8, :8], m[:chain, :chain] = np.linalg.qr(normal(rng, (8, 8)))[0], np.eye(chain, k=1)
+    return q @ m @ q.T, q[:, chain - 1]
+
+
+def test_a_defective_system_that_barely_lacks_a_solution_fails(rng):
+    for share in np.geomspace(3e-7, 1e-4, 16):
+        (m, null), b = defective(rng), normal(rng, N)
+        b += null * (share * np.linalg.norm(b) - null @ b)
+        assert not solve(sparse.gmres, "stored", m, b)[1].ok
+
+
+def test_a_left_null_vector_that_the_first_probe_misses_fails(rng):
+    probe = np.asarray(scattered_probe(jnp.uint32(0), jnp.ones(N)))
+    for _ in range(4):
+        (m, null), b = defective(rng), normal(rng, N)
+        b += null * (1e-3 * np.linalg.norm(b) - null @ b)
+        turned = np.append(normal(rng, 8), np.zeros(N - 8))
+        turned[:8] -= probe[:8] * (turned @ probe) / (probe[:8] @ probe[:8])
+        axis = null - turned / np.linalg.norm(turned)
+        mirror = np.eye(N) - 2 * np.outer(axis, axis) / (axis @ axis)
+        assert not solve(sparse.gmres, "stored", mirror @ m @ mirror, mirror @ b)[1].ok
+
+
+def test_a_defective_system_with_a_solution_is_solved(rng):
+    for _ in range(100):
+        m, _ = defective(rng)
+        b = m @ normal(rng, N)
+        x, _ = solve(sparse.gmres, "stored", m.astype(np.float32), b.astype(np.float32))
+        assert_close(m @ np.asarray(x), b, 1e-3)
 
 
 @pytest.mark.sample(1)
