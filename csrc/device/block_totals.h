@@ -1,21 +1,28 @@
-// Sums and maxima over the threads of a block, for a kernel with no other shared memory.
+// Sums and maxima over the threads of a block.
 #pragma once
 
 #include "device/lane_group.h"
 
 namespace jaxsolve {
 
+// A kernel that also has dynamic shared memory must take this from there.
+using WarpTotals = Pack<double, kWarpSize>;
+
 // No value is negative, unless they are added. Every thread gets the result.
 template <typename R, typename Combine>
-JAXSOLVE_INLINE R block_total(R value, Combine combine) {
+JAXSOLVE_INLINE R total_through(WarpTotals& of_warps, R value, Combine combine) {
   const LaneGroup warp = {kWarpSize};
-  auto& of_warps = simt::shared<Pack<double, kWarpSize>>();
   value = warp.reduce(value, combine);
   simt::sync_block();
   if (warp_lane() == 0) of_warps[warp_in_block()] = value;
   simt::sync_block();
   return warp.reduce(warp_lane() < simt::threads() / kWarpSize ? R(of_warps[warp_lane()]) : R(0),
                      combine);
+}
+
+template <typename R, typename Combine>
+JAXSOLVE_INLINE R block_total(R value, Combine combine) {
+  return total_through(simt::shared<WarpTotals>(), value, combine);
 }
 
 // Calls `visit(i)` for each i below n, in one of the block's threads.
@@ -45,10 +52,11 @@ JAXSOLVE_INLINE void load_ahead(int first, int end, int step, Load load, Use use
 }
 
 template <typename R, typename Combine, typename Term>
-JAXSOLVE_INLINE R block_total(int n, Combine combine, Term term) {
+JAXSOLVE_INLINE R block_total(int n, Combine combine, Term term,
+                              WarpTotals& of_warps = simt::shared<WarpTotals>()) {
   R joined = 0;
   for_each_in_block(n, [&](int i) { joined = combine(joined, R(term(i))); });
-  return block_total(joined, combine);
+  return total_through(of_warps, joined, combine);
 }
 
 inline constexpr int kMaxVectorThreads = 512;

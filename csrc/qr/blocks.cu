@@ -9,18 +9,13 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-JAXSOLVE_INLINE T tau_of(const QrFactors<T>& block, int64_t member, int k) {
-  return block.overlaps.row(member, k)[unsigned(k) % kPanelWidth<T>];
-}
-
-template <typename T>
 __global__ void reflectors_kernel(Stack<T> v, QrFactors<T> block) {
   const OwnRow own(v);
   if (!own.exists) return;
   const int i = own.index;
   const auto entry = [&](int j) {
     const T stored = j < i ? block.packed.row(own.member, i)[j] : T(j == i ? 1 : 0);
-    return size_bits(tau_of(block, own.member, j)) == 0 ? T(0) : stored;
+    return size_bits(block.tau(own.member, j)) == 0 ? T(0) : stored;
   };
   own.stream(entry, [&](int j, T x) { v.row(own.member, i)[j] = x; });
 }
@@ -30,7 +25,7 @@ __global__ void diagonal_kernel(QrFactors<T> block, Stack<T> overlaps) {
   const int64_t item = thread_in_grid(), member = quotient(item, overlaps.rows);
   if (member >= overlaps.count) return;
   const int k = item - member * overlaps.rows;
-  const T tau = tau_of(block, member, k);
+  const T tau = block.tau(member, k);
   overlaps.row(member, k)[k] = size_bits(tau) == 0 ? T(1) : Divisor<T>(tau).divide(T(1));
 }
 

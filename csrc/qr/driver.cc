@@ -13,6 +13,16 @@ QrFactors<T> reflectors_at(QrFactors<T> factors, int first, int width = kPanelWi
           factors.overlaps.part(first, 0, width, std::min(width, kPanelWidth<T>))};
 }
 
+// Tells whether a block for each column of x is faster than products.
+template <typename T>
+bool suits_columns(QrFactors<T> factors, Stack<T> x) {
+  // Times for one panel, in microseconds.
+  const double panel_size = double(x.rows) * factors.overlaps.columns, members = x.count;
+  const double by_columns = std::max(panel_size / 8e3, members * x.columns * panel_size / 3e5);
+  const double by_products = 25 + members * (panel_size * (1 + x.columns / 32.0) / 3e5 + 0.01);
+  return by_columns < by_products;
+}
+
 // Applies panels of up to `width` reflectors, each to some part of x.
 template <typename T>
 class PanelProducts {
@@ -23,6 +33,7 @@ class PanelProducts {
 
   void apply(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T> x) const {
     if (x.columns == 0) return;
+    if (suits_columns(panel, x)) return reflect_columns(stream, panel, adjoint, x);
     const int width = panel.packed.columns;
     const Stack<T> reflectors = panel.packed.from(width, 0), below = x.from(width, 0);
     const Stack<T> weights = {weights_, x.count, width, x.columns};
@@ -165,13 +176,7 @@ void factor_qr(simt::Stream stream, const Workspace& workspace, QrFactors<T> fac
 template <typename T>
 void apply_q(simt::Stream stream, const Workspace& workspace, QrFactors<T> factors, bool adjoint,
              Stack<T> x, bool is_upper) {
-  const int width = factors.overlaps.columns;
-  // Times for one panel, in microseconds.
-  const double panel_size = double(x.rows) * width, members = x.count;
-  const double by_columns = std::max(panel_size / 8e3, members * x.columns * panel_size / 3e5);
-  const double by_products = 25 + members * (panel_size * (1 + x.columns / 32.0) / 3e5 + 0.01);
-  if (by_columns < by_products) return reflect_columns(stream, factors, adjoint, x);
-
+  if (suits_columns(factors, x)) return reflect_columns(stream, factors, adjoint, x);
   in_halves(stream, workspace, x, [&](BatchPart part) {
     apply_reflectors(part.stream, part.workspace, part.of(factors), adjoint, part.of(x), is_upper);
   });

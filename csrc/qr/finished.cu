@@ -40,7 +40,7 @@ __global__ void flips_kernel(Job<T> job, T* taus) {
   const int64_t item = thread_in_grid(), member = quotient(item, job.steps());
   if (member >= job.work.count) return;
   const int k = item - member * job.steps();
-  const T tau = job.factors.overlaps.row(member, k)[k % kPanelWidth<T>];
+  const T tau = job.factors.tau(member, k);
   bool is_needless = imag(tau) == 0 && real(tau) > Real<T>(1.99);
   load_ahead(
       k + 1, is_needless ? job.work.rows : 0, 1, [&](int i) { return job.work.row(member, i)[k]; },

@@ -14,18 +14,36 @@ QrFactors<T> qr_factors(Input packed, Input overlaps) {
   return factors;
 }
 
+template <typename T>
+Sides<T> fitted_sides(Stack<const T> a, Fit fit, Input b, Output x, Output status) {
+  const int m = a.rows, n = a.columns;
+  const int given = fit == Fit::kLeastSquares ? m : fit == Fit::kLeastNorm ? n : m + n;
+  return sides<T>(a.count, given, fit == Fit::kAugmented ? given : m + n - given, b, x, status);
+}
+
 ffi::Error handle_gels(simt::Stream stream, Input a, Input b, Output x, Output status,
                        ffi::RemainingRets optional, int32_t fit, double tolerance) {
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = stack<const T>(a);
-    const int m = matrices.rows, n = matrices.columns;
-    const int given = Fit{fit} == Fit::kLeastSquares ? m : Fit{fit} == Fit::kLeastNorm ? n : m + n;
-    const int found = Fit{fit} == Fit::kAugmented ? given : m + n - given;
-    Real<T>* scales = optional_result<Real<T>>(optional, 0, matrices.count * n);
+    Real<T>* scales = optional_result<Real<T>>(optional, 0, matrices.count * matrices.columns);
     require(scales != nullptr || Fit{fit} != Fit::kAugmented);
     small_gels(stream, matrices, Fit{fit}, tolerance,
-               sides<T>(matrices.count, given, found, b, x, status), scales);
+               fitted_sides(matrices, Fit{fit}, b, x, status), scales);
+  });
+}
+
+ffi::Error handle_stored_gels(simt::Stream stream, Input a, Input scales, Input packed,
+                              Input overlaps, Input factor_status, Input b, Output x, Output status,
+                              int32_t fit) {
+  return dispatch(a, [&](auto zero) {
+    using T = decltype(zero);
+    const auto factors = qr_factors<T>(packed, overlaps);
+    const auto matrices = stack_like<const T>(a, factors.packed);
+    stored_gels<T>(stream,
+                   {matrices, data<Real<T>>(scales, matrices.count * matrices.columns), factors,
+                    data<Status>(factor_status, matrices.count)},
+                   Fit{fit}, fitted_sides(matrices, Fit{fit}, b, x, status));
   });
 }
 
@@ -116,6 +134,8 @@ XLA_FFI_DEFINE_HANDLER(
     kGels, handle_gels,
     (bind<2, 2>().RemainingRets().Attr<int32_t>("fit").Attr<double>("tolerance")),
     {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kStoredGels, handle_stored_gels, (bind<6, 2>().Attr<int32_t>("fit")),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kQr, handle_qr, (bind_with_scratch<1, 2>()));
 XLA_FFI_DEFINE_HANDLER(kRank, handle_rank, (bind<3, 1>().Attr<double>("tolerance")),
                        {ffi::Traits::kCmdBufferCompatible});
@@ -128,6 +148,7 @@ XLA_FFI_DEFINE_HANDLER(kSmallQr, handle_small_qr, (bind<1, 2>().RemainingRets())
 
 Targets qr_targets() {
   return {{"jaxsolve_small_gels", reinterpret_cast<void*>(kGels)},
+          {"jaxsolve_stored_gels", reinterpret_cast<void*>(kStoredGels)},
           {"jaxsolve_small_qr", reinterpret_cast<void*>(kSmallQr)},
           {"jaxsolve_qr_factors", reinterpret_cast<void*>(kFinished)},
           {"jaxsolve_qr_packed", reinterpret_cast<void*>(kPacked)},

@@ -41,6 +41,12 @@ JAXSOLVE_INLINE T reflector_weight(LaneGroup team, int width, bool adjoint, T y,
   return tau * y;
 }
 
+// A part of a sum down a column, and the entry in the pivot's row, which only its owner has.
+template <typename T>
+struct Shares {
+  T sum, of_top;
+};
+
 // How a block's threads cover its rows. A warp that a matrix does not fill takes several.
 struct TeamGrid {
   int lane_bits, span_bits;  // of a team, and of a matrix within one warp
@@ -64,16 +70,11 @@ class HouseholderPanel {
   using R = Real<T>;
   static constexpr int kRows = kPanelWidth<T>;
 
-  // A lane's part of a sum over the teams, and a value that only the top team has.
-  struct Shares {
-    T sum, of_top;
-  };
-
   struct Storage {
     Tile<T> vectors;    // a row for each team
     T *top, *overlaps;  // a square for each member
     T* of_warps;        // two sets, which take turns: the top team's values, then each warp's sums
-    Shares *of_block, *of_peers;
+    Shares<T>*of_block, *of_peers;
 
     constexpr Storage(SharedLayout& layout, TeamGrid grid, int peers)
         : vectors{layout.take<T>(grid.teams() * Tile<T>::pitch_for(kRows)),
@@ -81,8 +82,8 @@ class HouseholderPanel {
           top(layout.take<T>(grid.members() * square_size(grid))),
           overlaps(layout.take<T>(grid.members() * square_size(grid))),
           of_warps(layout.take<T>(grid.warps > 1 ? 2 * (grid.warps + 1) * kWarpSize : 0)),
-          of_block(layout.take<Shares>(kRows)),
-          of_peers(layout.take<Shares>(peers > 1 ? peers * kRows : 0)) {}
+          of_block(layout.take<Shares<T>>(kRows)),
+          of_peers(layout.take<Shares<T>>(peers > 1 ? peers * kRows : 0)) {}
   };
 
   // After `reduce`, entry i belongs to row `row_of(i)`, and times `scale` is that of V.
@@ -130,10 +131,10 @@ class HouseholderPanel {
   // Gives every team the totals for its lanes' columns. Short sums keep R's error from growing
   // with the rows.
   template <typename Combine>
-  JAXSOLVE_INLINE Shares across_teams(Shares mine, Combine combine) {
+  JAXSOLVE_INLINE Shares<T> across_teams(Shares<T> mine, Combine combine) {
     const int j = column();
-    Shares total = {span().reduce(mine.sum, combine, team().lanes),
-                    span().broadcast(mine.of_top, j)};
+    Shares<T> total = {span().reduce(mine.sum, combine, team().lanes),
+                       span().broadcast(mine.of_top, j)};
     if (grid_.warps == 1 && peers_.count == 1) return total;
     const auto add_up = [&](int count, auto term) {
       const auto four = [&](int first) {
@@ -151,7 +152,7 @@ class HouseholderPanel {
     if (warp_in_block() == 0) of_top[warp_lane()] = total.of_top;
     simt::sync_block();
     const auto of_block = [&] {
-      return Shares{
+      return Shares<T>{
           add_up(grid_.warps, [&](int warp) { return of_top[(warp + 1) * kWarpSize + j]; }),
           of_top[j]};
     };
@@ -160,10 +161,10 @@ class HouseholderPanel {
     if (simt::thread() < kRows) storage_.of_block[simt::thread()] = of_block();
     simt::sync_block();
     if (peers_.count == 1) return storage_.of_block[j];
-    using Record = Pack<Shares, kRows>;
+    using Record = Pack<Shares<T>, kRows>;
     peers_.gather(*reinterpret_cast<Record*>(storage_.of_block),
                   reinterpret_cast<Record*>(storage_.of_peers));
-    const Shares* all = storage_.of_peers + j;
+    const Shares<T>* all = storage_.of_peers + j;
     return {add_up(peers_.count, [&](int peer) { return all[peer * kRows].sum; }), all->of_top};
   }
 
@@ -182,7 +183,7 @@ class HouseholderPanel {
       simt::sync_warp();
       if (j == k) vector().write(0, entries);
       simt::sync_warp();
-      const Shares total = across_teams({overlap_with_vector(), head}, Add());
+      const Shares<T> total = across_teams({overlap_with_vector(), head}, Add());
       const Householder<T> reflector =
           reflector_of(team().broadcast(total.of_top, k), team().broadcast(real(total.sum), k));
       const T overlap = multiply_add(conj(reflector.tail_factor), total.sum, total.of_top);

@@ -79,18 +79,19 @@ class PanelFit {
     return conj(overlap * panel_.scale);
   }
 
-  // For the first warp.
+  // For the first warp. A side that is not used is zero.
   template <Fit kFit>
-  JAXSOLVE_INLINE Head solve_head(T f_top, T below, T g) const {
+  JAXSOLVE_INLINE Head solve_head(T f_top, T below, T g, bool uses_f = true,
+                                  bool uses_g = true) const {
     const PanelTop<T> triangles = top();
     Head head;
     T gap = T(0);
-    if constexpr (kFit != Fit::kLeastNorm) {
+    if (uses_f) {
       const T y = below + triangles.template multiply<true>(f_top);
       gap = f_top - triangles.template multiply<false>(weight_of(y, true));
     }
     if constexpr (kFit != Fit::kLeastSquares) {
-      gap = gap - triangles.template solve<true>(g);
+      if (uses_g) gap = gap - triangles.template solve<true>(g);
       head.weight = weight_of(triangles.template multiply<true>(gap), false);
       head.r = f_top - gap + triangles.template multiply<false>(head.weight);
     }

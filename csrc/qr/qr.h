@@ -15,6 +15,10 @@ struct QrFactors {
   constexpr QrFactors members(int64_t first, int64_t count) const {
     return {packed.members(first, count), overlaps.members(first, count)};
   }
+
+  constexpr T tau(int64_t member, int k) const {
+    return overlaps.row(member, k)[unsigned(k) % kPanelWidth<T>];
+  }
 };
 
 // tall_panel.cu: for scalars of up to 8 bytes.
@@ -48,7 +52,7 @@ void unpack_reflectors(simt::Stream stream, QrFactors<T> block, Stack<T> v);
 template <typename T>
 void write_inverse_taus(simt::Stream stream, QrFactors<T> block, Stack<T> overlaps);
 
-// rank.cu: `r` is from `a` with its columns times `scales`, and fits on the chip.
+// rank.cu: `r` is from `a` with its columns times `scales`.
 
 template <typename T>
 void judge_rank(simt::Stream stream, Stack<const T> a, const Real<T>* scales, Stack<const T> r,
@@ -69,6 +73,20 @@ enum class Fit : int32_t {
 template <typename T>
 void small_gels(simt::Stream stream, Stack<const T> a, Fit fit, double rank_tolerance,
                 Sides<T> sides, Real<T>* scales);
+
+// stored_fit.cu
+
+// `factors` are those of `a` with its columns times `scales`. Only members that are OK are read.
+template <typename T>
+struct StoredQr {
+  Stack<const T> a;
+  const Real<T>* scales;
+  QrFactors<T> factors;
+  const Status* status;
+};
+
+template <typename T>
+void stored_gels(simt::Stream stream, StoredQr<T> qr, Fit fit, Sides<T> sides);
 
 // small_factors.cu: LAPACK's Q and R, of any of its shapes. Q may be null.
 

@@ -1,6 +1,5 @@
 // The rank test of jaxsolve/dense/qr/_rank.py, which explains its steps, in one launch.
-#include "qr/panel_top.h"
-#include "systems/chip.h"
+#include "qr/strips.h"
 
 namespace jaxsolve {
 namespace {
@@ -20,169 +19,110 @@ __global__ void team_kernel(Stack<const T> r, Real<T> tolerance, Status* status,
   if (member < r.count && j == 0) status[member] = verdict;
 }
 
-constexpr int kSlots = 5, kMaxWarps = 8;
-
-// A block takes a member. Its first warp does all but the passes over the matrix.
+// A block takes a member.
 template <typename T>
 class RankTest {
  public:
   using R = Real<T>;
-  using Warp = Team<kWarpSize>;
 
-  constexpr RankTest(SharedLayout& layout, int n, int warps)
+  constexpr RankTest(SharedLayout& layout, int m, int n, int threads)
       : n_(n),
-        tile_(layout.take_tile<T>(n, n)),
-        diagonal_(layout.take<Divisor<T>>(padded(n))),
-        lengths_(layout.take<R>(padded(n))),
-        z_(layout.take<T>(padded(n))),
-        weak_(layout.take<T>(padded(n))),
-        sums_(layout.take<T>(warps * padded(n))) {}
+        strips_(layout, n, threads),
+        lengths_(layout.take<R>(n)),
+        z_(layout.take<T>(n)),
+        weak_(layout.take<T>(n)),
+        error_(layout.take<T>(n)),
+        image_(layout.take<T>(m)) {}
 
-  JAXSOLVE_INLINE void load(Stack<const T> r, int64_t member) const {
-    stage(tile_, r.part(0, 0, n_, n_), member, Reading::kPlain, Part::kUpper);
-    await_tiles();
-    for (int j = simt::thread(); j < padded(n_); j += simt::threads()) {
-      R squared = 0;
-      for (int i = 0; i <= j; ++i) squared += norm_squared(tile_.at(i, j));
-      lengths_[j] = std::sqrt(squared);
-      mirror_column(tile_, j);
-    }
-    invert_diagonal(tile_, n_, diagonal_);
-    simt::sync_block();
-  }
-
-  // The result is right in the first warp.
-  JAXSOLVE_INLINE Status judge(Stack<const T> a, const R* scales, int64_t member,
+  JAXSOLVE_INLINE Status judge(Corner<const T> a, const R* scales, Corner<const T> r,
                                R tolerance) const {
+    strips_.sum_columns(
+        r, Part::kUpper, [](int, int, T entry) { return T(norm_squared(entry)); },
+        [&](int j, T sum) { lengths_[j] = std::sqrt(real(sum)); });
     const auto distance = [&](int j) {
-      return lengths_[j] > 0 ? std::sqrt(norm_squared(tile_.at(j, j))) / lengths_[j] : R(0);
+      return lengths_[j] > 0 ? std::sqrt(norm_squared(*r.from(j, j).data)) / lengths_[j] : R(0);
     };
+    const auto is_near = [&](int j) { return !(distance(j) > tolerance); };
+    if (strips_.template total<R>(n_, Larger(), is_near) == 0 &&
+        !(tolerance > 0 && has_weak_direction(a, scales, r, tolerance)))
+      return kOk;
     R least = 1, first = n_;
     for (int j = warp_lane(); j < n_; j += kWarpSize) least = std::fmin(least, distance(j));
-    least = -Warp::max(-least);
-    const R suspect = std::fmax(least, std::sqrt(Limits<T>::epsilon()));
+    const R suspect = std::fmax(-Warp::max(-least), std::sqrt(Limits<T>::epsilon()));
     for (int j = warp_lane(); j < n_; j += kWarpSize) {
       if (distance(j) <= suspect) first = std::fmin(first, R(j));
     }
-    const Status deficient = at_pivot(kRankDeficient, int(-Warp::max(-first)) + 1);
-    if (!(least > tolerance)) return deficient;
-    return tolerance > 0 && has_weak_direction(a, scales, member, tolerance) ? deficient : kOk;
+    return at_pivot(kRankDeficient, int(-Warp::max(-first)) + 1);
   }
 
  private:
+  using Warp = Team<kWarpSize>;
+
   template <typename Visit>
   JAXSOLVE_INLINE void for_each(Visit visit) const {
-    for (int j = warp_lane(); j < padded(n_); j += kWarpSize) visit(j);
+    for_each_in_block(n_, visit);
+    simt::sync_block();
+  }
+
+  template <typename Entry>
+  JAXSOLVE_INLINE R length_of(int count, Entry entry) const {
+    return std::sqrt(
+        strips_.template total<R>(count, Add(), [&](int i) { return norm_squared(entry(i)); }));
   }
 
   JAXSOLVE_INLINE R size_of_z() const {
-    R squared = 0;
-    for_each([&](int j) { squared += norm_squared(z_[j] * lengths_[j]); });
-    return std::sqrt(Warp::sum(squared));
+    return length_of(n_, [&](int j) { return z_[j] * lengths_[j]; });
   }
 
-  template <bool kAdjoint>
-  JAXSOLVE_INLINE void solve(T* x) const {
-    substitute_vector<!kAdjoint, T>({tile_, diagonal_, false}, n_, x);
-  }
-
-  JAXSOLVE_INLINE bool has_weak_direction(Stack<const T> a, const R* scales, int64_t member,
+  JAXSOLVE_INLINE bool has_weak_direction(Corner<const T> a, const R* scales, Corner<const T> r,
                                           R tolerance) const {
-    const bool leads = warp_in_block() == 0;
-    bool is_weak = false;
-    if (leads) {
-      for_each([&](int j) { weak_[j] = T(scattered_value<R>(j) * lengths_[j]); });
-      solve<true>(weak_);
-      R squared = 0;
-      for_each([&](int j) { squared += norm_squared(weak_[j]); });
-      const R inverse = 1 / std::sqrt(Warp::sum(squared));
-      for_each([&](int j) { z_[j] = weak_[j] = weak_[j] * inverse; });
-      solve<false>(z_);
-      const R size = size_of_z();
-      is_weak = !(tolerance * size < 1 && size > 0);
-      for_each([&](int j) { z_[j] = z_[j] * (1 / size); });
-    }
-    pass_over<true>(a, scales, member);
-    if (leads) {
-      for_each([&](int j) { sums_[j] = total(j); });
-      solve<true>(sums_);
-      T along = T(0);
-      for_each([&](int j) { along = multiply_add(conj(weak_[j]), sums_[j], along); });
-      along = Warp::sum(along);
-      for_each([&](int j) { sums_[j] = multiply_add(-along, weak_[j], sums_[j]); });
-      solve<false>(sums_);
-      for_each([&](int j) { z_[j] = z_[j] - sums_[j]; });
-    }
-    pass_over<false>(a, scales, member);
-    return is_weak || std::sqrt(real(total(0))) < tolerance * size_of_z();
-  }
+    for_each([&](int j) { weak_[j] = T(scattered_value<R>(j) * lengths_[j]); });
+    strips_.solve_adjoint(r, weak_);
+    const R inverse = 1 / length_of(n_, [&](int j) { return weak_[j]; });
+    for_each([&](int j) { z_[j] = weak_[j] = weak_[j] * inverse; });
+    strips_.solve(r, z_);
+    const R size = size_of_z();
+    if (!(tolerance * size < 1 && size > 0)) return true;
+    // Far above the worst error that R's sums can have, `a` would only tell the same.
+    if ((2 * tolerance + 16 * a.rows * Limits<T>::epsilon()) * size < 1) return false;
 
-  JAXSOLVE_INLINE T total(int j) const {
-    T sum = sums_[j];
-    for (int warp = 1; warp < simt::threads() / kWarpSize; ++warp)
-      sum = sum + sums_[warp * padded(n_) + j];
-    return sum;
-  }
-
-  // Leaves each warp's share of A^H A z in its sums, or else that of |A z|^2 in the first of them.
-  template <bool kBack>
-  JAXSOLVE_INLINE void pass_over(Stack<const T> a, const R* scales, int64_t member) const {
+    for_each([&](int j) { z_[j] = z_[j] * (1 / size); });
+    const auto find_image = [&] {
+      Strips<T>::multiply(a, scales, z_, [&](int i, T product, R) { image_[i] = product; });
+    };
+    find_image();
+    strips_.sum_columns(
+        a, Part::kAll, [&](int i, int j, T entry) { return conj(entry * scales[j]) * image_[i]; },
+        [&](int j, T sum) { error_[j] = sum; });
+    strips_.solve_adjoint(r, error_);
+    T along = T(0);
+    for (int j = warp_lane(); j < n_; j += kWarpSize)
+      along = multiply_add(conj(weak_[j]), error_[j], along);
+    along = Warp::sum(along);
     simt::sync_block();
-    T z[kSlots], sums[kSlots] = {};
-    R factors[kSlots];
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      const int j = s * kWarpSize + warp_lane();
-      z[s] = j < n_ ? z_[j] : T(0);
-      factors[s] = j < n_ ? scales[member * n_ + j] : 0;
-    }
-    constexpr int kAtOnce = 16 / sizeof(T);
-#pragma unroll 1
-    for (int top = warp_in_block() * kAtOnce; top < a.rows;
-         top += simt::threads() / kWarpSize * kAtOnce) {
-      T entries[kAtOnce][kSlots];
-#pragma unroll
-      for (int r = 0; r < kAtOnce; ++r) {
-        const Column<const T> row = {a.row(member, top + r), 1, top + r < a.rows ? n_ : 0};
-#pragma unroll
-        for (int s = 0; s < kSlots; ++s)
-          entries[r][s] = row.get(s * kWarpSize + warp_lane()) * factors[s];
-      }
-#pragma unroll
-      for (const auto& row : entries) {
-        T product = T(0);
-#pragma unroll
-        for (int s = 0; s < kSlots; ++s) product = multiply_add(row[s], z[s], product);
-        product = Warp::sum(product);
-#pragma unroll
-        for (int s = 0; s < (kBack ? kSlots : 1); ++s) {
-          sums[s] = multiply_add(conj(kBack ? row[s] : product), product, sums[s]);
-        }
-      }
-    }
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      const int j = s * kWarpSize + warp_lane();
-      if (j < padded(n_)) sums_[warp_in_block() * padded(n_) + j] = sums[s];
-    }
-    simt::sync_block();
+    for_each([&](int j) { error_[j] = multiply_add(-along, weak_[j], error_[j]); });
+    strips_.solve(r, error_);
+    for_each([&](int j) { z_[j] = z_[j] - error_[j]; });
+    find_image();
+    const R left = length_of(a.rows, [&](int i) { return image_[i]; });
+    return left < tolerance * size_of_z();
   }
 
   int n_;
-  Tile<T> tile_;
-  Divisor<T>* diagonal_;
+  Strips<T> strips_;
   R* lengths_;
-  T *z_, *weak_, *sums_;
+  T *z_, *weak_, *error_, *image_;
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize, 2)
+__global__ void __launch_bounds__(kMaxStripThreads, 1)
     block_kernel(Stack<const T> a, const Real<T>* scales, Stack<const T> r, Real<T> tolerance,
                  Status* status) {
-  const auto test = SharedLayout::place<RankTest<T>>(a.columns, simt::threads() / kWarpSize);
-  test.load(r, simt::block());
-  const Status verdict = test.judge(a, scales, simt::block(), tolerance);
-  if (simt::thread() == 0) status[simt::block()] = verdict;
+  const int64_t member = simt::block();
+  const auto test = SharedLayout::place<RankTest<T>>(a.rows, a.columns, simt::threads());
+  const Status verdict = test.judge(corner_of(a, member), scales + member * a.columns,
+                                    corner_of(r, member), tolerance);
+  if (simt::thread() == 0) status[member] = verdict;
 }
 
 }  // namespace
@@ -191,7 +131,8 @@ template <typename T>
 void judge_rank(simt::Stream stream, Stack<const T> a, const Real<T>* scales, Stack<const T> r,
                 double tolerance, Status* status) {
   const int n = r.columns;
-  if (n > std::min(r.rows, kSlots * kWarpSize)) {
+  if (n > std::min(r.rows, limits::kMaxStripColumns) ||
+      (n > kPanelWidth<T> && a.rows > limits::kMaxStripRows)) {
     throw std::invalid_argument("the kernels of the rank test do not take this shape");
   }
   if (n <= kPanelWidth<T>) {
@@ -200,10 +141,9 @@ void judge_rank(simt::Stream stream, Stack<const T> a, const Real<T>* scales, St
                         {ceil_div(r.count << lane_bits, kWarpSize), kWarpSize, bytes}, stream, r,
                         Real<T>(tolerance), status, lane_bits);
   }
-  const bool is_few = r.count <= simt::current_device().multiprocessors;
-  const int warps = is_few ? kMaxWarps : std::clamp(a.rows / 64, 2, kMaxWarps);
+  const int threads = threads_for_strips<T>(n, n, r.count);
   simt::launch(block_kernel<T>,
-               {r.count, warps * kWarpSize, SharedLayout::bytes<RankTest<T>>(n, warps)}, stream, a,
+               {r.count, threads, SharedLayout::bytes<RankTest<T>>(a.rows, n, threads)}, stream, a,
                scales, r, Real<T>(tolerance), status);
 }
 

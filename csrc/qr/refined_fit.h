@@ -1,6 +1,7 @@
-// Refinement on the augmented system, by the rules of jaxsolve/dense/qr/_refinement.py.
+// Refinement on the augmented system, for a matrix of one panel.
 #pragma once
 
+#include "qr/fit_rules.h"
 #include "qr/panel_fit.h"
 
 namespace jaxsolve {
@@ -31,9 +32,7 @@ class RefinedFit : PanelFit<T> {
     this->template factor<true>(a, -1);
     const int j = panel_.column();
     const bool has_pivot = warp_in_block() == 0 && j < n_;
-    const R least = Binary<R>::power(-Limits<R>::max_exponent * 11 / 16);
-    is_lost_ =
-        this->largest_of_member(R(has_pivot && largest_part(panel_.top().at(j, j)) < least)) > 0;
+    is_lost_ = this->largest_of_member(R(has_pivot && is_out_of_reach(panel_.top().at(j, j)))) > 0;
   }
 
   JAXSOLVE_INLINE void solve(const Sides<T>& sides, int column, Fit fit) {
@@ -59,12 +58,11 @@ class RefinedFit : PanelFit<T> {
       last_step = correct(below, step == 0);
     }
 
-    // The last step left eps of its size in each unknown, which the largest scale magnifies.
     const R largest_scale = largest_in_team(j < n_ ? column_scale_ : 0);
     const R unit = j < n_ ? column_scale_ / largest_scale : 1;
     const R least_unit = panel_.team().reduce(unit, [](R a, R b) { return std::fmin(a, b); });
-    const R size = std::fmax(largest_in_team(largest_part(x_) * unit), size_of_sides * least_unit);
-    is_lost_ |= std::sqrt(Limits<T>::epsilon()) * last_step > size;
+    is_lost_ |= has_not_converged(last_step, largest_in_team(largest_part(x_) * unit),
+                                  size_of_sides * least_unit);
 
     if (fit != Fit::kLeastNorm && panel_.is_on_top()) {
       this->write(columns.x, j, shifted(x_, shift + excess));
@@ -80,8 +78,6 @@ class RefinedFit : PanelFit<T> {
   }
 
  private:
-  static constexpr int kCorrections = 3;
-
   template <typename Visit>
   JAXSOLVE_INLINE void for_own_rows(Visit visit) const {
 #pragma unroll 1
@@ -90,19 +86,12 @@ class RefinedFit : PanelFit<T> {
 
   JAXSOLVE_INLINE R largest_in_team(R size) const { return panel_.team().reduce(size, Larger()); }
 
-  // Room above for the square of a condition number, and as much as possible below.
   JAXSOLVE_INLINE int excess_of(const Columns& columns, int shift_of_g) {
     using Scale = SideScale<T>;
     int level = Scale::level(columns.g.get(panel_.column()), shift_of_g);
     for_own_rows(
         [&](int i) { level = std::max(level, Scale::level(columns.f.get(panel_.row_of(i)))); });
-    level = int(this->largest_of_member(level));
-    const int exponent = level == 0 ? 0 : level - Scale::level(T(1));
-    return exponent - std::min(std::max(exponent, 0), Limits<R>::max_exponent * 5 / 8);
-  }
-
-  static JAXSOLVE_INLINE T beyond_rounding(T residual, R terms) {
-    return largest_part(residual) > 2 * Limits<T>::epsilon() * terms ? residual : T(0);
+    return excess_for_refinement<T>(int(this->largest_of_member(level)));
   }
 
   // Puts f - r - A x in the team's vector, from the first `count` columns. Returns the largest of
@@ -164,14 +153,10 @@ class RefinedFit : PanelFit<T> {
     simt::sync_warp();
     const T step = this->from_top(j < n_ ? head.x : T(0));
 
-    // NaN must count as large.
-    const auto size_of = [](T value) {
-      return std::fmin(from_bits(size_bits(value)), Limits<T>::max());
-    };
-    R size = size_of(step), before = size_of(x_);
+    R size = size_of_step(step), before = size_of_step(x_);
     for_own_rows([&](int i) {
-      size = std::fmax(size, size_of(vector[i]));
-      before = std::fmax(before, size_of(r_[i]));
+      size = std::fmax(size, size_of_step(vector[i]));
+      before = std::fmax(before, size_of_step(r_[i]));
     });
     size = this->largest_of_member(size);
     before = this->largest_of_member(before);

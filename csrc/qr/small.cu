@@ -42,12 +42,15 @@ class SmallFit : public PanelFit<T> {
       for (int i = j; i < kRows; i += team.lanes) vector[i] = scale.in(vector[i]);
     }
     simt::sync_warp();
-    const T below = kHasF ? this->overlap_below() : T(0);
+    // A gradient has only one of the two sides in each of its solves.
+    const bool uses_f = kHasF && (!kHasG || simt::ballot(level_of_f > 0) != 0);
+    const bool uses_g = kHasG && (!kHasF || simt::ballot(level_of_g > 0) != 0);
+    const T below = uses_f ? this->overlap_below() : T(0);
 
     typename Base::Head head;
     if (warp_in_block() == 0) {
       const T f_top = j < n_ ? scale.in(columns.f.get(j)) : T(0);
-      head = this->template solve_head<kFit>(f_top, below, scale.in(g, shift));
+      head = this->template solve_head<kFit>(f_top, below, scale.in(g, shift), uses_f, uses_g);
       if (j < n_ && panel_.is_on_top()) {
         if constexpr (kHasG) this->write(columns.r, j, scale.out(head.r));
         if constexpr (kHasF) this->write(columns.x, j, scale.out(head.x, shift));
@@ -77,49 +80,19 @@ class SmallFit : public PanelFit<T> {
   }
 
  private:
-  struct Highest {
-    JAXSOLVE_INLINE int operator()(int a, int b) const { return std::max(a, b); }
-  };
-
-  // The test of jaxsolve/dense/qr/_refinement.py, on the levels of all f, the lane's x, all g and
-  // the lane's g. Those of x and g are for the scaled columns.
+  // On the levels of all f, the lane's x, all g and the lane's g.
   JAXSOLVE_INLINE bool may_have_lost_digits(int all_f, int x, int all_g, int g) const {
-    constexpr int kBitsToSpare = 7;
     const LaneGroup team = panel_.team();
     const bool is_column = team.lane() < n_;
-    const int k = is_column ? team.lane() : 0, shift = this->column_shift();
-    const int pivot = Binary<R>::exponent_of(real(panel_.top().at(k, k)));
-    int highest_pivot = pivot, lowest_pivot = pivot, all_x = is_column ? x : 0, sum_of_x = all_x;
-    int highest_shift = is_column ? shift : Limits<R>::min_exponent - 1;
-    int lowest_shift = is_column ? shift : Limits<R>::max_exponent;
-#pragma unroll 1
-    for (int distance = 1; distance < team.lanes; distance *= 2) {
-      const auto partner = [&](int value) { return simt::shuffle_xor(value, distance); };
-      highest_pivot = std::max(highest_pivot, partner(highest_pivot));
-      lowest_pivot = std::min(lowest_pivot, partner(lowest_pivot));
-      lowest_shift = std::min(lowest_shift, partner(lowest_shift));
-      if constexpr (kHasF) {
-        all_x = std::max(all_x, partner(all_x));
-        sum_of_x += partner(sum_of_x);
-        highest_shift = std::max(highest_shift, partner(highest_shift));
-      }
-    }
-    const auto drowns_all = [&](int error, int level) {
-      return team.ballot(is_column && error - level <= kBitsToSpare) == 0;
-    };
-    const int spread = highest_pivot - lowest_pivot;
-    bool may = false;
-    if constexpr (kHasF) {
-      const int error = std::max(all_f - lowest_pivot, all_x) + spread + highest_shift;
-      const bool is_drowned = drowns_all(error, x + (this->m_ == n_ ? lowest_shift : shift));
-      const bool is_graded = (all_x - kBitsToSpare) * n_ > sum_of_x;
-      may = (is_drowned && std::max(all_f, all_x) > 0) || is_graded;
-    }
-    if constexpr (kHasG) {
-      const int error = all_g + spread - lowest_shift;
-      may |= drowns_all(error, g - shift) && all_g > 0;
-    }
-    return may && panel_.is_on_top();
+    const int k = is_column ? team.lane() : 0;
+    const ColumnLevels own = {Binary<R>::exponent_of(real(panel_.top().at(k, k))),
+                              this->column_shift(), x, g};
+    FitLevels<kHasF> levels;
+    if (is_column) levels.see(own);
+    levels.join_over(team);
+    const auto in_any = [&](auto test) { return team.ballot(is_column && test(own)) != 0; };
+    return levels.template may_have_lost_digits<kHasG>(this->m_, n_, all_f, all_g, in_any) &&
+           panel_.is_on_top();
   }
 
   bool is_suspect_ = false;

@@ -1,5 +1,4 @@
-#include "qr/householder.h"
-#include "triangular/substitution.h"
+#include "qr/strips.h"
 
 namespace jaxsolve {
 namespace {
@@ -27,11 +26,6 @@ __global__ void __launch_bounds__(kPanelRows<T>, 1)
     column.set(k, panel.top().at(k, j));
     factors.overlaps.row(member, k)[j] = panel.overlaps().at(k, j);
   }
-}
-
-template <typename T>
-JAXSOLVE_INLINE T reflector_entry(const Column<const T>& stored, int i, int j) {
-  return i > j ? stored.get(i) : T(i == j ? 1 : 0);
 }
 
 constexpr int kMaxTopThreads = 128;
@@ -134,69 +128,15 @@ __global__ void top_by_teams_kernel(QrFactors<T> panel, bool adjoint, Stack<T> w
   column.set(i, value);
 }
 
-constexpr int kMaxColumnThreads = 1024, kRowsAtOnce = 8;
-
-// A team has a lane for each reflector of a panel, and the block's teams take turns at the rows.
 template <typename T>
-__global__ void __launch_bounds__(kMaxColumnThreads, 1)
-    column_kernel(QrFactors<T> factors, bool adjoint, Stack<T> x, int lane_bits) {
-  constexpr int kWidth = kPanelWidth<T>;
-  const LaneGroup team = {1 << lane_bits}, warp = {kWarpSize};
+__global__ void __launch_bounds__(kMaxStripThreads, 1)
+    column_kernel(QrFactors<T> factors, bool adjoint, Stack<T> x) {
   const unsigned member = unsigned(simt::block()) / x.columns;
-  const int j = team.lane(), n = factors.packed.columns, last = (n - 1) / kWidth * kWidth;
-  const int own_row = simt::thread() >> lane_bits, teams = simt::threads() >> lane_bits;
-  T* of_warps = simt::dynamic_shared<T>();
-#pragma unroll 1
-  for (int done = 0; done < n; done += kWidth) {
-    const int first = adjoint ? done : last - done;
-    const int width = std::min(+kWidth, n - first), rows = x.rows - first;
-    const Column<const T> stored = {factors.packed.row(member, first) + first + j,
-                                    factors.packed.pitch, j < width ? rows : 0};
-    const Column<T> column = {x.row(member, first) + unsigned(simt::block()) % x.columns, x.pitch,
-                              rows};
-    const auto for_each_group = [&](auto visit) {
-#pragma unroll 1
-      for (int top = 0; top < rows; top += kRowsAtOnce * teams) {
-        T entries[kRowsAtOnce];
-#pragma unroll
-        for (int r = 0; r < kRowsAtOnce; ++r) {
-          entries[r] = reflector_entry(stored, top + r * teams + own_row, j);
-        }
-        visit(top + own_row, entries);
-      }
-    };
-
-    T sum = T(0);
-    for_each_group([&](int top, auto& entries) {
-      T part = T(0);
-#pragma unroll
-      for (int r = 0; r < kRowsAtOnce; ++r)
-        part = multiply_add(conj(entries[r]), column.get(top + r * teams), part);
-      sum = sum + part;
-    });
-    of_warps[simt::thread()] = warp.reduce(sum, Add(), team.lanes);
-    simt::sync_block();
-    if (warp_in_block() == 0) {
-      sum = T(0);
-#pragma unroll 4
-      for (int other = j; other < simt::threads(); other += kWarpSize) sum = sum + of_warps[other];
-      sum = reflector_weight(team, width, adjoint, sum,
-                             [&](int k) { return factors.overlaps.row(member, first + k)[j]; });
-      simt::sync_warp();
-      of_warps[warp_lane()] = sum;
-    }
-    simt::sync_block();
-    const T weight = of_warps[j];
-
-    for_each_group([&](int top, auto& entries) {
-#pragma unroll
-      for (T& entry : entries) entry = entry * weight;
-      team.deal_sums(entries, [&](int r, T sum) {
-        column.set(top + r * teams, column.get(top + r * teams) - sum);
-      });
-    });
-    simt::sync_block();
-  }
+  const Column<T> column = {x.row(member, 0) + unsigned(simt::block()) % x.columns, x.pitch,
+                            x.rows};
+  SharedLayout::place<Strips<T>>(factors.packed.columns, simt::threads())
+      .reflect(corner_of(factors.packed, member), corner_of(factors.overlaps, member), adjoint,
+               column);
 }
 
 }  // namespace
@@ -241,10 +181,11 @@ void reflect_top(simt::Stream stream, QrFactors<T> panel, bool adjoint, Stack<T>
 
 template <typename T>
 void reflect_columns(simt::Stream stream, QrFactors<T> factors, bool adjoint, Stack<T> x) {
-  const auto grid = TeamGrid::covering<T>(x.rows, factors.overlaps.columns);
-  const int threads = std::min(grid.threads(), kMaxColumnThreads);
-  simt::launch(column_kernel<T>, {x.count * x.columns, threads, int64_t(threads * sizeof(T))},
-               stream, factors, adjoint, x, grid.lane_bits);
+  const int n = factors.packed.columns;
+  const int threads = threads_for_strips<T>(x.rows, n, x.count * x.columns);
+  simt::launch(column_kernel<T>,
+               {x.count * x.columns, threads, SharedLayout::bytes<Strips<T>>(n, threads)}, stream,
+               factors, adjoint, x);
 }
 
 #define INSTANTIATE(T)                                                             \

@@ -16,11 +16,6 @@ template <typename T>
 constexpr int kOwnRows = kPanelRows<T> * kGroupLanes / kMaxThreads;
 
 template <typename T>
-struct Shares {
-  T sum, head;
-};
-
-template <typename T>
 struct Storage {
   Tile<T> vectors;  // a row for each group
   T* of_warps;      // two sets, which take turns: the heads, then each warp's sums
@@ -169,7 +164,7 @@ class TallPanel {
               return peer < peers_.count ? all[peer * kWidth].sum : T(0);
             });
     }
-    return {sum, all->head};
+    return {sum, all->of_top};
   }
 
   // Column k is a lane's column `own`.

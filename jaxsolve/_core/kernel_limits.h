@@ -12,6 +12,10 @@ inline constexpr int kSmallEighOrder = 32;
 inline constexpr int kSmallQrSide = 32;
 inline constexpr int kSmallSvdSide = 32;
 
+// A grid of threads keeps a Hermitian matrix in registers.
+inline constexpr int kLeastGridOrder[] = {65, 33, 17};
+inline constexpr int kGridOrder[] = {256, 192, 128};
+
 // A block keeps it in so many kilobytes of shared memory: all of an H100 multiprocessor's, half of
 // that, and the least that a GPU has.
 inline constexpr int kChipKilobytes[] = {227, 113, 99};
@@ -23,6 +27,10 @@ inline constexpr int kSmallChipOrder[] = {144, 96, 64};
 inline constexpr int kPanelWidth[] = {32, 32, 16};
 inline constexpr int kPanelRows[] = {1024, 512, 512};
 inline constexpr int kMaxPeers = 32;
+
+// One block works through so large a QR factorisation, with its vectors in shared memory.
+inline constexpr int kMaxStripRows = 2048;
+inline constexpr int kMaxStripColumns = 256;
 
 // The columns that one pass over a triangle serves.
 inline constexpr int kChainColumns = 4;

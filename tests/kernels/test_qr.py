@@ -14,6 +14,8 @@ from jaxsolve.dense.common._sizes import panel_width
 from jaxsolve.dense.qr._householder import Reflectors
 from jaxsolve.dense.qr._stored import Fit, StoredQr
 
+FITS = pytest.mark.parametrize("gels", [dense_shim.small_gels, dense_shim.stored_gels])
+
 
 def on_cpu(function, *operands):
     with jax.default_device(jax.devices("cpu")[0]):
@@ -75,24 +77,26 @@ def test_long_sums_for_a_few_matrices_go_in_pieces(rng):
     assert_close(rotated, np.triu(factors[0]) @ mixing, 30 * np.finfo(np.float32).eps)
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(5)
+@FITS
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("batch", "m", "n"), [(33, 1, 1), (19, 6, 2), (5, 9, 9), (5, 70, 3), (2, 64, 16), (2, 150, 32)]
+    ("batch", "m", "n"), [(33, 1, 1), (19, 6, 2), (5, 9, 9), (5, 70, 3), (2, 64, 33), (2, 150, 70)]
 )
-def test_fused_fits(rng, dtype, batch, m, n):
-    n = min(n, panel_width(np.dtype(dtype)))
+def test_fits(rng, gels, dtype, batch, m, n):
+    if gels is dense_shim.small_gels:
+        n = min(n, panel_width(np.dtype(dtype)))
     a = matrices.gaussian(rng, (batch, m, n), dtype) * np.float32(3) ** np.arange(
         n, dtype="i2"
     ).clip(0, 3)
     sides = matrices.gaussian(rng, (batch, m + n, 2), dtype)
     f, g = sides[:, :m].copy(), sides[:, m:].copy()
-    x, info = dense_shim.small_gels(a, f, Fit.LEAST_SQUARES, n)
+    x, info = gels(a, f, Fit.LEAST_SQUARES, n)
     assert info.ok.all()
     assert_least_squares(a, f, x)
-    assert_solves(adjoint(a), g, dense_shim.small_gels(a, g, Fit.LEAST_NORM, m)[0])
+    assert_solves(adjoint(a), g, gels(a, g, Fit.LEAST_NORM, m)[0])
     expected = on_cpu(lambda t, s: StoredQr.of(t, 0.0).fit(s, Fit.AUGMENTED)[0], a, sides)
-    (y, scales), _ = dense_shim.small_gels(a, sides, Fit.AUGMENTED, m + n)
+    (y, scales), _ = gels(a, sides, Fit.AUGMENTED, m + n)
     np.testing.assert_array_equal(scales, on_cpu(lambda t: StoredQr.of(t, 0.0).scales, a))
     assert_close(y, expected, 1000 * np.finfo(dtype).eps)
 
@@ -135,25 +139,27 @@ def test_the_rank_of_several_panels(rng, dtype, m):
     assert info.index.tolist() == [0, 34, 35, 35, 35, 35, 0]
 
 
-def test_the_scale_of_a_column_changes_nothing(rng):
+@FITS
+def test_the_scale_of_a_column_changes_nothing(rng, gels):
     a, b = (matrices.gaussian(rng, (3, 70, k), np.float32) for k in (3, 1))
     scales, size = np.float32([2.0**120, 1, 2.0**10]), np.float32(2.0**125)
-    x, _ = dense_shim.small_gels(a, b, Fit.LEAST_SQUARES, 3)
-    scaled, _ = dense_shim.small_gels(a * scales, b * size, Fit.LEAST_SQUARES, 3)
+    x, _ = gels(a, b, Fit.LEAST_SQUARES, 3)
+    scaled, _ = gels(a * scales, b * size, Fit.LEAST_SQUARES, 3)
     np.testing.assert_array_equal(scaled, x * (size / scales[:, None]))
     g, scales = (
         matrices.gaussian(rng, (3, 3, 1), np.float32),
         np.float32(2.0) ** np.float32([110, 0, -110]),
     )
-    r, _ = dense_shim.small_gels(a, g, Fit.LEAST_NORM, 70)
-    scaled, _ = dense_shim.small_gels(a * scales, g * scales[:, None], Fit.LEAST_NORM, 70)
+    r, _ = gels(a, g, Fit.LEAST_NORM, 70)
+    scaled, _ = gels(a * scales, g * scales[:, None], Fit.LEAST_NORM, 70)
     np.testing.assert_array_equal(scaled, r)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("m", [12, 100, 400])
-def test_fused_fits_keep_light_rows(rng, dtype, m):
+@FITS
+def test_fits_keep_light_rows(rng, gels, dtype, m):
     heaviest = [1e3, 1e5, 1e10, 1e18, 1e30]
     a, f = weighted_problems(rng, heaviest, np.finfo(dtype).dtype)
     g = matrices.gaussian(rng, (len(a), 4), a.dtype)
@@ -167,7 +173,7 @@ def test_fused_fits_keep_light_rows(rng, dtype, m):
     a, f, g, x, r = places @ a * turns, f @ places.T, g / turns, x / turns, r @ places.T
 
     def solve(sides, fit, rows, a=a):
-        y, info = dense_shim.small_gels(a, np.stack([0 * sides, sides], axis=-1), fit, rows)
+        y, info = gels(a, np.stack([0 * sides, sides], axis=-1), fit, rows)
         y = y[0] if fit == Fit.AUGMENTED else y
         assert not y[info.ok, :, 0].any()
         assert np.isnan(y[~info.ok]).all()
@@ -200,3 +206,16 @@ def test_refining_a_member_leaves_its_neighbours_alone(rng, m, n):
     assert info.code.tolist() == [0] * 5 + [Status.NOT_FINITE] + [0] * 3
     assert_close(after[4], x[4], 1e-5)
     np.testing.assert_array_equal(np.delete(after, [4, 5], 0), np.delete(before, [4, 5], 0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_stored_fits_refine_and_fail_one_by_one(rng, dtype):
+    a, x = (matrices.gaussian(rng, (4, *shape), dtype) for shape in [(60, 37), (37, 2)])
+    a[1, -1, 35] = 1 / np.finfo(dtype).eps
+    a[2, :, 36] = a[2, :, 1]
+    b = a @ x
+    b[3, -1, 1] = np.inf
+    found, info = dense_shim.stored_gels(a, b, Fit.LEAST_SQUARES, 37)
+    assert info.code.tolist() == [0, 0, Status.RANK_DEFICIENT, Status.NOT_FINITE]
+    assert np.isnan(found[2:]).all()
+    assert_close(found[:2], x[:2], 100 * np.finfo(dtype).eps)

@@ -95,6 +95,19 @@ def small_gels(a, b, fit, rows):
     return (x, scales) if fit == Fit.AUGMENTED else x, unpack_status(status)
 
 
+def stored_gels(a, b, fit, rows):
+    """As `small_gels`, through `qr` and `rank`."""
+    sizes = np.maximum(np.abs(a.real), np.abs(a.imag)).max(axis=1)
+    scales = np.ldexp(np.ones_like(sizes), 1 - np.frexp(sizes)[1])
+    packed, overlaps = qr(a * scales[:, None])
+    [status] = run("rank", [a, scales, packed], [(len(a), np.int32)])
+    outputs = [((len(a), rows, b.shape[-1]), a.dtype), (len(a), np.int32)]
+    x, status = run(
+        "stored_gels", [a, scales, packed, overlaps, status, b], outputs, [fit, b.shape[1], rows]
+    )
+    return (x, scales) if fit == Fit.AUGMENTED else x, unpack_status(status)
+
+
 def settle_failures(failed, b, x):
     return run("settle_failures", [b, failed, x], [_like(x)])[0]
 

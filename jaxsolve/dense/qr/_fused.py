@@ -13,7 +13,7 @@ from jaxsolve._core._scaling import largest_part, unit_scale
 from jaxsolve._jax._primitive import Result
 from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._solutions import Solution
-from jaxsolve.dense.qr._refinement import RefinedQr
+from jaxsolve.dense.qr._refinement import RefinedQr, fit_results
 from jaxsolve.dense.qr._routes import ROUTES, is_small
 from jaxsolve.dense.qr._stored import Fit
 
@@ -65,10 +65,8 @@ def fastest_qr(tall: Array, columns: int, tolerance: float) -> RefinedQr | Fused
 
 
 def _gels_results(shape: Shape, dtype: np.dtype, fit: int, matrix: Shape, **_: Any) -> list[Result]:
-    m, n = matrix
-    rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[Fit(fit)]
-    scales: list[Result] = [((n,), np.finfo(dtype).dtype)] if fit == Fit.AUGMENTED else []
-    return [((rows, shape[1]), dtype), ((), np.int32), *scales]
+    scales: list[Result] = [(matrix[1:], np.finfo(dtype).dtype)] if fit == Fit.AUGMENTED else []
+    return [*fit_results(shape, dtype, fit, matrix), *scales]
 
 
 def _gels_twin(tall: Array, sides: Array, *, fit: int, tolerance: float, **_: Any) -> list[Array]:

@@ -2,16 +2,18 @@
 
 Householder's reflections spread the rounding errors of a large row over the small ones. Where that
 may have cost digits, the solution is refined until it satisfies every row to that row's own
-precision. csrc/qr has the same rules in small.cu and refined_fit.h.
+precision. csrc/qr has the same rules in fit_rules.h.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsolve._core._arguments import Shape
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import (
     column_excess,
@@ -24,8 +26,12 @@ from jaxsolve._core._scaling import (
 from jaxsolve._core._status import Status, first_failure, status_if
 from jaxsolve._jax import _sharding
 from jaxsolve._jax._batches import any_member
+from jaxsolve._jax._primitive import Result
+from jaxsolve._jax._routine import Routine
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._solutions import Solution, checked_solution
+from jaxsolve.dense.qr._householder import Reflectors, ReflectorTree
+from jaxsolve.dense.qr._routes import ROUTES
 from jaxsolve.dense.qr._stored import Fit, StoredQr
 
 # Each makes up for a factor of about 1 / eps between the sizes of the rows.
@@ -55,6 +61,14 @@ class RefinedQr:
         return self
 
     def fit(self, sides: Array, fit: Fit) -> Solution:
+        qr = self.plain
+        if qr.tree.levels:
+            return self.fit_in_steps(sides, fit)
+        operands = self.tall, qr.scales, qr.tree.root.packed, qr.tree.root.overlaps, qr.status
+        x, status = _stored_gels(*operands, sides, fit=fit.value, matrix=self.tall.shape)
+        return x, status
+
+    def fit_in_steps(self, sides: Array, fit: Fit) -> Solution:
         x, status = self.plain.fit(sides, fit)
         is_suspect = (status == 0) & self.may_have_lost_digits(sides, x, fit)
 
@@ -147,3 +161,25 @@ class RefinedQr:
 def _times_augmented(a: Array, y: Array) -> Array:
     r, x = y[: a.shape[0]], y[a.shape[0] :]
     return jnp.concatenate([r + matmul(a, x), matmul(adjoint(a), r)])
+
+
+def fit_results(shape: Shape, dtype: np.dtype, fit: int, matrix: Shape) -> list[Result]:
+    m, n = matrix
+    rows = {Fit.LEAST_SQUARES: n, Fit.LEAST_NORM: m, Fit.AUGMENTED: m + n}[Fit(fit)]
+    return [((rows, shape[1]), dtype), ((), np.int32)]
+
+
+def _stored_gels_twin(*operands: Array, fit: int, **_: Any) -> Solution:
+    tall, scales, packed, overlaps, status, sides = operands
+    plain = StoredQr(ReflectorTree((), Reflectors(packed, overlaps)), scales, status, tall.shape[0])
+    return RefinedQr(plain, tall).fit_in_steps(sides, Fit(fit))
+
+
+_stored_gels = Routine(
+    "stored_gels",
+    [2, 1, 2, 2, 0, 2],
+    fit_results,
+    _stored_gels_twin,
+    python_options=["matrix"],
+    takes=ROUTES["stored_gels"],
+)

@@ -4,26 +4,35 @@ import numpy as np
 
 from jaxsolve._core._arguments import Shape, is_known
 from jaxsolve._core._limits import limit
+from jaxsolve._jax import _extension
 from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import (
     always,
     has_one_problem,
-    largest_on_chip,
     panel_rows,
     panel_width,
     takes_panels,
 )
 
 
-def _tests_rank_in_one_launch(call: Call) -> bool:
-    """Tell whether R is one panel, or else fits on the chip of a block that can read the matrix."""
+def _suits_strips(call: Call) -> bool:
     m, n = call.shape
-    fits = n <= min(160, largest_on_chip(call.dtype, call.batch))
-    return n <= panel_width(call.dtype) or (fits and m <= 2048)
+    return m <= limit("MaxStripRows") and n <= limit("MaxStripColumns")
+
+
+def _tests_rank_in_one_launch(call: Call) -> bool:
+    return call.shape[1] <= panel_width(call.dtype) or _suits_strips(call)
+
+
+def _fits_by_columns(call: Call) -> bool:
+    """A block for each column reads the factors again, so they must be few."""
+    is_few = call.columns <= 2 or call.batch * call.columns <= _extension.multiprocessors()
+    return _suits_strips(call) and is_few and has_one_problem(call)
 
 
 ROUTES = {
     "small_gels": has_one_problem,  # or else qr, rank, apply_q and a substitution
+    "stored_gels": _fits_by_columns,  # or else apply_q and substitutions
     "qr": takes_panels,  # or else cuSOLVER
     "rank": _tests_rank_in_one_launch,  # or else substitutions and products
     "apply_q": always,

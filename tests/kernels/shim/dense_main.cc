@@ -78,6 +78,12 @@ class Call {
       const Sides<T> fitted = sides(option(1), option(2));
       small_gels<T>(nullptr, a, Fit(option(0)), 16 * Limits<T>::epsilon(), fitted,
                     array<Real<T>>(kOut, n_));
+    } else if (routine == "stored_gels") {
+      const StoredQr<T> qr = {a,
+                              array<Real<T>>(kIn, n_),
+                              {matrices(kIn, m_, n_), overlaps(kIn)},
+                              array<Status>(kIn, 1)};
+      stored_gels(nullptr, qr, Fit(option(0)), sides(option(1), option(2)));
     } else if (routine == "settle_failures") {
       const bool* failed = array<bool>(kIn, 1);
       settle_failures<T>(nullptr, failed, a, matrices(kBoth, m_, n_));
