@@ -177,7 +177,8 @@ class SmallLu {
   using Factors = TriangularFactors<Layout>;
   static constexpr int kUnplaced = N, kPackSize = Layout::kPackSize;
   // Unrolled, these would overflow the instruction cache, or spend long on their padding.
-  static constexpr bool kIsRolled = N > 16 && (kIsComplex<T> || (kIsCoarse && sizeof(T) == 8));
+  static constexpr bool kIsRolled =
+      N > 16 && (N > 32 || kIsComplex<T> || (kIsCoarse && sizeof(T) == 8));
 
   // A range of the columns in the registers.
   struct Columns {
