@@ -3,6 +3,7 @@
 // So later rows are brought up to date while the diagonal is being factored.
 #include "cholesky/chip.h"
 #include "cholesky/cholesky.h"
+#include "cholesky/grid.h"
 #include "cholesky/masks.h"
 #include "common/tiled_symmetry.h"
 #include "device/scaling.h"
@@ -15,6 +16,9 @@ template <typename T>
 using Product = StagedProduct<T, Reading::kAdjoint, 2, 2>;
 
 constexpr int kSide = Product<float>::kRows, kThreads = Product<float>::kThreads;
+
+template <typename T>
+using Grid = CholeskyGrid<T, kSide, 8, /*kHasSides=*/false>;
 
 // Otherwise a tile and a triangle would not both fit in the smallest shared memory.
 template <typename T>
@@ -79,6 +83,9 @@ struct Storage {
   SharedLayout for_stages;  // which share their place with the rest
   Stages* stages;
   Chip<T> chip;
+  Divisor<Real<T>>* diagonal;  // real, and so quicker than the chip's
+  SharedLayout for_grid;       // which shares its place with `beside`
+  typename Grid<T>::Storage* grid;
   Tile<T> beside;
 
   constexpr explicit Storage(SharedLayout& layout)
@@ -86,6 +93,9 @@ struct Storage {
         for_stages(layout),
         stages(for_stages.take<Stages>(1)),
         chip(layout, kSide),
+        diagonal(layout.take<Divisor<Real<T>>>(kSide)),
+        for_grid(layout),
+        grid(for_grid.take<typename Grid<T>::Storage>(1)),
         beside(layout.take_tile<T>(kSubstitutesOnChip<T> ? kSide : 0, kSide)) {}
 };
 
@@ -231,7 +241,7 @@ class TileWork {
   // Unless the sums are wider, many terms are added up on their own, or each would be rounded to
   // the size of A. That ends before the last row of tiles, which everything waits for.
   JAXSOLVE_INLINE void subtract_above(SquareSums<T>& sums) const {
-    const bool is_wider = sizeof(T) == 4 && job_.on_tensor_cores;
+    const bool is_wider = sizeof(R) == 4 && job_.on_tensor_cores;
     const int apart = is_wider || place_.row < 4 ? 0 : place_.row - 1;
     const Corner<T> aside = square_in(u().from(top(), start()));
     if (apart > 0) sums.store(aside), sums = {};
@@ -250,16 +260,44 @@ class TileWork {
   }
 
   JAXSOLVE_INLINE void factor(SquareSums<T>& sums) const {
-    Chip<T> chip = storage_.chip;
-    chip.n = width();
-    sums.store_whole(square_in(chip.tile));
+    sums.store_whole(square_in(storage_.chip.tile));
     simt::sync_block();
     int pivot;
-    ChipCholesky<T>(chip).factor(Triangle::kUpper, pivot);
+    // The grid is faster only for complex128.
+    if constexpr (sizeof(T) < 16) {
+      pivot = factor_on_chip();
+    } else {
+      pivot = factor_by_grid();
+    }
     if (simt::thread() == 0 && pivot != 0 && findings().failed_pivot == 0)
       findings().failed_pivot = top() + pivot;
+  }
+
+  // These two return the failing pivot in the first thread.
+  JAXSOLVE_INLINE int factor_on_chip() const {
+    Chip<T> chip = storage_.chip;
+    chip.n = width();
+    int pivot;
+    ChipCholesky<T>(chip).factor(Triangle::kUpper, pivot);
     store_triangles(chip, job_.factors.triangles.part(top(), top(), chip.n, chip.n), place_.member,
                     Part::kUpper);
+    return pivot;
+  }
+
+  JAXSOLVE_INLINE int factor_by_grid() const {
+    if (simt::thread() >= Grid<T>::kThreads) return Grid<T>::stand_by(width()), 0;
+    Grid<T> grid(*storage_.grid, width());
+#pragma unroll
+    for (int p = 0; p < grid.kSlots; ++p) {
+      const int i = grid.row(p) + width() - kSide;
+#pragma unroll
+      for (int q = p; q < grid.kSlots; ++q) {
+        const int j = grid.column(q) + width() - kSide;
+        grid.entries[p][q] = i >= 0 && j >= i ? storage_.chip.tile.at(i, j) : T(0);
+      }
+    }
+    grid.factor(u().from(top(), top()), /*upper=*/true);
+    return grid.template failed_pivot<Team<kWarpSize>>();
   }
 
   JAXSOLVE_INLINE void substitute(SquareSums<T>& sums) const {
@@ -270,7 +308,8 @@ class TileWork {
     await_rows(place_.row + 1, 0);
     stage<T>(chip.tile, job_.factors.triangles.part(top(), top(), kSide, kSide), place_.member);
     await_tiles();
-    invert_diagonal(chip.tile, kSide, chip.diagonal);
+    if (const int i = simt::thread(); i < kSide)
+      storage_.diagonal[i] = Divisor<R>(real(chip.tile.at(i, i)));
     simt::sync_block();
     const int j = simt::thread(), start = j - warp_lane();
     if (start >= width()) return;
@@ -281,12 +320,12 @@ class TileWork {
       T values[kStep];
       kSubstitutesOnChip<T> ? load_step(values, TileColumn<T>{x, j}, first)
                             : load_step(values, column, first);
-      if (sizeof(T) == 4 ? !job_.on_tensor_cores : !kHasTensorProducts<T>) {
+      if (sizeof(R) == 4 && !job_.on_tensor_cores) {
         subtract_earlier<T>(values, chip.tile, {x, j}, first);
-      } else if constexpr (kHasTensorProducts<T>) {
+      } else {
         subtract_earlier_by_warp(values, chip.tile, x.from(0, start), width() - start, first);
       }
-      divide_by_block(values, chip.tile, chip.diagonal, first);
+      divide_by_block(values, chip.tile, storage_.diagonal, first);
       if (kSubstitutesOnChip<T>) store_step(values, TileColumn<T>{x, j}, first);
       store_step(values, column, first);
     }
@@ -314,7 +353,7 @@ class TileWork {
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4   ? 4
-                                            : sizeof(T) == 8 ? 3
+                                            : !kIsComplex<T> ? 3
                                                              : 2)
     tile_kernel(const __grid_constant__ Job<T> job) {
   const auto storage = SharedLayout::place<Storage<T>>();

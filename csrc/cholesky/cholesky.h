@@ -31,6 +31,22 @@ template <typename T>
 void factor_by_teams(simt::Stream stream, Stack<const T> a, Triangle triangle,
                      SquareFactors<T> factors);
 
+// in_registers.cu: for contiguous matrices. The sides' status may be null.
+
+template <typename T>
+bool suits_registers(int n, int64_t columns, int64_t problems) {
+  return n >= limit_for<T>(limits::kLeastGridOrder) && n <= limit_for<T>(limits::kGridOrder) &&
+         columns < kChainColumns && problems == 1;
+}
+
+template <typename T>
+void posv_in_registers(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
+                       Sides<T> sides);
+
+template <typename T>
+void factor_in_registers(simt::Stream stream, Stack<const T> a, CholeskyForm form,
+                         SquareFactors<T> factors, Checks checks = Checks::kNone);
+
 // on_chip.cu
 
 template <typename T>
@@ -38,8 +54,8 @@ void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Chec
                   Sides<T> sides);
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
-                    SquareFactors<T> factors, Checks checks = Checks::kNone);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
+                    SquareFactors<T> factors);
 
 // by_tiles.cu: U, at any size. If the form is not `upper`, the tiles below it are not written.
 
@@ -59,8 +75,21 @@ template <typename T>
 void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                        CholeskyForm form, Checks checks, SquareFactors<T> factors);
 
-// driver.cc: for any size.
+// driver.cc
 
+// For sizes that suit the registers or fit on the chip.
+template <typename T>
+void posv_in_one_launch(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
+                        Sides<T> sides);
+
+// Without a solve to spare, many matrices of the largest orders are sooner factored by tiles.
+template <typename T>
+bool factors_in_registers(int n, int64_t batch) {
+  const bool is_few = batch <= simt::current_device().multiprocessors;
+  return suits_registers<T>(n, 0, 1) && (n <= 224 || is_few);
+}
+
+// For any size.
 template <typename T>
 void factor_cholesky(simt::Stream stream, const Workspace& workspace, Stack<const T> a,
                      Triangle triangle, SquareFactors<T> factors);

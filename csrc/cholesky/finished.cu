@@ -8,7 +8,7 @@
 namespace jaxsolve {
 namespace {
 
-using Sizes = CoarseCholeskySizes<SizeClass<64, 32, 0, 0>>;
+using Sizes = CoarseCholeskySizes<SizeClass<32, 16, 16, 0>, SizeClass<64, 32, 0, 0>>;
 
 template <typename T>
 struct SmallResults {
@@ -104,8 +104,8 @@ void finished_cholesky(simt::Stream stream, const Workspace& workspace, Stack<co
           stream, a, SmallResults<T>{factors, form}, form.triangle, checks);
     });
   }
-  if (fits_on_chip<T>(n, a.count)) {
-    factor_on_chip(stream, a, form, factors, checks);
+  if (factors_in_registers<T>(n, a.count)) {
+    factor_in_registers(stream, a, form, factors, checks);
   } else {
     factor_and_mirror(stream, workspace, a, form, checks, factors);
   }

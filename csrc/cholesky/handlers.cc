@@ -18,8 +18,8 @@ ffi::Error handle_chip_posv(simt::Stream stream, Input a, Input b, Output x, Out
   return dispatch(a, [&](auto zero) {
     using T = decltype(zero);
     const auto matrices = square_stack<const T>(a);
-    posv_on_chip(stream, matrices, Triangle{triangle}, Checks{checks},
-                 square_sides(matrices, b, x, status));
+    posv_in_one_launch(stream, matrices, Triangle{triangle}, Checks{checks},
+                       square_sides(matrices, b, x, status));
   });
 }
 

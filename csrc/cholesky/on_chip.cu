@@ -1,6 +1,5 @@
 #include "cholesky/chip.h"
 #include "cholesky/cholesky.h"
-#include "cholesky/masks.h"
 #include "systems/chip_kernel.h"
 
 namespace jaxsolve {
@@ -16,20 +15,15 @@ template <typename T>
 struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
   Stack<const T> a;
-  CholeskyForm form;
+  Triangle triangle;
   SquareFactors<T> kept = {};
 
   JAXSOLVE_INLINE Status fill(const Chip<T>& chip, int64_t member) const {
-    const Triangle triangle = form.triangle;
     const Part read = triangle == Triangle::kBoth    ? Part::kAll
                       : triangle == Triangle::kLower ? Part::kLower
                                                      : Part::kUpper;
     stage(chip.tile, a, member, Reading::kPlain, read);
     await_tiles();
-    if (form.masks) {
-      if (const int i = simt::thread(); i < chip.n) make_finite(chip.tile.at(i, i));
-      simt::sync_block();
-    }
     int pivot;
     const bool is_plain = ChipCholesky<T>(chip).factor(triangle, pivot);
     Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, pivot);
@@ -40,7 +34,7 @@ struct FreshCholesky {
       if (of_input != kOk) status = of_input;
     }
     if (kept.status != nullptr) {
-      store_triangles(chip, kept.triangles, member, form.upper ? Part::kUpper : Part::kLower);
+      store_triangles(chip, kept.triangles, member, Part::kUpper);
       if (simt::thread() == 0) kept.status[member] = status;
     }
     return status;
@@ -52,20 +46,18 @@ struct FreshCholesky {
 template <typename T>
 void posv_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle, Checks checks,
                   Sides<T> sides) {
-  launch_on_chip(stream, FreshCholesky<T>{a, {triangle}}, a, sides, checks);
+  launch_on_chip(stream, FreshCholesky<T>{a, triangle}, a, sides, checks);
 }
 
 template <typename T>
-void factor_on_chip(simt::Stream stream, Stack<const T> a, CholeskyForm form,
-                    SquareFactors<T> factors, Checks checks) {
-  launch_on_chip<T>(stream, FreshCholesky<T>{a, form, factors}, a, {}, checks, nullptr,
-                    checks == Checks::kNone ? nullptr : factors.status);
+void factor_on_chip(simt::Stream stream, Stack<const T> a, Triangle triangle,
+                    SquareFactors<T> factors) {
+  launch_on_chip<T>(stream, FreshCholesky<T>{a, triangle, factors}, a);
 }
 
-#define INSTANTIATE(T)                                                                       \
-  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>);      \
-  template void factor_on_chip(simt::Stream, Stack<const T>, CholeskyForm, SquareFactors<T>, \
-                               Checks);
+#define INSTANTIATE(T)                                                                  \
+  template void posv_on_chip(simt::Stream, Stack<const T>, Triangle, Checks, Sides<T>); \
+  template void factor_on_chip(simt::Stream, Stack<const T>, Triangle, SquareFactors<T>);
 JAXSOLVE_FOR_EACH_SCALAR(INSTANTIATE)
 
 }  // namespace jaxsolve

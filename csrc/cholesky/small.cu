@@ -25,6 +25,11 @@ template <typename T>
 void small_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
                 Checks checks) {
   static_assert(Sizes::kLargest<T> == limit_for<T>(limits::kSmallPosvOrder));
+  if (suits_registers<T>(systems.n, systems.columns, systems.problems)) {
+    const Stack<T> x = {systems.x, systems.batch, systems.n, int(systems.columns)};
+    return posv_in_registers<T>(stream, systems.matrices(), triangle, checks,
+                                {{systems.b, x.count, x.rows, x.columns}, x, systems.status, 1});
+  }
   if (systems.is_wide()) return small_wide_posv(stream, systems, triangle, checks);
   Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_solve<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,

@@ -11,12 +11,11 @@ namespace jaxsolve {
 
 // The kernels other than the narrow solve have fewer classes, since each takes seconds to compile.
 // clang-format off
-template <typename... Others>
+template <typename... Larger>
 using CoarseCholeskySizes = SizeClasses<
     SizeClass< 4,  1,  2,  2>,
     SizeClass< 8,  2,  4,  4>,
-    SizeClass<16,  8,  8, 16>,
-    SizeClass<32, 16, 16, 32>, Others...>;
+    SizeClass<16,  8,  8, 16>, Larger...>;
 // clang-format on
 
 template <typename RowsLayout>
@@ -131,7 +130,7 @@ class SmallCholesky {
 #pragma unroll
       for (int j = 0; j < N; ++j) {
         const bool is_above = j >= begin + kLanes || (j > begin && j > i);
-        row[j] = is_above ? by_real(row[j], divisor) : T(j >= begin && j == i ? root : 0);
+        row[j] = is_above ? divisor.divide(row[j]) : T(j >= begin && j == i ? root : 0);
       }
     }
     Lanes::sync();
@@ -149,14 +148,6 @@ class SmallCholesky {
  private:
   using Lanes = typename Layout::Lanes;
   using Factors = TriangularFactors<Layout>;
-
-  static JAXSOLVE_INLINE T by_real(T x, const Divisor<R>& divisor) {
-    if constexpr (kIsComplex<T>) {
-      return {divisor.divide(x.re), divisor.divide(x.im)};
-    } else {
-      return divisor.divide(x);
-    }
-  }
 
   // These two fill the lower triangle of the rows.
   JAXSOLVE_INLINE Status load_hermitian_part(bool exists) {
@@ -216,7 +207,7 @@ class SmallCholesky {
 #pragma unroll
     for (int slot = (k + 1) / kLanes; slot < kSlots; ++slot) {
       T(&row)[N] = factors.rows[slot];
-      row[k] = by_real(row[k], divisor);
+      row[k] = divisor.divide(row[k]);
 #pragma unroll
       for (int j = k + 1; j < (slot + 1) * kLanes; ++j) {
         row[j] = multiply_add(-row[k], pivot_row[j], row[j]);

@@ -5,8 +5,9 @@ namespace jaxsolve {
 template <typename T>
 void small_wide_posv(simt::Stream stream, const SmallSystems<T>& systems, Triangle triangle,
                      Checks checks) {
-  static_assert(CoarseCholeskySizes<>::kLargest<T> == limits::kSmallWideOrder);
-  CoarseCholeskySizes<>::choose<RowLayout, T>(systems.n, [&](auto* layout) {
+  using Sizes = CoarseCholeskySizes<SizeClass<32, 16, 16, 32>>;
+  static_assert(Sizes::kLargest<T> == limits::kSmallWideOrder);
+  Sizes::choose<RowLayout, T>(systems.n, [&](auto* layout) {
     launch_small_wide<SmallCholesky<std::remove_pointer_t<decltype(layout)>>>(stream, systems,
                                                                               triangle, checks);
   });

@@ -30,7 +30,7 @@ JAXSOLVE_INLINE void subtract_earlier_by_warp(T (&values)[kStep], Tile<T> u, Til
   for (int e = 0; e < 16; e += kSize) {
     Chunk<T> chunk;
 #pragma unroll
-    for (int c = 0; c < kSize; ++c) chunk[c] = sums[e / 8][e % 8 + c];
+    for (int c = 0; c < kSize; ++c) chunk[c] = converted<T>(sums[e / 8][e % 8 + c]);
     const int j = column_of_sum<T>(e % 8);
     if (j < width) x.chunk(first + g + e / 8 * 8, j) = chunk;
   }
@@ -68,8 +68,8 @@ JAXSOLVE_INLINE void pass_down(T (&values)[kStep], Tile<T> block, int r) {
 }
 
 // values <- block^-H values, for the block of u from (`first`, `first`) on.
-template <typename T>
-JAXSOLVE_INLINE void divide_by_block(T (&values)[kStep], Tile<T> u, const Divisor<T>* diagonal,
+template <typename T, typename U>
+JAXSOLVE_INLINE void divide_by_block(T (&values)[kStep], Tile<T> u, const Divisor<U>* diagonal,
                                      int first) {
 #pragma unroll
   for (int r = 0; r < kStep; ++r) {

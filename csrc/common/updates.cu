@@ -17,7 +17,7 @@ struct Job {
 };
 
 template <typename T, Reading kLeft, int kDown, int kAcross>
-__global__ void __launch_bounds__(4 * kWarpSize, sizeof(T) == 4 ? 4 : 3)
+__global__ void __launch_bounds__(4 * kWarpSize, sizeof(T) == 4 ? 4 : 2)
     update_kernel(const __grid_constant__ Job<T> job, unsigned down, unsigned across) {
   using Product = StagedProduct<T, kLeft, kDown, kAcross>;
   const unsigned block = simt::block(), part = block / across / down, member = part / job.pieces;
@@ -88,12 +88,15 @@ int64_t entries_that_fill() {
 template <typename T>
 void subtract_product(simt::Stream stream, Stack<const T> left, Stack<const T> right,
                       Stack<T> result) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (uses_tensor_cores<T>()) {
-      const Job<T> job = {left, right, result};
-      return result.columns <= kSquareSide ? launch_update<Reading::kPlain, 4, 1>(stream, job)
-                                           : launch_update<Reading::kPlain, 2, 2>(stream, job);
+  // In the other types ours gains only by costing the host less than cuBLAS does.
+  constexpr bool kIsFaster = std::is_same_v<T, float>;
+  const bool is_small = 4 * result.count * result.rows * result.columns <= entries_that_fill();
+  if (uses_tensor_cores<T>() && (kIsFaster || is_small)) {
+    const Job<T> job = {left, right, result};
+    if constexpr (kIsFaster) {
+      if (result.columns <= kSquareSide) return launch_update<Reading::kPlain, 4, 1>(stream, job);
     }
+    return launch_update<Reading::kPlain, 2, 2>(stream, job);
   }
   multiply<T>(stream, {left}, {right}, result, /*subtract=*/true);
 }

@@ -65,6 +65,16 @@ JAXSOLVE_INLINE T conj(T x) {
   }
 }
 
+// To another precision.
+template <typename U, typename T>
+JAXSOLVE_INLINE U converted(T x) {
+  if constexpr (kIsComplex<T>) {
+    return {Real<U>(x.re), Real<U>(x.im)};
+  } else {
+    return x;
+  }
+}
+
 // a * b + c
 template <typename T>
 JAXSOLVE_INLINE T multiply_add(T a, T b, T c) {
@@ -156,6 +166,11 @@ class Divisor {
   JAXSOLVE_INLINE T divide(T numerator) const {
     const T rough = estimate(numerator);
     return multiply_add(multiply_add(-rough, value_, numerator), reciprocal_, rough);
+  }
+
+  template <typename R, typename = std::enable_if_t<std::is_same_v<R, T>>>
+  JAXSOLVE_INLINE Complex<R> divide(Complex<R> numerator) const {
+    return {divide(numerator.re), divide(numerator.im)};
   }
 
  private:

@@ -147,7 +147,8 @@ __global__ void __launch_bounds__(Blocks::kThreads, Blocks::kBlocksPerProcessor)
   const int row_strip = warp_in_block() / Blocks::kAcross * Blocks::kStrips;
   const int column_strip = warp_in_block() % Blocks::kAcross;
   const Corner<T> result =
-      job.result_of(member).from(top + row_strip * kStripLines, start + column_strip * kStripLines);
+      corner_of(job.result, member)
+          .from(top + row_strip * kStripLines, start + column_strip * kStripLines);
 
   StripSums<T> sums[Blocks::kStrips] = {};
   const unsigned steps = unsigned(job.depth + kStripDepth<T> - 1) / kStripDepth<T>;

@@ -29,8 +29,6 @@ struct Products {
     return lines_of(right, member, kRightByRows<kForm>, result.columns, first);
   }
 
-  JAXSOLVE_INLINE Corner<T> result_of(int64_t member) const { return corner_of(result, member); }
-
  private:
   JAXSOLVE_INLINE Corner<const T> lines_of(const Stack<const T>& factor, int64_t member,
                                            bool by_rows, int count, int first) const {

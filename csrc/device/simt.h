@@ -182,19 +182,6 @@ __device__ __forceinline__ void sync_warps() { asm volatile("barrier.sync 0;" ::
 // A barrier for the block that tells whether any thread voted true.
 __device__ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 
-// A barrier for several blocks. Each adds one to `arrivals`, and waits until that reaches `target`.
-__device__ __forceinline__ void sync_blocks(unsigned* arrivals, unsigned target) {
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(arrivals) : "memory");
-    unsigned seen;
-    do {
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(arrivals) : "memory");
-    } while (seen < target);
-  }
-  __syncthreads();
-}
-
 // A thread that observes the value also sees what the publisher saw before.
 __device__ __forceinline__ void publish(unsigned* address, unsigned value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
@@ -204,6 +191,17 @@ __device__ __forceinline__ unsigned observe(const unsigned* address) {
   unsigned value;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
   return value;
+}
+
+// A barrier for several blocks. Each adds one to `arrivals`, and waits until that reaches `target`.
+__device__ __forceinline__ void sync_blocks(unsigned* arrivals, unsigned target) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(arrivals) : "memory");
+    while (observe(arrivals) < target) {
+    }
+  }
+  __syncthreads();
 }
 
 __device__ __forceinline__ void post(void* address, Message message) {
@@ -241,6 +239,11 @@ __device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all
 
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// Only as far as the second-level cache.
+__device__ __forceinline__ void prefetch_far(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // The address in global memory that is `count` times `bytes` further on.

@@ -42,16 +42,15 @@ class StagedProduct {
         for_each_stage(left, right, stages, is_idle, multiply);
       });
     };
-    if constexpr (kHasTensorProducts<T>) {
-      if (sizeof(Real<T>) == 8 || on_tensor_cores) {
-        TensorSum<T> wide[4][8];
+    if (sizeof(Real<T>) == 8 || on_tensor_cores) {
+      TensorSum<T> wide[4][8];
 #pragma unroll
-        for (int e = 0; e < 32; ++e) wide[e / 8][e % 8] = sums.entries[e / 8][e % 8];
-        work_with([&](const Stage& stage) { subtract_by_warp(wide, stage); });
+      for (int e = 0; e < 32; ++e)
+        wide[e / 8][e % 8] = converted<TensorSum<T>>(sums.entries[e / 8][e % 8]);
+      work_with([&](const Stage& stage) { subtract_by_warp(wide, stage); });
 #pragma unroll
-        for (int e = 0; e < 32; ++e) sums.entries[e / 8][e % 8] = wide[e / 8][e % 8];
-        return;
-      }
+      for (int e = 0; e < 32; ++e) sums.entries[e / 8][e % 8] = converted<T>(wide[e / 8][e % 8]);
+      return;
     }
     work_with([&](const Stage& stage) { subtract_by_lanes(sums, stage); });
   }

@@ -8,13 +8,9 @@
 
 namespace jaxsolve {
 
-// Single-precision complex sums would not fit in the registers once widened.
-template <typename T>
-inline constexpr bool kHasTensorProducts = !std::is_same_v<T, Complex<float>>;
-
 template <typename T>
 bool uses_tensor_cores() {
-  return sizeof(Real<T>) == 8 || (kHasTensorProducts<T> && simt::current_device().has_fast_doubles);
+  return sizeof(Real<T>) == 8 || simt::current_device().has_fast_doubles;
 }
 
 template <typename T>

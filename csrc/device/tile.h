@@ -52,15 +52,14 @@ struct Tile {
     }
   }
 
-  // Writes the chunks from that of column `begin` on.
   template <int kCount>
-  JAXSOLVE_INLINE void write(int i, const T (&values)[kCount], int begin = 0) const {
+  JAXSOLVE_INLINE void write(int i, const T (&values)[kCount]) const {
 #pragma unroll
     for (int j = 0; j < kCount; j += kChunkSize<T>) {
       Chunk<T> stored;
 #pragma unroll
       for (int c = 0; c < kChunkSize<T>; ++c) stored[c] = values[j + c];
-      if (j + kChunkSize<T> > begin) chunk(i, j) = stored;
+      chunk(i, j) = stored;
     }
   }
 };

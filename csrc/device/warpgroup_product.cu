@@ -142,7 +142,7 @@ JAXSOLVE_INLINE void multiply_stages(const Products<float>& job, const Tiling& t
   for (unsigned tile = simt::block(); tile < tiling.tiles; tile += tiling.blocks) {
     const TilePlace place(tiling, tile);
     const Corner<float> mine =
-        job.result_of(place.member)
+        corner_of(job.result, place.member)
             .from(place.top + warp / 2 * kStripLines + first_line(lane / 4) + warp % 2 * 2,
                   place.left + lane % 4 * 4);
 #pragma unroll

@@ -76,7 +76,7 @@ JAXSOLVE_INLINE void store_triangles(const Chip<T>& chip, Stack<T> target, int64
       Unit entries = reinterpret_cast<const Unit&>(chip.tile.at(i, j));
 #pragma unroll
       for (int c = 0; c < kSize; ++c) {
-        if (part == Part::kUpper ? j + c < i : part == Part::kLower && j + c > i) entries[c] = T(0);
+        if (part == Part::kUpper && j + c < i) entries[c] = T(0);
       }
       reinterpret_cast<Unit&>(target.row(member, i)[j]) = entries;
     });

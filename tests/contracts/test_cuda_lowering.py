@@ -103,6 +103,12 @@ def test_small_solves_and_their_gradients_use_the_fused_kernel(rng, name):
     assert targets(lower(gradient(function), *operands)) == [backward[0], *backward]
 
 
+def test_a_gradient_of_gels_does_not_ask_the_device_what_to_refine():
+    text = lower(gradient(jaxsolve.gels), np.ones((3, 200, 50)), np.ones((3, 200)))
+    assert targets(text).count("jaxsolve_stored_gels") >= 2
+    assert "stablehlo.case" not in text
+
+
 @pytest.mark.parametrize("n", [8, BLOCKED])
 @pytest.mark.parametrize("name", ["cholesky", "lu_factor", "inv", "det", "slogdet", "qr", "svd"])
 def test_a_factorisation_is_one_call_and_no_other_work(name, n):
@@ -116,10 +122,19 @@ def test_a_gradient_on_the_chip_stores_its_factors(solver, kind):
         x, info = solver(a, b, return_info=True)
         return x.sum(), info
 
-    text = lower(jax.grad(loss, has_aux=True), np.eye(LARGE), np.ones(LARGE))
+    text = lower(jax.grad(loss, has_aux=True), np.eye(LARGE), np.ones((LARGE, 4)))
     assert set(targets(text)) == {
         f"jaxsolve_{x}" for x in (kind, f"{kind}_checked_solve", f"{kind}_solve", "settle_failures")
     }
+
+
+def test_a_gradient_in_registers_factors_anew(monkeypatch):
+    monkeypatch.setattr(_extension, "has_gpu", lambda: True)
+    a, b = np.eye(LARGE + 2), np.ones(LARGE + 2)
+    names = ["chip_posv", "chip_posv", "settle_failures"]
+    assert targets(lower(gradient(jaxsolve.posv), a, b)) == [f"jaxsolve_{name}" for name in names]
+    jacobian = targets(lower(jax.jacfwd(jaxsolve.posv, 1), a, b))
+    assert jacobian == [f"jaxsolve_{name}" for name in ("chip_posv", "cholesky", "cholesky_solve")]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,10 @@ from support.matrices import DTYPES, adjoint
 from support.operations import assert_close
 
 from jaxsolve import Status
+from jaxsolve._core._limits import limit
 from jaxsolve._core._status import unpack_status
 from jaxsolve.dense.common._hermitian import TRIANGLES
+from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.triangular._routines import Reading
 
 METHODS = {
@@ -43,7 +45,7 @@ def test_fused_and_stored_solves(rng, name, dtype):
         (33, 1),
         (35, 70),
         (49, 5),
-        (largest, 1),
+        (largest, 4),
     ]:
         a, b = matrix(rng, (2,), n, dtype), matrices.gaussian(rng, (2, n, columns), dtype)
         factors = factor(a)
@@ -54,6 +56,24 @@ def test_fused_and_stored_solves(rng, name, dtype):
             x, info = dense_shim.solve(routine, operands, b, reading)
             assert info.ok.all()
             assert_solves(read(a, reading), b, x)
+
+
+@pytest.mark.sample(6)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [17, 33, 47, 64, 65, 90, 97, 128, 129, 177, 256])
+@pytest.mark.parametrize(("uplo", "columns"), [(None, 1), ("L", 2), ("U", 3)])
+def test_cholesky_solves_in_registers(rng, uplo, columns, n, dtype):
+    n = np.clip(n, *(limit(name, np.dtype(dtype)) for name in ("LeastGridOrder", "GridOrder")))
+    a = matrices.positive_definite(rng, (5,), n, dtype)
+    b = matrices.gaussian(rng, (5, n, columns), dtype)
+    a[1, n - 2, n - 2], a[2, 0, -1], a[2, -1, 0], b[3, 0, -1] = -1, np.inf, np.inf, np.nan
+    given = a if uplo is None else matrices.spoil_other_triangle(a, uplo)
+    x, info = dense_shim.solve("chip_posv", [given], b, TRIANGLES[uplo])
+    expected = [0, Status.NOT_POSITIVE_DEFINITE, Status.NOT_FINITE, Status.NOT_FINITE, 0]
+    assert info.code.ravel().tolist() == expected
+    assert info.index[1] == n - 1
+    assert np.isnan(x[1:4]).all()
+    assert_solves(a[::4], b[::4], x[::4])
 
 
 @pytest.mark.sample(4)
@@ -95,7 +115,7 @@ def test_problems_that_share_a_matrix_fail_separately(rng, batch, stored, proble
 
 @pytest.mark.sample(12)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [11, 37, 161, 200])
+@pytest.mark.parametrize("n", [11, 37, 100, 200, 260])
 @pytest.mark.parametrize("uplo", [None, "L", "U"])
 def test_cholesky(rng, uplo, n, dtype):
     a = matrices.positive_definite(rng, (2,), n, dtype)
@@ -138,7 +158,7 @@ def test_lu_has_lapacks_pivots(rng, n, dtype):
 
 @pytest.mark.sample(3)
 @TWO_DTYPES
-@pytest.mark.parametrize("n", [9, 40, 170])
+@pytest.mark.parametrize("n", [9, 40, 170, pytest.param(260, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     ("name", "code"), [("posv", Status.NOT_POSITIVE_DEFINITE), ("gesv", Status.SINGULAR)]
 )
@@ -169,6 +189,23 @@ def test_operands_near_the_ends_of_the_range(rng, name, n, columns):
     assert_solves(a, b, dense_shim.solve(f"chip_{name}", [a], b)[0])
     x, _ = dense_shim.solve(stored, factor(a), b, Reading.TRANSPOSED)
     assert_solves(a.swapaxes(-1, -2), b, x)
+
+
+@pytest.mark.parametrize(("first", "second", "side"), [(1e-36, 1e27, 3e-10), (1e30, 1e-10, 1e20)])
+def test_variances_at_both_ends_of_the_range(first, second, side):
+    a, b = np.eye(70, dtype=np.float32), np.zeros((70, 1), np.float32)
+    a[0, 0], a[-1, -1], b[-1] = first, second, side
+    a[0, -1] = a[-1, 0] = 0.3 * (first * second) ** 0.5
+    x, _ = dense_shim.solve("chip_posv", [a[None]], b[None])
+    expected = [-0.3 * side / (first * second) ** 0.5 / 0.91, side / second / 0.91]
+    np.testing.assert_allclose(x[0, [0, -1], 0], expected, rtol=1e-6)
+
+
+def test_equal_rows_cancel_in_registers_as_in_the_small_kernels(rng):
+    a = matrices.positive_definite(rng, (20,), 20, np.complex128)
+    a = a[:, [*range(19), 0]][:, :, [*range(19), 0]].copy()
+    _, info = dense_shim.solve("chip_posv", [a], a[..., :1].copy(), checks=Checks.NONE)
+    assert np.all(info.code == Status.NOT_POSITIVE_DEFINITE)
 
 
 @pytest.mark.parametrize(("n", "columns"), [(10, 1), (40, 1), (40, 40), (236, 1)])

@@ -30,9 +30,12 @@ def units(rng, n, bits):
 
 
 @pytest.mark.sample(2)
-@pytest.mark.parametrize(("n", "dtype"), [(196, "f4"), (197, "f4"), (146, "c8"), (145, "c8")])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(260, "f4"), (261, "f4"), (194, "c8"), (193, "c8"), (150, "f4")]
+)
 def test_graded_cholesky(rng, n, dtype):
-    decay = np.float32(0.8) ** np.abs(np.subtract.outer(range(n), range(n))).astype(np.float32)
+    # The far corners stay normal numbers, in any of the units.
+    decay = (1e-18 ** np.abs(np.subtract.outer(range(n), range(n)) / n)).astype(np.float32)
     scales = units(rng, n, 30)
     a = matrices.positive_definite(rng, (1,), n, dtype) * decay * np.outer(scales, scales)
     upper, status = dense_shim.cholesky(a)
@@ -74,7 +77,7 @@ def test_a_correlated_singular_matrix_fails_on_host(rng):
     assert not dense_shim.solve("cholesky_checked_solve", factors, a[..., :1])[1].ok.any()
 
 
-@pytest.mark.parametrize("n", [320, pytest.param(1280, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("n", [120, 250, 320, pytest.param(1280, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("solve", [jaxsolve.posv, jaxsolve.gesv])
 def test_correlated_singular_matrices_fail(rng, solve, n):
     a = np.stack([singular_covariance(rng, n) for _ in range(6)])

@@ -43,6 +43,9 @@ def square_solves(rng, name):
         Case(name, F32, 2, 3, columns=17),
         Case(name, C128, 2, 31, columns=300),
         Case(name, F64, 3, 70, columns=2),
+        Case(name, F64, 3, 35),
+        Case(name, F32, 2, 130, columns=3),
+        Case(name, F32, 2, 70, columns=5),
         Case(name, F32, 2, 259),
         Case(name, C64, 2, 50, columns=40),
         Case(name, F32, 41, 7, stored=True),
@@ -53,7 +56,7 @@ def square_solves(rng, name):
     a, b = Case(name, F32, 3, 32, columns=4).operands(rng)
     a[1] = np.nan
     jax.block_until_ready(jax.grad(lambda a: getattr(jaxsolve, name)(a, b).sum())(a))
-    for n in 5, 70, 170:
+    for n in 5, 70, 200:
         # Units and a singular member take the kernels down their rare paths.
         a, b = Case(name, F64, 3, n).operands(rng)
         units = 2.0 ** rng.integers(-9, 9, (n, 1))
@@ -75,7 +78,7 @@ def refined_solves(rng):
 
 
 def factors(rng):
-    for batch, n, dtype in (41, 5, F32), (3, 20, C128), (2, 70, F32), (2, 170, F64):
+    for batch, n, dtype in (41, 5, F32), (3, 20, C128), (2, 70, F32), (2, 200, F64):
         a, b = Case("gesv", dtype, batch, n, columns=9).operands(rng)
         q, r = jaxsolve.qr(a)
         # A light row, a triangle and a singular member take the kernels down their rare paths.
@@ -111,9 +114,11 @@ def least_squares(rng):
         Case("gels", F32, 40, 130, rows=140),
         Case("gels", C64, 2, 50, rows=20, stored=True),
     )
-    a, b = Case("gels", F32, 3, 4, rows=12).operands(rng)
-    a[1, 5, 2] = b[1, 5] = 1e6  # the kernel refines this member
-    assert jaxsolve.gels(a, b, return_info=True)[1].ok.all()
+    for n in 4, 40:
+        a, b = Case("gels", F32, 3, n, rows=3 * n).operands(rng)
+        a[1, 5, 2] = b[1, 5] = 1e6  # the kernel refines this member
+        a[2, :, 1] = a[2, :, 0] + a[2, :, 1] / 3000  # and tests the rank of this one on `a` itself
+        assert jaxsolve.gels(a, b, return_info=True)[1].ok.all()
 
 
 def eigenproblems(rng):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsolve._core._scaling import exponents
-from jaxsolve.dense.cholesky._routes import is_small
+from jaxsolve.dense.cholesky._routes import factors_anew, is_small, may_fuse
 from jaxsolve.dense.cholesky._routines import (
     chip_posv,
     cholesky,
@@ -87,8 +87,14 @@ class Cholesky:
         factors = CholeskyFactors(*cholesky(a, triangle=self.triangle))
         return FreshFactors(factors, diagonal_roots(a), _relevant(checks))
 
+    def may_fuse(self, b: Array) -> bool:
+        return may_fuse(b.shape, b.dtype)
+
     def is_small(self, b: Array) -> bool:
         return is_small(b.shape, b.dtype)
+
+    def factors_anew(self, b: Array) -> bool:
+        return factors_anew(b.shape, b.dtype)
 
     def solve_fused(
         self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool

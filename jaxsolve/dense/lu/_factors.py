@@ -28,6 +28,7 @@ from jaxsolve.dense.lu._routines import (
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._method import FreshFactors, SquareFactors
 from jaxsolve.dense.systems._operator import SquareOperator
+from jaxsolve.dense.systems._routes import may_fit_on_chip
 
 
 @jax.tree_util.register_dataclass
@@ -98,8 +99,14 @@ class Lu:
         *factors, lengths = lu(a, may_scale=True)
         return FreshFactors(LuFactors(a, *factors), lengths, checks)
 
+    def may_fuse(self, b: Array) -> bool:
+        return may_fit_on_chip(b.shape[0], b.dtype)
+
     def is_small(self, b: Array) -> bool:
         return is_small(b.shape, b.dtype)
+
+    def factors_anew(self, b: Array) -> bool:
+        return self.is_small(b)
 
     def solve_fused(
         self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool

@@ -77,8 +77,14 @@ class SquareMethod(Protocol):
 
     def factor(self, a: Array, checks: Checks) -> FreshFactors[Any]: ...
 
+    def may_fuse(self, b: Array) -> bool:
+        """Tell whether one kernel could factor, and solve for these right-hand sides."""
+
     def is_small(self, b: Array) -> bool:
         """Tell whether the small kernel takes a system with these right-hand sides."""
+
+    def factors_anew(self, b: Array) -> bool:
+        """Tell whether a derivative's solves are sooner fused than made with stored factors."""
 
     def solve_fused(
         self, a: Array, b: Array, transpose: bool, checks: Checks, *, small: bool, with_status: bool

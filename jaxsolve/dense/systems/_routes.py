@@ -9,9 +9,9 @@ from jaxsolve._jax._routine import Call
 from jaxsolve.dense.common._sizes import fits_on_chip, largest_on_chip
 
 
-def may_fuse(a: Shape, dtype: np.dtype) -> bool:
-    """Tell whether one kernel could factor and solve. The batch is not known until the lowering."""
-    return is_known(a) and a[0] <= largest_on_chip(dtype, batch=1)
+def may_fit_on_chip(n: int, dtype: np.dtype) -> bool:
+    """Whether it does depends on the batch, which is not known until the lowering."""
+    return is_known((n,)) and n <= largest_on_chip(dtype, batch=1)
 
 
 def suits_a_team(b: Shape, dtype: np.dtype, largest_order: int) -> bool:

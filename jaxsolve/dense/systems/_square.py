@@ -18,7 +18,6 @@ from jaxsolve.dense.systems._condition import condition_status
 from jaxsolve.dense.systems._factor_checks import Checks
 from jaxsolve.dense.systems._method import SquareMethod
 from jaxsolve.dense.systems._refinement import Equilibrated
-from jaxsolve.dense.systems._routes import may_fuse
 
 
 @jax.tree_util.register_dataclass
@@ -30,6 +29,7 @@ class _Fused(Solver):
     method: SquareMethod = jax.tree.static()
     checks: Checks = jax.tree.static()
     small: bool = jax.tree.static()
+    factors_anew: bool = jax.tree.static()
     with_status: bool = jax.tree.static()
 
     def _run(self, b: Array, transpose: bool, checks: Checks, with_status: bool) -> list[Array]:
@@ -50,14 +50,14 @@ class _Fused(Solver):
         return x, status[0] if status else None
 
     def for_reuse(self) -> Solver:
-        return self if self.small else self.method.factor(self.a, self.checks)
+        return self if self.factors_anew else self.method.factor(self.a, self.checks)
 
 
 def _fastest_solver(
     method: SquareMethod, a: Array, b: Array, checks: Checks, with_status: bool
 ) -> Solver:
-    if may_fuse(a.shape, a.dtype):
-        return _Fused(a, method, checks, method.is_small(b), with_status)
+    if method.may_fuse(b):
+        return _Fused(a, method, checks, method.is_small(b), method.factors_anew(b), with_status)
     return method.factor(a, checks)
 
 

@@ -50,12 +50,14 @@ def test_large_orders(rng, solver, matrix, dtype, batch, n, columns):
 @SOLVERS
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_both_sides_of_each_change_of_route(rng, solver, matrix, dtype):
-    orders = [48, 49, 64, 65, 80, 81, 112, 113, 160, 161, 224, 225, 256, 257, 513, 1030]
+    limits = [48, 64, 80, 96, 112, 128, 160, 192, 224, 256]
+    orders = [*limits, *(n + 1 for n in limits), 513, 1030]
     for n, batch, columns in [(n, 3, 1) for n in orders] + [
         (24, 300, 40),
         (70, 300, 70),
         (200, 40, 200),
         (170, 140, 1),
+        (110, 3, 4),
     ]:
         a = matrix(rng, (batch,), n, dtype)
         b = matrices.gaussian(rng, (batch, n, columns), dtype)

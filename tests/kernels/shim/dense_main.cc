@@ -28,7 +28,7 @@ class Call {
   void run(const std::string& routine) {
     const Stack<T> a = matrices(routine == "qr" ? kBoth : kIn, m_, n_);
     if (routine == "chip_posv") {
-      posv_on_chip<T>(nullptr, a, Triangle(option(0)), Checks(option(1)), sides(n_, n_));
+      posv_in_one_launch<T>(nullptr, a, Triangle(option(0)), Checks(option(1)), sides(n_, n_));
     } else if (routine == "chip_gesv") {
       gesv_on_chip<T>(nullptr, a, Checks(option(1)), sides(n_, n_));
     } else if (routine == "cholesky") {

@@ -190,6 +190,7 @@ inline void post(void* address, Message message) { *static_cast<Message*>(addres
 inline Message poll(const void* address) { return *static_cast<const Message*>(address); }
 
 inline void prefetch(const void* address) { (void)*static_cast<const volatile char*>(address); }
+inline void prefetch_far(const void* address) { prefetch(address); }
 
 template <typename T>
 T* advanced(T* address, unsigned count, unsigned bytes) {
