@@ -68,9 +68,11 @@ lint: $(VENV)/linters
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 # Needs no GPU: builds from NVIDIA's wheels, imports the result, and tests the CUDA lowering.
+# No kernel runs, so they are hardly optimised.
 check-cuda-build:
 	$(PYTHON) -m venv build/cuda-venv
-	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90a-real build/cuda-venv/bin/pip install --quiet '.[sparse]' pytest pytest-xdist \
+	JAXSOLVE_CUDA=13 JAXSOLVE_CUDA_ARCH=90a-real NVCC_APPEND_FLAGS=--Ofast-compile=max \
+		build/cuda-venv/bin/pip install --quiet '.[sparse]' pytest pytest-xdist \
 		'cuda-toolkit[cublas,cusolver,cusparse,nvjitlink]==13.0.2' nvidia-cudss-cu13==0.7.1.6
 	build/cuda-venv/bin/pytest --require-extension $(IN_PARALLEL) \
 		tests/contracts/test_cuda_lowering.py tests/integration/test_extension.py
