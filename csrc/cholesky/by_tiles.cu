@@ -223,34 +223,34 @@ class TileWork {
     look_for_rows(of_left, of_right);
   }
 
-  JAXSOLVE_INLINE void subtract_rows(SquareSums<T>& sums, int begin, int end) const {
+  // Unless the sums are wider, the terms are added up on their own. Each would otherwise be rounded
+  // to the size of A, and equal entries all alike, which can hide a singular matrix.
+  JAXSOLVE_INLINE void subtract_above(SquareSums<T>& sums) const {
+    if (place_.row == 0) return;
+    const bool is_apart = sizeof(R) == 8 || !job_.on_tensor_cores;
+    const Corner<T> aside = square_in(u().from(top(), start()));
+    if (is_apart) sums.store(aside), sums = {};
     Product<T>::update(
         sums, *storage_.stages, job_.on_tensor_cores, !has_square(), [&](auto subtract) {
 #pragma unroll 1
-          for (int done = begin; done < end;) {
+          for (int done = 0; done < place_.row;) {
             await_rows(done + 1, done + 1);
-            const int ready = std::min<int>(std::min(notes_.ready[0], notes_.ready[1]), end);
+            const int ready = std::min<int>(std::min(notes_.ready[0], notes_.ready[1]), place_.row);
+            if (is_apart && ready == place_.row) prefetch_square(aside);
             Corner<const T> above = u().from(done * kSide, 0);
             above.rows = (ready - done) * kSide;
             subtract(above.from(0, top()), above.from(0, start()));
             done = ready;
           }
         });
+    if (is_apart) sums.add(aside);
   }
 
-  // Unless the sums are wider, many terms are added up on their own, or each would be rounded to
-  // the size of A. That ends before the last row of tiles, which everything waits for.
-  JAXSOLVE_INLINE void subtract_above(SquareSums<T>& sums) const {
-    const bool is_wider = sizeof(R) == 4 && job_.on_tensor_cores;
-    const int apart = is_wider || place_.row < 4 ? 0 : place_.row - 1;
-    const Corner<T> aside = square_in(u().from(top(), start()));
-    if (apart > 0) sums.store(aside), sums = {};
-#pragma unroll 1
-    for (int done = 0; done < place_.row;) {
-      const int end = done < apart ? apart : place_.row;
-      subtract_rows(sums, done, end);
-      done = end;
-      if (done == apart) sums.add(aside);
+  static JAXSOLVE_INLINE void prefetch_square(Corner<const T> square) {
+#pragma unroll
+    for (int j = 0; j < kSquareSide; j += 128 / sizeof(T)) {
+      if (warp_lane() < square.rows && j < square.columns)
+        simt::prefetch(square.from(warp_lane(), j).data);
     }
   }
 

@@ -34,7 +34,7 @@ class ChipCholesky {
       T values[kStep] = {};
       if (j < end) {
         load(values, triangle, first, j);
-        subtract_known(values, tile_.from(first, 0), column, 0, first);
+        subtract_rows_above(values, column, first);
       }
       if (warp_in_block() == 0) {
         const int failed_here = factor_diagonal(values, first);

@@ -50,10 +50,15 @@ class CholeskyGrid {
 
   // A `target` that has data gets the factor with square roots, or else its adjoint, and zeros.
   JAXSOLVE_INLINE void factor(Corner<T> target, bool upper) {
+#pragma unroll
+    for (int p = 0; p < kSlots; ++p) {
+      if (row() == column()) storage_.pivots[row(p)].value = 0;
+    }
     unrolled<kSlots>([&](auto slot) {
       constexpr int kTop = decltype(slot)::value;
       const int start = std::max(first_ - kTop * kSide, 0);
       if (start >= kSide) return;
+      if (row() == column()) settle_diagonal<kTop>();
       publish<kTop>(start);
 #pragma unroll 1
       for (int k = start; k < kSide; ++k) {
@@ -120,7 +125,22 @@ class CholeskyGrid {
   // Without a branch, which would hold up the products around it.
   static JAXSOLVE_INLINE R inverse_of(R pivot) {
     const R scale = pivot > 1 ? R(0.125) : R(1);
-    return simt::normal_reciprocal(pivot * scale) * scale;
+    const R scaled = pivot * scale, estimate = simt::normal_reciprocal(scaled);
+    if constexpr (sizeof(R) == 8) return estimate * scale;
+    // A bias would move the least eigenvalue.
+    return std::fma(estimate, std::fma(-scaled, estimate, R(1)), estimate) * scale;
+  }
+
+  // The diagonal waits in shared memory, and takes a slot's updates in one sum. Where its entries
+  // are equal they all round alike, so a rounding at each step could hide a singular matrix.
+  template <int kTop>
+  JAXSOLVE_INLINE void settle_diagonal() {
+#pragma unroll
+    for (int p = kTop; p < kSlots; ++p) {
+      R& total = storage_.pivots[row(p)].value;
+      total += real(entries[p][p]);
+      entries[p][p] = T(p == kTop ? total : 0);
+    }
   }
 
   template <int kTop>

@@ -27,8 +27,10 @@ __global__ void __launch_bounds__(4 * kWarpSize, sizeof(T) == 4 ? 4 : 2)
       corner_of(job.result, part).from(top + Product::top(), start + Product::start());
   Corner<const T> left = corner_of(job.left, member), right = corner_of(job.right, member);
   SquareSums<T> sums;
+  // Sums that are no wider than the result are kept apart from it, as cuBLAS keeps them.
+  constexpr bool kIsWider = sizeof(Real<T>) == 4;
   if constexpr (kLeft == Reading::kPlain) {
-    sums.load(square);
+    if (kIsWider) sums.load(square);
     left = left.from(top, 0), right = right.from(0, start);
   } else {
     const int first = part % job.pieces * job.piece_depth;
@@ -39,6 +41,7 @@ __global__ void __launch_bounds__(4 * kWarpSize, sizeof(T) == 4 ? 4 : 2)
                   kLeft == Reading::kPlain || job.on_tensor_cores,
                   square.rows <= 0 || square.columns <= 0,
                   [&](auto subtract) { subtract(left, right); });
+  if (kLeft == Reading::kPlain && !kIsWider) sums.add(square);
   if (kLeft != Reading::kPlain) sums.for_each([](int, int, T& entry) { entry = T(0) - entry; });
   sums.store(square);
 }

@@ -140,17 +140,20 @@ class ChipLu {
     const int origin = chip_.order[i];
     T row[kStep];
     panel.read(i, row);
+    subtract_by_steps(row, first, [&](T(&part)[kStep], int start) {
 #pragma unroll 2
-    for (int k = 0; k < first; k += kChunkSize<T>) {
-      const Chunk<T> multipliers = tile_.chunk(i, k);
+      for (int k = start; k < start + kStep; k += kChunkSize<T>) {
+        const Chunk<T> multipliers = tile_.chunk(i, k);
 #pragma unroll
-      for (int c = 0; c < kChunkSize<T>; ++c) {
-        T known[kStep];
-        panel.read(k + c, known);
+        for (int c = 0; c < kChunkSize<T>; ++c) {
+          T known[kStep];
+          panel.read(k + c, known);
 #pragma unroll
-        for (int j = 0; j < kStep; ++j) row[j] = multiply_add(-multipliers[c], known[j], row[j]);
+          for (int j = 0; j < kStep; ++j)
+            part[j] = multiply_add(-multipliers[c], known[j], part[j]);
+        }
       }
-    }
+    });
     const auto outcome =
         chip_.panel.eliminate(row, exists ? simt::thread() : -1, panel_width(first), first, warps);
     if (exists) {
@@ -167,7 +170,7 @@ class ChipLu {
     if (column.j >= chip_.n) return;
     T values[kStep];
     load_step(values, column, first);
-    subtract_known(values, tile_.from(first, 0), column, 0, first);
+    subtract_rows_above(values, column, first);
     solve_step<false>(values, {tile_, nullptr, true}, first);
     store_step(values, column, first);
   }

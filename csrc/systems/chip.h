@@ -41,6 +41,27 @@ struct Chip {
         panel(layout, threads_for(n) / kWarpSize, 1) {}
 };
 
+// Calls `subtract(part, k)` to take the terms of each step before `end` from zeros. Where entries
+// are equal they all round alike, so a rounding for each term could hide a singular matrix.
+template <typename T, typename Subtract>
+JAXSOLVE_INLINE void subtract_by_steps(T (&values)[kStep], int end, Subtract subtract) {
+#pragma unroll 1
+  for (const int k : Steps<>{0, end}) {
+    T part[kStep] = {};
+    subtract(part, k);
+#pragma unroll
+    for (int r = 0; r < kStep; ++r) values[r] = values[r] + part[r];
+  }
+}
+
+// Takes the rows above `first` from the next rows of a column of U.
+template <typename T>
+JAXSOLVE_INLINE void subtract_rows_above(T (&values)[kStep], TileColumn<T> column, int first) {
+  subtract_by_steps(values, first, [&](T(&part)[kStep], int k) {
+    subtract_known(part, column.tile.from(first, 0), column, k, k + kStep);
+  });
+}
+
 // Writes the rows [first, first + kStep) of U's column j to the lower triangle.
 template <typename T>
 JAXSOLVE_INLINE void mirror(Tile<T> tile, const T (&values)[kStep], int first, int j) {

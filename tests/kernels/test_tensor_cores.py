@@ -84,6 +84,35 @@ def test_correlated_singular_matrices_fail(rng, solve, n):
     assert not solve(a, a[..., :1], return_info=True)[1].ok.any()
 
 
+def complete_graphs(n, weights):
+    """Laplacians, whose equal entries round alike. These weights drift the furthest."""
+    return np.float32(weights)[:, None, None] * (n * np.eye(n, dtype=np.float32) - 1)
+
+
+@pytest.mark.parametrize(
+    ("routine", "columns"), [("chip_posv", 1), ("chip_posv", 4), ("chip_gesv", 1)]
+)
+def test_singular_matrices_of_equal_entries_fail_on_host(routine, columns):
+    a = complete_graphs(140, [1127, 1019])
+    assert not dense_shim.solve(routine, [a], np.ones((2, 140, columns), np.float32))[1].ok.any()
+
+
+def test_singular_matrices_of_equal_entries_fail_in_tiles_without_tensor_cores(monkeypatch):
+    monkeypatch.delenv("SHIM_AS_A100")
+    factors = dense_shim.cholesky_and_lengths(complete_graphs(249, [197, 394, 788, 1576]))
+    assert dense_shim.check("cholesky_check", factors).all()
+
+
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("n", [82, 140, 160, 197, 249])
+@pytest.mark.parametrize(
+    ("solve", "columns"), [(jaxsolve.posv, 1), (jaxsolve.posv, 4), (jaxsolve.gesv, 1)]
+)
+def test_singular_matrices_of_equal_entries_fail(solve, columns, n):
+    a = complete_graphs(n, [1, 7, 15, 197, 453, 1019, 1061, 1127, 1213])
+    assert not solve(a, np.ones((9, n, columns), np.float32), return_info=True)[1].ok.any()
+
+
 @pytest.mark.parametrize("n", [40, 200])
 def test_of_equal_pivots_lu_takes_lapacks(rng, n):
     """Two entries of 1 in each row, so that elimination is exact and ties abound."""
