@@ -66,7 +66,7 @@ class CholeskyGrid {
         eliminate<kTop>(k);
       }
       if (target.data == nullptr) return;
-      store_strip(kTop, target, upper);
+      store_strip(storage_, first_, kTop, target.data, target.pitch, upper);
       sync();
     });
   }
@@ -192,19 +192,24 @@ class CholeskyGrid {
   }
 
   // Neighbouring lanes write neighbouring entries, whichever way the strip lies.
-  JAXSOLVE_INLINE void store_strip(int top, Corner<T> target, bool upper) const {
+  static JAXSOLVE_APART void store_strip(const Storage& storage, int first, int top, T* target,
+                                         int pitch, bool upper) {
     const int down = upper ? row() : column(), across = upper ? column() : row();
-    const int i = top * kSide + down - first_;
+    const int i = top * kSide + down - first;
     if (i < 0) return;
-    const R pivot = storage_.pivots[i + first_].value, scale = reciprocal_sqrt(pivot);
-    const int step = upper ? 1 : target.pitch;
-    T* line = upper ? target.from(i, 0).data : target.data + i;
-    const T* published = storage_.strip[down][across * kPitch].values;
-#pragma unroll 4
-    for (int q = (first_ - across + kSide - 1) / kSide; q < kSlots; ++q) {
-      const int j = q * kSide + across - first_;
-      const T entry = (j < i ? T(0) : j == i ? T(pivot) : published[q]) * scale;
-      line[j * step] = upper ? entry : conj(entry);
+    const R pivot = storage.pivots[i + first].value, scale = reciprocal_sqrt(pivot);
+    const unsigned byte_step = (upper ? 1 : pitch) * sizeof(T);
+    T* line = target + (upper ? i * pitch : i);
+#pragma unroll
+    for (int c = 0; c * kSize < kSlots; ++c) {
+      Chunk<T> chunk = {};
+      if ((c + 1) * kSize > top) chunk = storage.strip[down][across * kPitch + c];
+#pragma unroll
+      for (int q = c * kSize; q < std::min((c + 1) * kSize, +kSlots); ++q) {
+        const int j = q * kSide + across - first;
+        const T entry = (j < i ? T(0) : j == i ? T(pivot) : chunk[q % kSize]) * scale;
+        if (j >= 0) *simt::advanced(line, j, byte_step) = upper ? entry : conj(entry);
+      }
     }
   }
 
