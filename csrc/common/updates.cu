@@ -75,9 +75,9 @@ __global__ void add_pieces_kernel(const T* terms, int pieces, Stack<T> result) {
   if (member < result.count && warp_lane() < kApart) result.data[item] = sum;
 }
 
-// In double precision the sums stay with cuBLAS, which is on the tensor cores too.
+// For doubles cuBLAS is on the tensor cores too, and itself cuts a long sum up.
 template <typename T>
-constexpr bool kSumsInPieces = sizeof(Real<T>) == 4;
+constexpr bool kSumsInPieces = !std::is_same_v<T, double>;
 
 constexpr int kLeastPieceDepth = 128, kLargeTile = 128;
 
@@ -93,7 +93,7 @@ void subtract_product(simt::Stream stream, Stack<const T> left, Stack<const T> r
                       Stack<T> result) {
   // In the other types ours gains only by costing the host less than cuBLAS does.
   constexpr bool kIsFaster = std::is_same_v<T, float>;
-  const bool is_small = 4 * result.count * result.rows * result.columns <= entries_that_fill();
+  const bool is_small = 16 * result.count * result.rows * result.columns <= entries_that_fill();
   if (uses_tensor_cores<T>() && (kIsFaster || is_small)) {
     const Job<T> job = {left, right, result};
     if constexpr (kIsFaster) {
@@ -122,7 +122,7 @@ void adjoint_product(simt::Stream stream, Stack<const T> left, Stack<const T> ri
         std::min<int64_t>(entries_that_fill() / entries, right.rows / kLeastPieceDepth);
     const int depth = round_up(ceil_div(right.rows, std::max(wanted, 1)), kSquareSide);
     const int pieces = ceil_div(right.rows, depth);
-    if (uses_tensor_cores<T>() || pieces > 1) {
+    if (sizeof(Real<T>) == 4 ? uses_tensor_cores<T>() || pieces > 1 : pieces > 4) {
       const Stack<T> terms = {pieces > 1 ? scratch : result.data, result.count * pieces, rows,
                               columns};
       const Job<T> job = {left, right, terms, pieces, depth};

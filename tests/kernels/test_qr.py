@@ -69,12 +69,19 @@ def test_q_is_applied_to_many_columns_by_products(rng, dtype):
     )
 
 
-def test_long_sums_for_a_few_matrices_go_in_pieces(rng):
-    a = matrices.gaussian(rng, (2, 421, 32), np.float32)
-    mixing = matrices.gaussian(rng, (2, 32, 260), np.float32)
-    factors = dense_shim.qr(a)
+@pytest.mark.parametrize(
+    ("shape", "columns", "dtype"),
+    [
+        ((2, 421, 32), 260, "f4"),
+        pytest.param((1, 2100, 16), 250, "c16", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_long_sums_for_a_few_matrices_go_in_pieces(rng, shape, columns, dtype):
+    a = matrices.gaussian(rng, shape, dtype)
+    mixing = matrices.gaussian(rng, (shape[0], shape[2], columns), dtype)
+    factors = [np.asarray(x) for x in jax.tree.leaves(on_cpu(Reflectors.of, a))]
     rotated = dense_shim.apply_q(factors, a @ mixing, adjoint=True)
-    assert_close(rotated, np.triu(factors[0]) @ mixing, 30 * np.finfo(np.float32).eps)
+    assert_close(rotated, np.triu(factors[0]) @ mixing, 30 * np.finfo(dtype).eps)
 
 
 @pytest.mark.sample(5)
