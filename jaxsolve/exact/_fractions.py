@@ -13,7 +13,7 @@ from jaxsolve._core._threads import map_in_threads
 
 _BLOCK = 256
 _LEAST_BITS_FOR_BLOCKS = 512
-_BITS_FOR_A_THREAD = 4096
+_BITS_FOR_A_THREAD = 2560
 
 
 @numbers.Rational.register

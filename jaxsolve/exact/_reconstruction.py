@@ -91,6 +91,11 @@ def _numerators_one_by_one(digits: np.ndarray, prime: int, denominator: Any) -> 
     return _integers.from_ints(values, WORD_BYTES * len(digits)), outliers
 
 
+def _as_row(values: list[Any], width: int) -> Any:
+    # From a list, NumPy would try each number as a sequence.
+    return _integers.from_ints(np.fromiter(values, object)[None], width)
+
+
 def _numerators_by_table(
     digits: AnyIntegers, prime: int, denominator: Any, multiply: Multiply
 ) -> Any:
@@ -107,7 +112,7 @@ def _numerators_by_table(
         table.append(table[-1] * prime % modulus)
     table[steps:] = -modulus, -modulus << 24
 
-    quotients = multiply(_integers.from_ints([shares], 12), digits, 16)
+    quotients = multiply(_as_row(shares, 12), digits, 16)
     fraction, whole = np.ascontiguousarray(quotients)[0].view("<i8").T
     tolerance = (steps + 2) << 31  # each share was rounded down
     outliers = np.flatnonzero((fraction > tolerance) | (fraction < -tolerance))
@@ -116,7 +121,7 @@ def _numerators_by_table(
     high, low = np.divmod(whole + (fraction < 0), 1 << 24)
     extended = _integers.join([digits, np.array([low, high], "<i4")[..., None].view(np.uint8)])
     width = WORD_BYTES * steps
-    return multiply(_integers.from_ints([table], width + WORD_BYTES), extended, width), outliers
+    return multiply(_as_row(table, width + WORD_BYTES), extended, width), outliers
 
 
 def _sample(digits: AnyIntegers, suspects: np.ndarray) -> AnyIntegers:
