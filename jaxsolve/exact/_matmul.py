@@ -18,9 +18,16 @@ from jaxsolve.exact._progress import Progress, eager_call
 _BLOCK_BYTES = 1 << 26  # of the result, between one chance to stop and the next
 
 
+def _scaled_columns(b: np.ndarray) -> tuple[_integers.Integers, list[int]]:
+    if b.dtype.kind in "iu":  # which spares two transpositions
+        return _integers.from_machine(b), [1] * b.shape[1]
+    columns = _operands.scaled_rows("b", b.T)
+    return np.ascontiguousarray(columns.integers.swapaxes(0, 1)), columns.denominators
+
+
 def _multiply_eagerly(a: np.ndarray, b: np.ndarray, progress: Progress) -> np.ndarray:
-    rows, columns = _operands.scaled_rows("a", a), _operands.scaled_rows("b", b.T)
-    left, right = rows.integers, np.ascontiguousarray(columns.integers.swapaxes(0, 1))
+    rows = _operands.scaled_rows("a", a)
+    left, (right, of_columns) = rows.integers, _scaled_columns(b)
     width = product_width(left, right)
     block = max(_BLOCK_BYTES // max(width * b.shape[1], 1), 1)
     progress.start("multiplying", len(a))
@@ -29,9 +36,9 @@ def _multiply_eagerly(a: np.ndarray, b: np.ndarray, progress: Progress) -> np.nd
         parts.append(_integers.to_ints(multiply(left[start : start + block], right, width)))
         progress.advance(len(parts[-1]))
     product: np.ndarray = _integers.join(parts)
-    if {*rows.denominators, *columns.denominators} <= {1}:
+    if {*rows.denominators, *of_columns} <= {1}:
         return product
-    denominators = np.outer(*(np.array(x.denominators, object) for x in (rows, columns)))
+    denominators = np.outer(*(np.array(x, object) for x in (rows.denominators, of_columns)))
     return np.asarray(np.frompyfunc(Fraction, 2, 1)(product, denominators))
 
 
