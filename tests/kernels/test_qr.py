@@ -88,7 +88,8 @@ def test_long_sums_for_a_few_matrices_go_in_pieces(rng, shape, columns, dtype):
 @FITS
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("batch", "m", "n"), [(33, 1, 1), (19, 6, 2), (5, 9, 9), (5, 70, 3), (2, 64, 33), (2, 150, 70)]
+    ("batch", "m", "n"),
+    [(33, 1, 1), (19, 6, 2), (5, 9, 9), (5, 70, 3), (2, 64, 16), (2, 64, 33), (2, 150, 70)],
 )
 def test_fits(rng, gels, dtype, batch, m, n):
     if gels is dense_shim.small_gels:

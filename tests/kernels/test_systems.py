@@ -45,6 +45,7 @@ def test_fused_and_stored_solves(rng, name, dtype):
         (33, 1),
         (35, 70),
         (49, 5),
+        (largest, 1),
         (largest, 4),
     ]:
         a, b = matrix(rng, (2,), n, dtype), matrices.gaussian(rng, (2, n, columns), dtype)
@@ -115,7 +116,7 @@ def test_problems_that_share_a_matrix_fail_separately(rng, batch, stored, proble
 
 @pytest.mark.sample(12)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [11, 37, 100, 200, 260])
+@pytest.mark.parametrize("n", [11, 37, 100, 161, 200, 260])
 @pytest.mark.parametrize("uplo", [None, "L", "U"])
 def test_cholesky(rng, uplo, n, dtype):
     a = matrices.positive_definite(rng, (2,), n, dtype)

@@ -31,7 +31,7 @@ def _fits_by_columns(call: Call) -> bool:
 
 
 ROUTES = {
-    "small_gels": has_one_problem,  # or else qr, rank, apply_q and a substitution
+    "small_gels": has_one_problem,  # or else qr, rank and stored_gels
     "stored_gels": _fits_by_columns,  # or else apply_q and substitutions
     "qr": takes_panels,  # or else cuSOLVER
     "rank": _tests_rank_in_one_launch,  # or else substitutions and products
