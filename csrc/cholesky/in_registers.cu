@@ -86,8 +86,9 @@ class GridSolver {
     if (const int pivot = grid_.template failed_pivot<Lanes>())
       status = at_pivot(kNotPositiveDefinite, pivot);
     if (simt::ballot(!is_plain) != 0) {
-      const Status of_input =
-          job_.form.triangle == Triangle::kBoth ? judge_input(matrix(), n()) : kNotFinite;
+      const Status of_input = job_.form.triangle == Triangle::kBoth
+                                  ? judge_input<kLanes, ceil_div(N, kLanes)>(matrix(), n())
+                                  : kNotFinite;
       if (!is_plain && of_input != kOk) status = of_input;
     }
     conclude(status);
@@ -206,11 +207,6 @@ class GridSolver {
                                                      matrix()[1], matrix()[n()])
                               : differences == 0;
     return kMembers > 1 ? !Lanes::any(!is_plain) : !simt::sync_block_any(!is_plain);
-  }
-
-  static JAXSOLVE_APART Status judge_input(const T* a, int n) {
-    return judge_symmetry<T>(Lines<ceil_div(N, kLanes)>{{kLanes}, n},
-                             [&](int i, int j) { return a[i * n + j]; });
   }
 
   JAXSOLVE_INLINE Status judge_probe() const {

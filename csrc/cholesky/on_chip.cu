@@ -6,12 +6,6 @@ namespace jaxsolve {
 namespace {
 
 template <typename T>
-JAXSOLVE_APART Status judge_symmetry_by_warp(const T* a, int n) {
-  return judge_symmetry<T>(Lines<kChipSlots<T>>{{kWarpSize}, n},
-                           [&](int i, int j) { return a[i * n + j]; });
-}
-
-template <typename T>
 struct FreshCholesky {
   static constexpr Form kForm = Form::kCholesky;
   Stack<const T> a;
@@ -29,7 +23,7 @@ struct FreshCholesky {
     Status status = pivot == 0 ? kOk : at_pivot(kNotPositiveDefinite, pivot);
     if (!is_plain && warp_in_block() == 0) {
       const Status of_input = triangle == Triangle::kBoth
-                                  ? judge_symmetry_by_warp(a.row(member, 0), chip.n)
+                                  ? judge_input<kWarpSize, kChipSlots<T>>(a.row(member, 0), chip.n)
                                   : kNotFinite;
       if (of_input != kOk) status = of_input;
     }

@@ -92,4 +92,10 @@ JAXSOLVE_INLINE Status judge_symmetry(Lines<kSlots> lines, At at) {
   return judge_symmetry<T>(lines, at, [&](int i) { return diagonal_weight(at(i, i)); });
 }
 
+// Likewise for a packed matrix that failed the quick test, which is rare.
+template <int kLanes, int kSlots, typename T>
+JAXSOLVE_APART Status judge_input(const T* a, int n) {
+  return judge_symmetry<T>(Lines<kSlots>{{kLanes}, n}, [&](int i, int j) { return a[i * n + j]; });
+}
+
 }  // namespace jaxsolve

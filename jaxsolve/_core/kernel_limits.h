@@ -16,8 +16,8 @@ inline constexpr int kSmallSvdSide = 32;
 inline constexpr int kLeastGridOrder[] = {65, 33, 17};
 inline constexpr int kGridOrder[] = {256, 192, 128};
 
-// A block keeps it in so many kilobytes of shared memory: all of an H100 multiprocessor's, half of
-// that, and the least that a GPU has.
+// A block keeps a matrix in so many kilobytes of shared memory: all of an H100 multiprocessor's,
+// half of that, and the least that a GPU has.
 inline constexpr int kChipKilobytes[] = {227, 113, 99};
 inline constexpr int kLargeChipOrder[] = {224, 160, 112};
 inline constexpr int kMiddleChipOrder[] = {160, 112, 80};
