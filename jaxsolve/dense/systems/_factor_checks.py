@@ -46,11 +46,15 @@ def least_singular_value(lengths: Array) -> Array:
 
 
 def judge_cholesky(upper: Array, lengths: Array) -> Array:
-    """Judge by the Rayleigh quotient of A^-1 g. `lengths` are the roots of A's diagonal."""
+    """Judge by the Rayleigh quotient of A^-1 at A^-1 g. `lengths` are the roots of A's diagonal.
+
+    The kernels stop half a step sooner. LAPACK's factors of strongly correlated rows have larger
+    errors than theirs, among which a null vector stands out less.
+    """
     start = scale_rows(_probe(upper), lengths)
-    halfway = solve_upper(upper, start, Reading.ADJOINT)
-    x = scale_rows(solve_upper(upper, halfway), lengths)
-    passes = least_singular_value(lengths) * squares(x).sum() < squares(halfway).sum()
+    x = scale_rows(solve_upper(upper, solve_upper(upper, start, Reading.ADJOINT)), lengths)
+    further = solve_upper(upper, scale_rows(x, lengths), Reading.ADJOINT)
+    passes = least_singular_value(lengths) * squares(further).sum() < squares(x).sum()
     return status_if(~passes, Status.SINGULAR)
 
 

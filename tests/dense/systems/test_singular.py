@@ -7,6 +7,7 @@ import pytest
 from support import dense_shim, matrices
 from support.accuracy import assert_solves
 from support.matrices import adjoint
+from support.operations import ON_KERNELS
 from support.square_routes import for_each_route
 
 import jaxsolve
@@ -46,6 +47,16 @@ def test_matrices_of_rank_one_less_fail(rng, route, operation):
         assert set(codes) <= {Status.OK, Status.SINGULAR, Status.NOT_POSITIVE_DEFINITE}
         assert (codes != Status.OK).mean() >= 0.99
         assert np.isnan(x[codes != Status.OK]).all()
+
+
+@pytest.mark.skipif(ON_KERNELS, reason="it is about LAPACK's rounding")
+@pytest.mark.parametrize(("n", "dtype"), [(64, "f4"), (100, "c8")])
+def test_singular_gram_matrices_of_strongly_correlated_rows_fail(rng, n, dtype):
+    g = rng.integers(95, 106, (200, n, 2 * n)).astype(float)
+    g[:, -1] = g[:, 0] + g[:, 1] - g[:, 2]
+    fewer = rng.integers(35, 46, (200, n, n - 1)).astype(float)
+    a = np.concatenate([g @ g.mT, fewer @ fewer.mT]).astype(dtype)
+    assert posv(a, a[..., :1], return_info=True)[1].ok.mean() < 0.005
 
 
 @OPERATIONS
