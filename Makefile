@@ -42,6 +42,8 @@ stress: $(INSTALLED)
 	XLA_FLAGS= $(BIN)/pytest $(IN_PARALLEL) --exhaustive
 	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/stress/test_random_cases.py
 	$(BIN)/pytest --stress tests/sparse/test_cudss_memory.py tests/stress/test_stress.py
+	$(BIN)/pytest --stress tests/stress/test_large_dense.py
+	$(BIN)/pytest --stress tests/stress/test_large_exact_and_sparse.py
 	$(BIN)/pytest --stress tests/sparse/test_compiled_programs.py
 
 sanitize: $(INSTALLED)

@@ -6,13 +6,25 @@ import zlib
 import jax
 import numpy as np
 import pytest
-from support import random_cases, random_exact, random_least_squares, random_sparse, random_spectral
+from support import (
+    random_cases,
+    random_exact,
+    random_factors,
+    random_least_squares,
+    random_sparse,
+    random_spectral,
+)
 from support.poison import assert_same_bits, compiled_call, results_on_poison
 
 from jaxsolve import sparse
 from jaxsolve.sparse._methods import settings
 
 DRAWS = {
+    "cholesky": random_factors.draw_cholesky,
+    "lu": random_factors.draw_lu,
+    "triangle": random_factors.draw_triangle,
+    "qr": random_factors.draw_qr,
+    "decomposition": random_factors.draw_svd,
     "svd": functools.partial(random_least_squares.draw, method="svd"),
     "damped": functools.partial(random_least_squares.draw, method="qr"),
     "pencil": random_spectral.draw_pencil,
