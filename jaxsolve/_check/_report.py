@@ -11,13 +11,12 @@ from jaxsolve._check._timings import timings
 from jaxsolve._check._trials import TRIALS, Trial
 from jaxsolve._jax._config import show_config
 
-_EXTRAS = {"": [], "sparse": ["pyamg"], "ode": ["pyamg", "diffrax"]}
 _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_", "CUSOLVER_", "XLA_FLAGS")
 
 
 def _verdict(trial: Trial) -> tuple[bool, str]:
-    if not all(map(importlib.util.find_spec, _EXTRAS[trial.extra])):
-        return True, f"not run: it needs the extra `jaxsolve[{trial.extra}]`"
+    if trial.needs_diffrax and not importlib.util.find_spec("diffrax"):
+        return True, "not run: it needs the extra `jaxsolve[ode]`"
     try:
         with jax.enable_x64(True):
             error = np.max([error() for error in trial.errors])

@@ -28,7 +28,7 @@ _MEMBERS = 4
 class Trial(NamedTuple):
     name: str
     errors: list[Callable[[], float]]
-    extra: str = ""  # of the package, which brings what it needs
+    needs_diffrax: bool = False
 
 
 def gaussian(shape: tuple[int, ...], dtype: str) -> Matrices:
@@ -160,7 +160,7 @@ TRIALS = [
     _dense("svd", _svd),
     _dense("hermitian_power", _square_root),
     Trial("exact_solve", [_exact]),
-    Trial("sparse.solve", [functools.partial(_sparse, "solve")], "sparse"),
-    Trial("sparse.cg", [functools.partial(_sparse, "cg")], "sparse"),
-    Trial("ode.Rodas5P", [_stiff], "ode"),
+    Trial("sparse.solve", [functools.partial(_sparse, "solve")]),
+    Trial("sparse.cg", [functools.partial(_sparse, "cg")]),
+    Trial("ode.Rodas5P", [_stiff], needs_diffrax=True),
 ]

@@ -61,6 +61,12 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     assert "jaxsolve[ode]" in capsys.readouterr().out
 
 
+def test_sparse_solves_are_checked_without_an_extra(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pyamg", None)
+    assert exit_status(monkeypatch, "sparse.solve") == 0
+    assert "not run" not in capsys.readouterr().out
+
+
 def test_a_broken_extra_fails_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "jaxsolve.ode", None)
     assert exit_status(monkeypatch, "ode.Rodas5P") == 1
