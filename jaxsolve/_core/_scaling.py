@@ -70,10 +70,12 @@ def exponents(x: Array) -> Array:
 def times_power_of_two(x: Array, exponent: Array) -> Array:
     """Return `x 2^exponent`, in three steps because that power may be out of range."""
     real = np.finfo(x.dtype).dtype
-    exponent = exponent.astype(f"int{8 * real.itemsize}")
-    third = lax.div(exponent, jnp.full_like(exponent, 3))
+    reach = -3 * np.finfo(real).minexp
+    exponent = jnp.clip(exponent, -reach, reach).astype(jnp.int32)
+    # A third, rounded towards zero. XLA would visit every entry to compile `lax.div`.
+    third = ((exponent * (2**16 // 3 + 1)) >> 16) - (exponent >> 31)
     for part in third, third, exponent - 2 * third:
-        x = x * _power_of_two(part, real).astype(x.dtype)
+        x = x * _power_of_two(part.astype(f"int{8 * real.itemsize}"), real).astype(x.dtype)
     return x
 
 
