@@ -40,6 +40,7 @@ SANITIZERS = {
 COMMON_OPTIONS = [
     *("--target-processes", "application-only"),  # following XLA's compilers crashes the tool
     *("--max-connections", "64"),  # a port for each run
+    *("--launch-timeout", "120"),  # on a busy host, JAX takes long to reach CUDA
     *("--print-limit", "0"),
     *("--show-backtrace", "no"),
 ]

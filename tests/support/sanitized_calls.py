@@ -25,6 +25,7 @@ from jaxsolve.dense.triangular._routines import solve_upper
 from jaxsolve.dropin._operations import OPERATIONS
 from jaxsolve.sparse import _cudss
 from jaxsolve.sparse._methods import Method
+from jaxsolve.sparse._portable import Matrix
 
 F32, F64, C64, C128 = np.float32, np.float64, np.complex64, np.complex128
 
@@ -110,7 +111,7 @@ def least_squares(rng):
         Case("gels", C128, 3, 40, rows=100, columns=3),
         Case("gels", F64, 2, 170, rows=500, columns=40),
         Case("gels", F32, 1, 20, rows=3000),
-        Case("gels", F32, 7, 520, rows=1000),
+        Case("gels", F32, 8, 520, rows=1000),
         Case("gels", F32, 40, 130, rows=140),
         Case("gels", C64, 2, 50, rows=20, stored=True),
     )
@@ -145,13 +146,17 @@ def eigenproblems(rng):
         assert np.isfinite(jax.vmap(partial(product, form=form))(many, many)).all()
 
 
+def decompose(rng, batch, n, dtype, vectors=True):
+    print("svd", batch, n, file=sys.stderr, flush=True)
+    a = matrices.gaussian(rng, (batch, n, n), dtype)
+    assert_singular_values(a, np.asarray(jaxsolve.svdvals(a)))
+    if vectors:
+        assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+
+
 def singular_values(rng):
-    small = [(41, 3, F32), (3, 20, C128), (515, 9, F64)]
-    for batch, n, dtype in *small, (3, 70, F32), (2, 35, C64), (1, 180, C128), (1, 340, C128):
-        a = matrices.gaussian(rng, (batch, n, n), dtype)
-        assert_singular_values(a, np.asarray(jaxsolve.svdvals(a)))
-        if n < 200:
-            assert_is_svd(a, *jax.device_get(jaxsolve.svd(a)))
+    for case in (41, 3, F32), (3, 20, C128), (515, 9, F64), (3, 70, F32), (2, 35, C64):
+        decompose(rng, *case)
     for n in 3, 70:
         a = matrices.gaussian(rng, (2, n, n), F32)
         jax.block_until_ready(jax.vmap(echelon_form)(a, np.zeros((2, n), np.int32), 0 * a[:, 0]))
@@ -194,7 +199,9 @@ def direct_solve(rng):
     a = sparse.CSR.from_dense(rng.normal(size=(5, 5)))
     # Not through `solve`, whose pattern is one of XLA's constants.
     for scale in 1, 2:
-        [x], _ = _cudss.solve(Method.STATIC_LU, a * scale, np.ones((1, 5)))
+        [x], _ = _cudss.solve(
+            Method.STATIC_LU, Matrix(a.pattern, a.values * scale), np.ones((1, 5))
+        )
         np.testing.assert_allclose(a @ x, 1 / scale)
 
 
@@ -210,6 +217,8 @@ GROUPS = {
     # Apart, so that blocks that wait for each other, or a vendor's kernels, hold up no others.
     "panels": shared_panels,
     "reductions": shared_reductions,
+    "shared-svd": lambda rng: decompose(rng, 1, 180, C128),
+    "shared-svdvals": lambda rng: decompose(rng, 1, 340, C128, vectors=False),
     "factors": factors,
     "cusolver": around_cusolver,
     "cudss": direct_solve,
