@@ -54,8 +54,11 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
 	$(BIN)/python benchmarks/factors.py
+	$(BIN)/python benchmarks/factors.py --dtype float64
 	$(BIN)/python benchmarks/svd.py
 	$(BIN)/python benchmarks/dropin.py programs
+	$(BIN)/pip install --quiet tinygp numpyro
+	$(BIN)/python benchmarks/dropin.py libraries
 	$(BIN)/python benchmarks/dropin.py sweep
 	$(BIN)/python benchmarks/exact.py
 	$(BIN)/python benchmarks/sparse.py
