@@ -32,8 +32,9 @@ def _is_faster(name: str, call: Call) -> bool:
     """Measured beside JAX on Hopper, as by `benchmarks/dropin.py sweep`."""
     (m, n), k = call.shape, min(call.shape)
     is_shared_well = m <= 256 * call.batch  # a block finds the overlaps of a whole panel
+    is_single_precision = call.dtype.name in ("float32", "complex64")
     return {
-        "cholesky": call.batch > 1 or n <= 32,  # a larger one alone is cuSOLVER's either way
+        "cholesky": call.batch > 1 or n <= 32 or (n >= 1024 and is_single_precision),
         "qr": max(m, n) <= limit("SmallQrSide") or k >= (3 if m >= n else 32),
         "geqrf": k >= 32,
         "householder_product": k >= 16 and is_shared_well,

@@ -14,7 +14,7 @@ from jax.sharding import AxisType
 from support import matrices
 from support.accuracy import assert_diagonalizes, assert_is_svd
 from support.matrices import DTYPES
-from support.operations import BLOCKED, ON_KERNELS, assert_close
+from support.operations import BLOCKED, ON_GPU, ON_KERNELS, assert_close
 
 import jaxsolve
 
@@ -64,6 +64,15 @@ def test_cholesky(rng, n, dtype):
         return lower, jnp.linalg.cholesky(a[jnp.arange(16) % 2], upper=True)
 
     assert_unchanged(factors, a)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="it is too large to emulate")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_cholesky_of_one_large_matrix(rng, dtype):
+    a = matrices.positive_definite(rng, (), 1030, dtype)
+    indefinite = a.copy()
+    indefinite[-1, -1] = -1
+    assert_unchanged(lambda *cases: [jnp.linalg.cholesky(x) for x in cases], a, indefinite)
 
 
 @ORDERS
