@@ -39,6 +39,7 @@ exhaustive: $(INSTALLED)
 	$(BIN)/pytest $(IN_PARALLEL) --exhaustive
 
 stress: $(INSTALLED)
+	$(BIN)/pip install --quiet cupy-cuda$(JAXSOLVE_CUDA)x
 	XLA_FLAGS= $(BIN)/pytest $(IN_PARALLEL) --exhaustive
 	$(BIN)/pytest --stress --numprocesses auto --maxprocesses 16 tests/stress/test_random_cases.py
 	$(BIN)/pytest --stress tests/sparse/test_cudss_memory.py tests/stress/test_stress.py

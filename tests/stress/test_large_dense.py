@@ -152,6 +152,7 @@ def test_factors_of_more_than_2_to_the_31_entries(rng, name, by, n):
     operands = operation.operands(rng, (DISTINCT,), n, np.float32)
     function = operation.ours if by == "name" else operation.reference
     with contextlib.nullcontext() if by == "name" else jaxsolve.installed():
+        assert "@jaxsolve_" in jax.jit(function).lower(*operands).as_text()
         assert_every_member_is_right(function, operation.reference, operands, PAST_INT32)
 
 
