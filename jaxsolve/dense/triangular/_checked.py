@@ -36,6 +36,10 @@ def _twin(a: Array, b: Array, *, upper: bool, reading: int, unit_diagonal: bool)
         status = first_failure(status, status_if(zero > 0, Status.SINGULAR, zero))
         # A light row rises clear of underflow. A heavy one hardly moves: it may hold tiny entries.
         shifts = jnp.clip(levels, -limits.maxexp // 4, limits.maxexp - _HEADROOM) - levels
+        if jnp.iscomplexobj(a):
+            # A CPU would flush the reciprocal's smaller part, which must by then be negligible.
+            highest = limits.maxexp - _HEADROOM - limits.nmant
+            shifts = jnp.minimum(shifts, highest - exponents(jnp.diagonal(a)))
         entries = times_power_of_two(entries, shifts[:, None])
     plain = Triangular(upper != (reading == Reading.PLAIN), Reading.PLAIN, unit_diagonal)
     # A column never shrinks: in L y = b, a tiny entry may stand for a large unknown of U x = y.

@@ -63,6 +63,17 @@ def test_failures_stay_alone():
     np.testing.assert_array_equal(np.isnan(x).all(axis=1), ~info.ok)
 
 
+@pytest.mark.parametrize(("n", "dtype"), [(4, np.complex64), (40, np.complex128)])
+def test_huge_complex_pivots_keep_their_phases(rng, n, dtype):
+    limits = np.finfo(dtype)
+    phases = np.exp(1j * np.geomspace(limits.eps, 1, n))
+    a = np.triu(rng.uniform(-1, 1, (n, n)), 1) / n + np.diag(phases)
+    a = (2.0 ** np.arange(limits.maxexp - 70, limits.maxexp - 2)[:, None, None] * a).astype(dtype)
+    b = a.sum(axis=2, keepdims=True)
+    for x in jaxsolve.solve_triangular(a, b), jaxsolve.lu_solve(jaxsolve.lu_factor(a), b):
+        np.testing.assert_allclose(x, 1, atol=16 * limits.eps, rtol=0)
+
+
 def test_the_ends_of_the_range():
     a = [[[3e38, 0], [0, 2e-38]], [[1e30, 1e-30], [0, 1e-30]], [[2e-36, 1e-36], [0, 1]]]
     b = [[3e38, 2e-38], [2, 1], [3e-38, 1e-2]]
