@@ -69,7 +69,8 @@ class LinearMap:
 
     def is_transposable(self) -> bool:
         try:
-            jax.eval_shape(LinearMap.__matmul__, self.T, self.program.vector)
+            # JAX would keep the map, and its patterns, if that were an argument.
+            jax.eval_shape(lambda x: self.T @ x, self.program.vector)
         except (RuntimeError, ValueError, TypeError, AssertionError):
             # Which of these JAX raises depends on the operation that it cannot transpose.
             return False

@@ -92,7 +92,7 @@ def test_a_displaced_program_lets_go_of_its_pattern(monkeypatch):
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_no_cache_of_jaxs_keeps_an_old_pattern(monkeypatch, request, name):
-    if name == "cg" or jax.__version_info__ >= (0, 12):
+    if jax.__version_info__ >= (0, 12):
         request.applymarker(pytest.mark.xfail(reason="some caches of JAX keep traced programs"))
     for programs in SMALL_PROGRAMS, LARGE_PROGRAMS:
         monkeypatch.setattr(programs, "find", Programs(1).find)
@@ -102,7 +102,8 @@ def test_no_cache_of_jaxs_keeps_an_old_pattern(monkeypatch, request, name):
         patterns.append(weakref.ref(a.pattern))
         jax.block_until_ready(OPERATIONS[name](a, np.ones(n)))
     sparse.clear_cache()
-    gc.collect()
+    for _ in range(3):  # an entry of a weak cache goes only after its key, and may hold another's
+        gc.collect()
     assert patterns[0]() is None
 
 
