@@ -158,7 +158,9 @@ def _slogdet(a: CSR, status: Array, definite: bool, has_own_limit: bool) -> Slog
 def _factor(a: CSR, definite: bool, rcond: float | None) -> Array:
     """Put the factors in the cache. A solve for zero fails only by the matrix's fault."""
     solver = _Direct(lax.stop_gradient(a), None, definite, rcond)
-    return solver.solve_and_report(jnp.zeros((a.shape[0], 1), a.dtype), False)[1].status
+    # Or XLA would fold the checks of a large zero, which takes seconds.
+    zero = lax.optimization_barrier(jnp.zeros((a.shape[0], 1), a.dtype))
+    return solver.solve_and_report(zero, False)[1].status
 
 
 def factorize(a: CSR, *, assume_a: Assumption = "gen", rcond: float | None = None) -> Factorization:
