@@ -75,6 +75,18 @@ def test_cholesky_of_one_large_matrix(rng, dtype):
     assert_unchanged(lambda *cases: [jnp.linalg.cholesky(x) for x in cases], a, indefinite)
 
 
+@pytest.mark.skipif(not ON_GPU, reason="it is too large to emulate")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_one_large_matrix_masks_a_variable_as_lapack_does(rng, dtype):
+    n, masked = 1030, 300
+    a, b = matrices.positive_definite(rng, (), n, dtype), matrices.gaussian(rng, (n,), dtype)
+    kept = np.arange(n) != masked
+    expected = np.insert(np.linalg.solve(a[kept][:, kept].astype(complex), b[kept]), masked, 0)
+    a[masked, masked] = np.inf
+    _, x = before_and_after(lambda a, b: jsl.cho_solve((jnp.linalg.cholesky(a), True), b), a, b)
+    assert_close(x, expected, n * np.finfo(dtype).eps)
+
+
 @ORDERS
 def test_lu_keeps_its_pivots_and_takes_any_rank(rng, n, dtype):
     a = matrices.general(rng, BATCH, n, dtype)
