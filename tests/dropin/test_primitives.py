@@ -83,7 +83,7 @@ def test_one_large_matrix_masks_a_variable_as_lapack_does(rng, dtype):
     kept = np.arange(n) != masked
     expected = np.insert(np.linalg.solve(a[kept][:, kept].astype(complex), b[kept]), masked, 0)
     a[masked, masked] = np.inf
-    _, x = before_and_after(lambda a, b: jsl.cho_solve((jnp.linalg.cholesky(a), True), b), a, b)
+    _, [x] = before_and_after(lambda a, b: jsl.cho_solve((jnp.linalg.cholesky(a), True), b), a, b)
     assert_close(x, expected, n * np.finfo(dtype).eps)
 
 
