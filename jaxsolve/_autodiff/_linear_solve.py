@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxsolve._autodiff._rules import nan_where
 from jaxsolve._core._status import finiteness_status
 from jaxsolve._jax import _sharding
+from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve._jax._primitive import solution_results
 from jaxsolve._jax._routine import Routine
 from jaxsolve._jax._sealed import call_sealed
@@ -80,7 +81,7 @@ def implicit_hermitian_solve(
 
 
 # Not an `OwnDerivative`, so that it can be transposed in b. Inlined, it is still right.
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@functools.partial(CustomJvp, nondiff_argnums=(0, 1))
 def _solve(operator: Operator, judged: bool, a: Any, solver: Solver, b: Array) -> Any:
     multiply = functools.partial(operator.multiply, a)
     x, report = linear_solve(multiply, solver.solve_and_report, b, has_aux=True)

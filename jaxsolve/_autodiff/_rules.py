@@ -15,12 +15,13 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxsolve._jax import _sharding
+from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve._jax._sealed import call_sealed
 
 Tree = TypeVar("Tree")
 
 
-class OwnDerivative(jax.custom_jvp[Tree]):
+class OwnDerivative(CustomJvp[Tree]):
     """A `custom_jvp` whose rule is never dropped. Its static arguments must come first."""
 
     def __call__(self, *operands: Any) -> Tree:
@@ -173,7 +174,7 @@ def _is_inexact(x: Array) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 
-@jax.custom_jvp
+@CustomJvp
 def nan_if_failed(status: Array, x: Array) -> Array:
     return nan_where(status != 0, x)
 

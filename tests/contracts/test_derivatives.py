@@ -111,6 +111,19 @@ def test_gradient_through_a_shared_matrix(rng, operation, n):
     assert_same(lambda f: jax.grad(loss_of(jax.vmap(f, (None, 0))), (0, 1)), operation, a, b)
 
 
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("in_axes", [(None, 1), (2, None), (1, 2)], ids=str)
+def test_gradient_of_a_map_over_inner_axes(rng, name, in_axes):
+    """The batch is as long as the matrix, so that no shape gives away a mistaken axis."""
+    operation, n = OPERATIONS[name], SMALL
+    operands = [
+        x[0] if axis is None else np.moveaxis(x, 0, axis)
+        for x, axis in zip(operation.operands(rng, (n,), n, columns=n), in_axes, strict=True)
+    ]
+    assert_same(lambda f: jax.grad(loss_of(jax.vmap(f, in_axes)), (0, 1)), operation, *operands)
+
+
 @pytest.mark.parametrize("name", ["posv", "gesv"])
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 def test_linear_transpose(rng, name, n):

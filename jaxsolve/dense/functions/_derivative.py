@@ -24,6 +24,7 @@ from jaxsolve._autodiff._rules import (
 from jaxsolve._core._arguments import is_known
 from jaxsolve._core._matrices import matmul, scattered_values
 from jaxsolve._core._scaling import divide_by_real, scale_columns, unit_scale
+from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense.functions._divided_differences import (
     FirstDifferences,
@@ -65,7 +66,7 @@ def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Ar
 
 
 # Not an `OwnDerivative`, which has no symbolic zeros. It lives only inside a solve's product.
-@jax.custom_jvp
+@CustomJvp
 def _shift(inputs: Any) -> Any:
     """Return how far the inputs are from where they are now: zero, but with a derivative."""
     return jax.tree.map(lambda x: mapped_with(x, jnp.zeros_like(x)) if _moves(x) else x, inputs)

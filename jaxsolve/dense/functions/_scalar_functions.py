@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._jax import _sharding
+from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve._jax._jaxprs import reduces_a_scalar
 from jaxsolve.dense.functions._derivative import Basis, Family
 
@@ -52,7 +53,7 @@ def as_family(fn: Scalar, basis: Basis) -> tuple[Family, Basis, list[Array]]:
     return family, basis, list(map(jnp.asarray, traced.consts))
 
 
-@jax.custom_jvp
+@CustomJvp
 def _power(x: Array, p: Array) -> Array:
     return lax.pow(x, p)
 
