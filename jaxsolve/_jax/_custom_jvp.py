@@ -1,7 +1,7 @@
-"""A `custom_jvp` whose function and rule agree on the axis that `vmap` maps.
+"""A `custom_jvp` whose function and rule agree on what `vmap` maps, and along which axis.
 
-Under `jit`, JAX maps the two apart, and takes the function's axis for the rule's too. Where they
-differ, the derivative is transposed, which raises no error if the two axes have the same length.
+Under `jit`, JAX maps the two apart, and takes the function's axes for the rule's too. Where they
+differ, a derivative raises or, if the lengths happen to match, is quietly transposed.
 """
 
 import functools
@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -18,10 +17,12 @@ Tree = TypeVar("Tree")
 
 
 class CustomJvp(jax.custom_jvp[Tree]):
+    """A `vmap` that maps any operand maps every result, along its first axis."""
+
     def __init__(self, function: Callable[..., Tree], nondiff_argnums: Sequence[int] = ()) -> None:
         @functools.wraps(function)
         def aligned(*operands: Any) -> Tree:
-            return _mapped_axes_first(function(*operands))
+            return _aligned_with(operands, function(*operands))
 
         super().__init__(aligned, nondiff_argnums)
 
@@ -31,25 +32,30 @@ class CustomJvp(jax.custom_jvp[Tree]):
         @functools.wraps(jvp)
         def aligned(*operands: Any) -> tuple[Tree, Tree]:
             results, tangents = jvp(*operands)
-            return _mapped_axes_first(results), tangents  # JAX gives a tangent its result's axis
+            # JAX gives a tangent its result's axis.
+            return _aligned_with(operands[-2], results), tangents
 
         return super().defjvp(aligned, symbolic_zeros)
 
 
-def _mapped_axes_first(results: Tree) -> Tree:
-    def align(x: Any) -> Any:
-        return _axes_first.bind(x) if isinstance(x, jax.core.Tracer) and jnp.ndim(x) else x
-
-    return jax.tree.map(align, results)  # type: ignore[no-any-return]
+def _aligned_with(operands: Any, results: Tree) -> Tree:
+    traced = [x for x in jax.tree.leaves(operands) if isinstance(x, jax.core.Tracer)]
+    return jax.tree.map(lambda x: _first.bind(x, *traced), results) if traced else results
 
 
-def _batch(operands: Sequence[Array], mapped: Sequence[int]) -> tuple[Array, int]:
-    return _axes_first.bind(jnp.moveaxis(operands[0], mapped[0], 0)), 0
+def _batch(operands: Sequence[Array], mapped: Sequence[int | None]) -> tuple[Array, int]:
+    stack = jax.vmap(lambda x, *_: x, tuple(mapped))(*operands)
+    return _first.bind(stack, *operands[1:]), 0
 
 
-_axes_first = Primitive("jaxsolve_mapped_axes_first")
-_axes_first.def_impl(lambda x: x)
-_axes_first.def_abstract_eval(lambda x: x)
-ad.deflinear2(_axes_first, lambda cotangent, _: [cotangent])
-batching.primitive_batchers[_axes_first] = _batch
-mlir.register_lowering(_axes_first, lambda _, x: [x])
+# Returns its first operand. The others only tell which axes are mapped.
+_first = Primitive("jaxsolve_aligned")
+_first.def_impl(lambda x, *_: x)
+_first.def_abstract_eval(lambda x, *_: x)
+ad.primitive_jvps[_first] = lambda primals, tangents: (_first.bind(*primals), tangents[0])
+ad.primitive_transposes[_first] = lambda y, x, *others: [
+    y if ad.is_undefined_primal(x) else None,
+    *(None for _ in others),
+]
+batching.primitive_batchers[_first] = _batch
+mlir.register_lowering(_first, lambda _, x, *others: [x])

@@ -1,0 +1,39 @@
+"""A function and its rule may differ in what `vmap` makes of them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsolve._jax._custom_jvp import CustomJvp
+
+
+def test_a_rule_may_move_the_mapped_axis(rng):
+    @CustomJvp
+    def double(x):
+        return 2 * x
+
+    @double.defjvp
+    def _(primals, tangents):
+        return tuple(2 * x[None].sum(0) for x in (*primals, *tangents))
+
+    x, step = rng.normal(size=(2, 3, 3))
+    value, tangent = jax.jvp(jax.jit(jax.vmap(double, 1)), (x,), (step,))
+    np.testing.assert_array_equal(value, 2 * x.T)
+    np.testing.assert_array_equal(tangent, 2 * step.T)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_tangent_may_be_mapped_where_the_value_is_not(rng, axis):
+    @CustomJvp
+    def standing_for(x, constant):
+        return constant
+
+    @standing_for.defjvp
+    def _(primals, tangents):
+        return primals[1], tangents[0]
+
+    x, weights = rng.normal(size=(2, 3, 3))
+    mapped = jax.jit(jax.vmap(standing_for, (axis, None)))
+    gradient = jax.grad(lambda x: (mapped(x, jnp.ones(3)) * weights).sum())(x)
+    np.testing.assert_array_equal(gradient, np.moveaxis(weights, 0, axis))
