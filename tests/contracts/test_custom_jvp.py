@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxsolve
 from jaxsolve._jax._custom_jvp import CustomJvp
 
 
@@ -37,3 +38,12 @@ def test_a_tangent_may_be_mapped_where_the_value_is_not(rng, axis):
     mapped = jax.jit(jax.vmap(standing_for, (axis, None)))
     gradient = jax.grad(lambda x: (mapped(x, jnp.ones(3)) * weights).sum())(x)
     np.testing.assert_array_equal(gradient, np.moveaxis(weights, 0, axis))
+
+
+def test_a_status_stays_with_its_member_under_a_derivative(rng):
+    a, b = rng.normal(size=(3, 4, 2)), rng.normal(size=(3, 3, 4))
+    b[0, 1] = np.nan
+    fit = jax.vmap(lambda b: jaxsolve.gels(a, b, vector=True, return_info=True))
+    x, _, info = jax.jvp(fit, (b,), (b,), has_aux=True)
+    assert np.argwhere(np.isnan(x).any(axis=-1)).tolist() == [[0, 1]]
+    assert np.argwhere(~info.ok).tolist() == [[0, 1]]
