@@ -7,6 +7,7 @@ import jax.extend
 import numpy as np
 import pytest
 import scipy.sparse
+from jax._src.interpreters import partial_eval
 from jax.experimental.sparse import BCOO
 from support.compiled_programs import MAPPINGS, mapping_count, release_programs
 from support.sparse_matrices import assert_close, poisson
@@ -126,7 +127,9 @@ def test_two_thousand_patterns(request):
         a, b = CSR.from_scipy(m), m @ np.ones(n)
         assert_close(a @ np.ones(n), b, 1e-15)
         jax.block_until_ready(operations[n % len(operations)](a, b))
+        if n % 100 == 0:  # JAX never drops the traces of jnp's functions, one for each shape
+            partial_eval.trace_to_jaxpr.cache_clear()
         if n % 1000 == 200:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             usage.append(np.array([live_programs(), mapping_count(), peak]))
-    assert (usage[1] < 1.25 * usage[0]).all()
+    assert (usage[1] < 1.25 * usage[0]).all(), usage
