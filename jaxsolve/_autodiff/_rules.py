@@ -22,7 +22,7 @@ Tree = TypeVar("Tree")
 
 
 class OwnDerivative(CustomJvp[Tree]):
-    """A `custom_jvp` whose rule is never dropped. Its static arguments must come first."""
+    """A `custom_jvp` whose rule is never dropped."""
 
     def __call__(self, *operands: Any) -> Tree:
         count = len(self.nondiff_argnums)
@@ -83,14 +83,6 @@ def with_vanishing_term(term: Callable[[Any], Array], operands: Any, total: Arra
     return split(lax.custom_linear_solve(multiply, joined, lambda _, x: x, lambda _, x: x))[1]  # type: ignore[no-any-return]
 
 
-def mapped_with(other: Array, x: Array) -> Array:
-    """Return `x`, mapped by any `vmap` that maps `other`.
-
-    JAX requires that of a function's result, if its custom rule's tangent depends on `other`.
-    """
-    return jnp.where(other == other, x, x)
-
-
 @functools.partial(OwnDerivative, nondiff_argnums=(0,))
 def without_derivative(reason: str, x: Tree) -> Tree:
     return x
@@ -104,7 +96,7 @@ def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
 @OwnDerivative
 def held_where(flag: Array, x: Array) -> Array:
     """Return `x`, as a constant where the flag is set."""
-    return mapped_with(flag, x)
+    return x
 
 
 @held_where.defjvp
@@ -115,7 +107,7 @@ def _held_where_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array])
 @OwnDerivative
 def dependent_zero(operands: list[Array]) -> Array:
     """Return a zero that depends on every entry of the operands."""
-    return sum((mapped_with(x, jnp.float32(0)).sum() for x in operands), jnp.float32(0))
+    return jnp.zeros_like(operands[0], np.float32, shape=())
 
 
 @dependent_zero.defjvp
@@ -136,7 +128,7 @@ def last_tangent_where(flag: Array, operands: Any, tangent: Array) -> Array:
 
 @OwnDerivative
 def _nan_derivatives_where(flag: Array, source: Array, x: Array) -> Array:
-    return mapped_with(flag, mapped_with(source, x))
+    return x
 
 
 @_nan_derivatives_where.defjvp
@@ -161,11 +153,7 @@ def undifferentiable_where(flag: Array, function: Callable[..., Tree], *operands
     held = jax.tree.map(lambda x: held_where(flag, x) if _is_inexact(x) else x, operands)
 
     def finish(x: Array) -> Array:
-        return (
-            _nan_derivatives_where(*_sharding.vary_together(flag, source, x))
-            if _is_inexact(x)
-            else x
-        )
+        return _nan_derivatives_where(flag, source, x) if _is_inexact(x) else x
 
     return jax.tree.map(finish, function(*held))  # type: ignore[no-any-return]
 

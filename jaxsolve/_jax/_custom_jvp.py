@@ -1,7 +1,8 @@
 """A `custom_jvp` whose function and rule agree on what `vmap` maps, and along which axis.
 
 Under `jit`, JAX maps the two apart, and takes the function's axes for the rule's too. Where they
-differ, a derivative raises or, if the lengths happen to match, is quietly transposed.
+differ, a derivative raises or, if the lengths happen to match, is quietly transposed. Inside
+`shard_map`, a result must likewise vary over the same mesh axes as its tangent.
 """
 
 import functools
@@ -13,11 +14,16 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxsolve._jax._sharding import on_one_mesh, vary_together
+
 Tree = TypeVar("Tree")
 
 
 class CustomJvp(jax.custom_jvp[Tree]):
-    """A `vmap` that maps any operand maps every result, along its first axis."""
+    """A `vmap` that maps any operand maps every result, along its first axis.
+
+    Inside `shard_map`, each operand varies wherever any does. Static arguments must come first.
+    """
 
     def __init__(self, function: Callable[..., Tree], nondiff_argnums: Sequence[int] = ()) -> None:
         @functools.wraps(function)
@@ -25,6 +31,10 @@ class CustomJvp(jax.custom_jvp[Tree]):
             return _aligned_with(operands, function(*operands))
 
         super().__init__(aligned, nondiff_argnums)
+
+    def __call__(self, *operands: Any) -> Tree:
+        count = len(self.nondiff_argnums)
+        return super().__call__(*operands[:count], *vary_together(*operands[count:]))
 
     def defjvp(
         self, jvp: Callable[..., tuple[Tree, Tree]], symbolic_zeros: bool = False
@@ -43,9 +53,14 @@ def _aligned_with(operands: Any, results: Tree) -> Tree:
     return jax.tree.map(lambda x: _first.bind(x, *traced), results) if traced else results
 
 
-def _batch(operands: Sequence[Array], mapped: Sequence[int | None]) -> tuple[Array, int]:
-    stack = jax.vmap(lambda x, *_: x, tuple(mapped))(*operands)
-    return _first.bind(stack, *operands[1:]), 0
+def _batch(
+    axis: Any, operands: Sequence[Array], mapped: Sequence[int | None]
+) -> tuple[Array, int | None]:
+    if all(place is None for place in mapped):
+        return _first.bind(*operands), None
+    x, *others = on_one_mesh(*operands)
+    stack = batching.bdim_at_front(x, mapped[0], axis.size, axis.explicit_mesh_axis)
+    return _first.bind(stack, *others), 0
 
 
 # Returns its first operand. The others only tell which axes are mapped.
@@ -57,5 +72,5 @@ ad.primitive_transposes[_first] = lambda y, x, *others: [
     y if ad.is_undefined_primal(x) else None,
     *(None for _ in others),
 ]
-batching.primitive_batchers[_first] = _batch
+batching.fancy_primitive_batchers[_first] = _batch
 mlir.register_lowering(_first, lambda _, x, *others: [x])

@@ -68,6 +68,11 @@ def vary_together(*operands: Any) -> list[Any]:
     return list(jax.tree.unflatten(structure, cast))
 
 
+def mapped_with(other: Array, x: Array) -> Array:
+    """Return `x`, mapped by any `vmap` that maps `other`, and along a mesh's axes as that is."""
+    return jnp.where(other == other, x, x)
+
+
 def shard_together(operands: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
     """Put the operands on one explicit mesh, with the mapped ones' first axes sharded alike."""
     mesh = jax.sharding.get_abstract_mesh()

@@ -23,6 +23,7 @@ from jaxsolve.sparse._determinant import sign_and_logarithm
 from jaxsolve.sparse._implicit import Report, ReportingSolver, implicit_solve
 from jaxsolve.sparse._methods import CacheInfo, settings
 from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
+from jaxsolve.sparse._routine import opaque
 
 Assumption = Literal["gen", "pos"]
 
@@ -158,8 +159,7 @@ def _slogdet(a: CSR, status: Array, definite: bool, has_own_limit: bool) -> Slog
 def _factor(a: CSR, definite: bool, rcond: float | None) -> Array:
     """Put the factors in the cache. A solve for zero fails only by the matrix's fault."""
     solver = _Direct(lax.stop_gradient(a), None, definite, rcond)
-    # Or XLA would fold the checks of a large zero, which takes seconds.
-    zero = lax.optimization_barrier(jnp.zeros((a.shape[0], 1), a.dtype))
+    zero = opaque(jnp.zeros((a.shape[0], 1), a.dtype))
     return solver.solve_and_report(zero, False)[1].status
 
 

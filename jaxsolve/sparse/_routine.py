@@ -126,7 +126,7 @@ def call_target(
     return call(*operands, **attributes)
 
 
-def opaque(constant: np.ndarray) -> Array:
+def opaque(constant: np.ndarray | Array) -> Array:
     """Hide a large constant from XLA, which would take seconds to fold each operation on it."""
     return lax.optimization_barrier(jnp.asarray(constant))  # type: ignore[no-any-return]
 

@@ -1,9 +1,11 @@
-"""A function and its rule may differ in what `vmap` makes of them."""
+"""A function and its rule may differ in what `vmap` and `shard_map` make of them."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
 
 import jaxsolve
 from jaxsolve._jax._custom_jvp import CustomJvp
@@ -24,20 +26,32 @@ def test_a_rule_may_move_the_mapped_axis(rng):
     np.testing.assert_array_equal(tangent, 2 * step.T)
 
 
+@CustomJvp
+def standing_for(x, constant):
+    return constant
+
+
+@standing_for.defjvp
+def _(primals, tangents):
+    return primals[1], tangents[0]
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_tangent_may_be_mapped_where_the_value_is_not(rng, axis):
-    @CustomJvp
-    def standing_for(x, constant):
-        return constant
-
-    @standing_for.defjvp
-    def _(primals, tangents):
-        return primals[1], tangents[0]
-
     x, weights = rng.normal(size=(2, 3, 3))
     mapped = jax.jit(jax.vmap(standing_for, (axis, None)))
     gradient = jax.grad(lambda x: (mapped(x, jnp.ones(3)) * weights).sum())(x)
     np.testing.assert_array_equal(gradient, np.moveaxis(weights, 0, axis))
+
+
+def test_a_tangent_may_vary_over_a_mesh_where_the_value_does_not(rng):
+    mesh = jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4])
+    mapped = jax.shard_map(
+        standing_for, mesh=mesh, in_specs=(P("members"), P()), out_specs=P("members")
+    )
+    x, weights = rng.normal(size=(2, 8))
+    gradient = jax.jit(jax.grad(lambda x: mapped(x, np.ones(2)) @ weights))(x)
+    np.testing.assert_array_equal(gradient, weights)
 
 
 def test_a_status_stays_with_its_member_under_a_derivative(rng):

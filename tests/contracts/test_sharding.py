@@ -160,7 +160,7 @@ def test_replicated_parameters_of_matrix_functions(rng):
     def sharded(function):
         mesh, specs = make_mesh(AxisType.Auto), (P("members"), P())
         mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=P("members"))
-        return jax.jit(lambda p: mapped(a, p).sum())
+        return jax.jit(lambda p, a=a: mapped(a, p).sum())
 
     def closing(a, p):
         return jaxsolve.hermitian_function(a, lambda w: w**p)
@@ -170,6 +170,8 @@ def test_replicated_parameters_of_matrix_functions(rng):
     assert_close(sharded(closing)(0.5), expected[0])
     with pytest.raises(NotImplementedError, match="pcast"):
         jax.grad(sharded(closing))(0.5)
+    with pytest.raises(NotImplementedError, match="pcast"):
+        jax.grad(lambda a: sharded(closing)(0.5, a))(a)
     as_advised = sharded(lambda a, p: closing(a, jax.lax.pcast(p, "members", to="varying")))
     assert_close(jax.value_and_grad(as_advised)(0.5), expected)
 

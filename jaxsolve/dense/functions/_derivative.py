@@ -16,7 +16,6 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._autodiff._rules import (
     OwnDerivative,
-    mapped_with,
     nan_where,
     with_vanishing_term,
     without_derivative,
@@ -57,19 +56,24 @@ class Basis(NamedTuple):
         return matmul(matmul(vectors, matrix), adjoint(vectors))
 
 
-@functools.partial(OwnDerivative, nondiff_argnums=(0,))
-def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
+def value_of(family: Family, basis: Basis, parameters: list[Array]) -> Array:
     values = family(parameters)(basis.points)
     vectors = basis.vectors.astype(np.result_type(basis.vectors.dtype, values.dtype))
     result = matmul(scale_columns(vectors, values), adjoint(vectors))
     return result if jnp.iscomplexobj(values) else hermitian_matrix(result, TRIANGLES[None])
 
 
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
+def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
+    """Return the value as a function of `matrix`, whose constant eigenpairs are the `basis`."""
+    return value_of(family, basis, parameters)
+
+
 # Not an `OwnDerivative`, which has no symbolic zeros. It lives only inside a solve's product.
 @CustomJvp
 def _shift(inputs: Any) -> Any:
     """Return how far the inputs are from where they are now: zero, but with a derivative."""
-    return jax.tree.map(lambda x: mapped_with(x, jnp.zeros_like(x)) if _moves(x) else x, inputs)
+    return jax.tree.map(lambda x: jnp.zeros_like(x) if _moves(x) else x, inputs)
 
 
 def _shift_jvp(primals: tuple[Any], tangents: tuple[Any]) -> Any:

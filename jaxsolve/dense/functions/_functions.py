@@ -26,7 +26,7 @@ from jaxsolve.dense.eigh._derivative import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense.eigh._eigh import checked_pencil
 from jaxsolve.dense.eigh._projector import spectral_projector_of
 from jaxsolve.dense.eigh._spectrum import Request, decompose_whole
-from jaxsolve.dense.functions._derivative import Basis, function_of
+from jaxsolve.dense.functions._derivative import Basis, function_of, value_of
 from jaxsolve.dense.functions._scalar_functions import Scalar, as_family, clamped_power
 from jaxsolve.dense.functions._zero_eigenvalues import is_spoilt, zero_unresolved
 
@@ -57,11 +57,12 @@ def _apply(
     _, errors = _sharding.vary_together(basis, errors)
     is_lost = is_spoilt(f, basis.points, errors / basis.unit)
     status = first_failure(status, status_if(is_lost, Status.NOT_CONVERGED))
-    apply = functools.partial(function_of, family, basis)
     if all(_sharding.varying_axes(p) == _sharding.varying_axes(matrix) for p in parameters):
+        apply = functools.partial(function_of, family, basis)
         result = undifferentiable_where(status != 0, apply, matrix, parameters)
     else:
-        result = apply(*without_derivative(_REPLICATED_PARAMETERS, (matrix, parameters)))
+        basis, *_ = without_derivative(_REPLICATED_PARAMETERS, (basis, matrix, parameters))
+        result = value_of(family, basis, parameters)
     status = first_failure(status, finiteness_status(result))
     return nan_if_failed(status, result), status
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import OwnDerivative, mapped_with
+from jaxsolve._autodiff._rules import OwnDerivative
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import part_size, split_product, times_power_of_two
 from jaxsolve._core._status import Status, unpack_status
@@ -77,7 +77,7 @@ def _gradient(function: Callable[[Array], Array], a: Array) -> Array:
 def _by_complement(a: Array) -> tuple[Array, Array]:
     """Return the cofactors, as a matrix and the exponent of two that it lacks."""
     constant, k, places = lax.stop_gradient(a), len(a) - _COMPLEMENT, jnp.arange(len(a))
-    order, sign = mapped_with(constant[0], places), jnp.ones_like(constant, shape=())
+    order, sign = _sharding.mapped_with(constant[0], places), jnp.ones_like(constant, shape=())
     start = _Elimination(*_sharding.vary_together(constant, order, order, sign))
     found = lax.fori_loop(0, k, _eliminate, start)
     p, q = ((x[:, None] == places[None, :]).astype(a.dtype) for x in (found.rows, found.columns))

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsolve._autodiff._rules import OwnDerivative, mapped_with, nan_tangent_where
+from jaxsolve._autodiff._rules import OwnDerivative, nan_tangent_where
 from jaxsolve._core._matrices import matmul
 from jaxsolve.dense.triangular._triangular import UNIT_LOWER, divide_by_upper
 
@@ -13,7 +13,7 @@ from jaxsolve.dense.triangular._triangular import UNIT_LOWER, divide_by_upper
 @OwnDerivative
 def packed_factors(a: Array, packed: Array) -> Array:
     """Return the constant `packed`, as a function of the matrix `a` that it factors."""
-    return mapped_with(a, packed)
+    return packed
 
 
 @packed_factors.defjvp

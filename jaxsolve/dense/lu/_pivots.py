@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsolve._autodiff._rules import mapped_with
 from jaxsolve._jax._primitive import solution_results
 from jaxsolve._jax._routine import Routine
+from jaxsolve._jax._sharding import mapped_with
 from jaxsolve.dense.lu._routes import ROUTES
 
 

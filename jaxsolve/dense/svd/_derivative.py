@@ -13,7 +13,6 @@ from jaxsolve._autodiff._rules import (
     OwnDerivative,
     held_where,
     last_tangent_where,
-    mapped_with,
     nan_tangent_where,
 )
 from jaxsolve._core._matrices import matmul, squares
@@ -64,7 +63,7 @@ def _left_pairs(tall: Array, v: Array, u: Array, values: Array, is_loose: Array)
 
     They are constants, but for the `u` of a real square matrix.
     """
-    return [mapped_with(tall[0, 0], u), mapped_with(tall[0, 0], values)]
+    return [u, values]
 
 
 @_left_pairs.defjvp
@@ -84,7 +83,7 @@ def _left_pairs_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> 
 @OwnDerivative
 def _complement(u: Array, rest: Array, is_loose: Array) -> Array:
     """Return the constant columns that complete `u`, as a function of that."""
-    return mapped_with(u[0, 0], rest)
+    return rest
 
 
 @_complement.defjvp
@@ -124,7 +123,7 @@ def triplets(tall: Array, whole_u: Array, values: Array, v: Array) -> list[Array
 @OwnDerivative
 def isometry(tall: Array, u: Array, values: Array, v: Array) -> Array:
     """Return W = U V^H as a function of A = W P. The others are constants; a value may be < 0."""
-    return mapped_with(tall[0, 0], matmul(u, adjoint(v)))
+    return matmul(u, adjoint(v))
 
 
 @isometry.defjvp

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._autodiff._linear_solve import implicit_hermitian_solve
-from jaxsolve._autodiff._rules import OwnDerivative, mapped_with
+from jaxsolve._autodiff._rules import OwnDerivative
 from jaxsolve._core._matrices import matmul
 from jaxsolve._core._scaling import (
     exponents,
@@ -105,7 +105,7 @@ def _shift_of_projector(gram: Array, space: NullSpace, root: Array) -> Array:
 
     Only `gram` varies. On the complement, `root root^H` is its inverse.
     """
-    return mapped_with(gram, jnp.zeros_like(gram))
+    return jnp.zeros_like(gram)
 
 
 @_shift_of_projector.defjvp
