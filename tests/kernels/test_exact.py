@@ -49,7 +49,11 @@ class JaxKernels:
         return np.asarray(_product.multiply_in_jax(a, b, 4 * words))
 
 
-both = pytest.mark.parametrize("kernels", [ShimKernels(), JaxKernels()], ids=["shim", "jax"])
+both = pytest.mark.parametrize(
+    "kernels",
+    [ShimKernels(), pytest.param(JaxKernels(), marks=pytest.mark.real_kernels)],
+    ids=["shim", "jax"],
+)
 
 
 def modulo(matrix, prime):
@@ -181,6 +185,7 @@ def test_product_in_tiles(rng):
 
 
 @pytest.mark.parametrize(("depth", "entry"), [(2**17 + 5, 125), (2**21 + 5, -1)])
+@pytest.mark.real_kernels
 def test_product_deeper_than_one_sum_holds(depth, entry):
     a = np.broadcast_to(from_ints(entry, 4), (1, depth, 4))
     product = JaxKernels().multiply(a, a.swapaxes(0, 1), 3)
@@ -188,12 +193,14 @@ def test_product_deeper_than_one_sum_holds(depth, entry):
 
 
 @on_gpu_only
+@pytest.mark.real_kernels
 def test_large_inverse(rng):
     check_inverse(JaxKernels(), of_rank(rng, 700, 650, 300), GREATEST)
 
 
 @on_gpu_only
 @pytest.mark.parametrize(("n", "bits", "sides"), [(1040, 8, 1), (1040, 16, 48), (400, 8, 1360)])
+@pytest.mark.real_kernels
 def test_large_lift(rng, n, bits, sides):
     inverse = rng.integers(0, GREATEST, (n, n)).astype(np.uint32)
     a = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (n, n)).astype(object)
@@ -202,6 +209,7 @@ def test_large_lift(rng, n, bits, sides):
 
 
 @on_gpu_only
+@pytest.mark.real_kernels
 def test_product_in_tiles_on_a_gpu(rng):
     a, b = (rng.integers(-128, 128, shape, np.int8) for shape in [(9001, 24), (24, 8003)])
     product = JaxKernels().multiply(a[..., None].view(np.uint8), b[..., None].view(np.uint8), 1)

@@ -155,6 +155,7 @@ def test_inv(rng, way, n, dtype):
         pytest.param(151, 530, "c8", marks=pytest.mark.exhaustive),  # blocks share the panels
     ],
 )
+@pytest.mark.real_kernels
 def test_public_factors_of_a_batch_that_outgrows_the_cache(rng, name, batch, n, dtype):
     few = matrices.positive_definite(rng, (5,), n, dtype)
     few[3, 0, 0] = np.nan
@@ -271,6 +272,7 @@ def test_qr(rng, way, n, dtype, mode):
 
 @pytest.mark.skipif(not ON_GPU, reason="too large to emulate")
 @pytest.mark.parametrize("shape", [(2, 611, 305), (3, 450, 700)], ids=str)
+@pytest.mark.real_kernels
 def test_public_qr_of_a_few_large_matrices(rng, shape):
     a = matrices.gaussian(rng, shape, "f4")
     for found, expected in zip(Public().qr(a)[:2], np.linalg.qr(a.astype("f8")), strict=True):

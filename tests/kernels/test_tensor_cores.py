@@ -79,6 +79,7 @@ def test_a_correlated_singular_matrix_fails_on_host(rng):
 
 @pytest.mark.parametrize("n", [120, 250, 320, pytest.param(1280, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("solve", [jaxsolve.posv, jaxsolve.gesv])
+@pytest.mark.real_kernels
 def test_correlated_singular_matrices_fail(rng, solve, n):
     a = np.stack([singular_covariance(rng, n) for _ in range(6)])
     assert not solve(a, a[..., :1], return_info=True)[1].ok.any()
@@ -108,6 +109,7 @@ def test_singular_matrices_of_equal_entries_fail_in_tiles_without_tensor_cores(m
 @pytest.mark.parametrize(
     ("solve", "columns"), [(jaxsolve.posv, 1), (jaxsolve.posv, 4), (jaxsolve.gesv, 1)]
 )
+@pytest.mark.real_kernels
 def test_singular_matrices_of_equal_entries_fail(solve, columns, n):
     a = complete_graphs(n, [1, 7, 15, 197, 453, 1019, 1061, 1127, 1213])
     assert not solve(a, np.ones((9, n, columns), np.float32), return_info=True)[1].ok.any()
@@ -155,11 +157,13 @@ def _qr(a):
     return a, *map(np.asarray, jaxsolve.qr(a))
 
 
+@pytest.mark.sample(3)
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs blocks that run at once")
 @pytest.mark.parametrize("factor", [_cholesky, _lu, _qr])
 @pytest.mark.parametrize(
     ("batch", "n", "dtype"), [(1, 4300, "f4"), (3, 1701, "f4"), (2, 1300, "c8"), (1, 2100, "f8")]
 )
+@pytest.mark.real_kernels
 def test_steps_that_overlap_give_the_same_right_factors(rng, factor, batch, n, dtype):
     a = matrices.gaussian(rng, (batch, n, n), dtype) / n**0.5
     if factor is _cholesky:

@@ -21,7 +21,9 @@ def _sample(cases, count):
 
 
 def _runs_kernels_on_host(item):
-    return "host" in item.name or (item.path.parent.name == "kernels" and "public" not in item.name)
+    if item.path.parent.name == "kernels":
+        return not item.get_closest_marker("real_kernels")
+    return item.originalname.endswith("_on_host") or "host" in _values(item)
 
 
 def quick_selection(items, on_gpu):
