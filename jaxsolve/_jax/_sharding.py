@@ -52,20 +52,24 @@ def on_one_mesh(*operands: Any) -> list[Any]:
     return list(jax.tree.map(place, operands))
 
 
-def varying_axes(x: Array) -> frozenset[Any]:
-    return frozenset(jax.typeof(x).manual_axis_type.varying)
+def varying_axes(tree: Any) -> frozenset[Any]:
+    """Return the axes of `shard_map` over which any leaf varies."""
+    return frozenset().union(
+        *(jax.typeof(x).manual_axis_type.varying for x in jax.tree.leaves(tree))
+    )
+
+
+def vary_over(axes: frozenset[Any], tree: Any) -> Any:
+    def cast(x: Array) -> Array:
+        missing = axes - varying_axes(x)
+        return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
+
+    return jax.tree.map(cast, tree) if axes else tree
 
 
 def vary_together(*operands: Any) -> list[Any]:
     """Put the leaves on one mesh. Inside `shard_map`, each then varies wherever any does."""
-    leaves, structure = jax.tree.flatten(on_one_mesh(*operands))
-    varying = list(map(varying_axes, leaves))
-    union = frozenset().union(*varying)
-    cast = [
-        x if axes == union else lax.pcast(x, tuple(sorted(union - axes)), to="varying")
-        for x, axes in zip(leaves, varying, strict=True)
-    ]
-    return list(jax.tree.unflatten(structure, cast))
+    return vary_over(varying_axes(operands), on_one_mesh(*operands))  # type: ignore[no-any-return]
 
 
 def mapped_with(other: Array, x: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxsolve.sparse._csr import CSR, check_square
 from jaxsolve.sparse._eigen_derivative import Found, eigenpairs
 from jaxsolve.sparse._iteration import default_rtol
 from jaxsolve.sparse._krylov import IterationInfo, as_preconditioner, own_status
-from jaxsolve.sparse._linear_map import LinearMap
+from jaxsolve.sparse._linear_map import LinearMap, trace_together
 from jaxsolve.sparse._lobpcg import iterate, limits
 from jaxsolve.sparse._pencil import random_columns, scaled_problem
 from jaxsolve.sparse._preconditioner import Preconditioner
@@ -150,18 +150,20 @@ def eigsh(
         raise ValueError(f"`k` is {count}, but a matrix of order {n} has only {n} eigenvalues")
     check_memory(f"finding {count} eigenvectors", _VECTORS_PER_PAIR * count * n * dtype.itemsize)
 
-    vector = np.broadcast_to(np.zeros((), dtype), n)
-    operators = {
-        name: LinearMap.of(name, x, vector, "like") if callable(x) else x.astype(dtype)
-        for name, x in matrices.items()
-    }
-    preconditioner = as_preconditioner(preconditioner, vector, vector, "like")
+    def trace(vector: Any) -> tuple[dict[str, Any], Any]:
+        operators = {
+            name: LinearMap.of(name, x, vector, "like") if callable(x) else x.astype(dtype)
+            for name, x in matrices.items()
+        }
+        return operators, as_preconditioner(preconditioner, vector, vector, "like")
+
+    shift: Any = _as_shift(sigma, dtype)
+    operators, inverse = trace_together(trace, np.broadcast_to(np.zeros((), dtype), n), shift)
     # The smallest of w are the largest of 1 / w, and likewise with a shift.
     ends: Ends = "LM" if which == "SM" else which
     is_inverted = (sigma is None) == (which == "SM")
     rtol = default_rtol(dtype) if rtol is None else max(rtol, float(np.finfo(dtype).eps))
     request = _Request(n, dtype, count, ends, is_inverted, rtol, max_steps)
-    shift: Any = _as_shift(sigma, dtype)
     with jax.numpy_dtype_promotion("standard"):
-        result, info = _eigsh(request, operators["a"], operators.get("M"), shift, preconditioner)
+        result, info = _eigsh(request, operators["a"], operators.get("M"), shift, inverse)
     return (result, info) if return_info else result

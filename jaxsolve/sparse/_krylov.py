@@ -26,7 +26,7 @@ from jaxsolve.sparse._cycles import Cycle
 from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._implicit import by_columns, implicit_solve
 from jaxsolve.sparse._iteration import Iteration, default_rtol
-from jaxsolve.sparse._linear_map import LinearMap, flattened
+from jaxsolve.sparse._linear_map import LinearMap, flattened, trace_together
 from jaxsolve.sparse._marking import marked_solve
 from jaxsolve.sparse._preconditioner import Preconditioner
 from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
@@ -124,22 +124,29 @@ def solve_by(
     max_steps = _arguments.as_count("max_steps", max_steps, least=0)
     if callable(a):
         like = as_floats("b", b)
-        a, (sides, restore) = LinearMap.of("a", a, like), flattened(like)
+        sides, restore = flattened(like)
     else:
         b = checked_sides("b", b, check_square(a).shape)
         sides, restore = as_array(b, working_dtype(a.values, b)), lambda x: x
         like = np.broadcast_to(np.zeros((), sides.dtype), len(sides))
-    preconditioner = as_preconditioner(preconditioner, like, sides)
+
+    def trace(like: Any) -> tuple[Any, Any]:
+        matrix = LinearMap.of("a", a, like) if callable(a) else a
+        return matrix, as_preconditioner(preconditioner, like, sides)
+
+    guess = None if x0 is None else _as_guess(x0, restore(sides), sides)
+    relative = _as_tolerance(
+        "rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype
+    )
+    absolute = _as_tolerance("atol", atol, sides.dtype)
+    matrix, inverse = trace_together(trace, like, sides, guess, relative, absolute, units)
     if isinstance(cycle, GmresCycle):
         cycle.check_basis(sides, preconditioner is not None)
-    absolute = _as_tolerance("atol", atol, sides.dtype)
     solver = Iteration(
-        a,
-        preconditioner,
-        guess=None if x0 is None else _as_guess(x0, restore(sides), sides),
-        rtol=_as_tolerance(
-            "rtol", default_rtol(sides.dtype) if rtol is None else rtol, sides.dtype
-        ),
+        matrix,
+        inverse,
+        guess=guess,
+        rtol=relative,
         atol=absolute,
         units=units,
         cycle=cycle,

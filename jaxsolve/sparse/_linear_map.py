@@ -3,13 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import scipy.sparse.linalg
 from jax import Array
 from jax.flatten_util import ravel_pytree
+
+from jaxsolve._jax._closure import Closure
+from jaxsolve._jax._sharding import vary_over, varying_axes
+
+Tree = TypeVar("Tree")
 
 
 def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
@@ -19,13 +24,11 @@ def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     return ravel_pytree(tree)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Program:
-    jaxpr: Any
-    vector: Any  # the type of its argument and its result
-
-    def __call__(self, constants: list[Any], x: Array) -> Array:
-        return jax.core.eval_jaxpr(self.jaxpr, constants, x)[0]  # type: ignore[no-any-return]
+def trace_together(trace: Callable[[Any], Tree], like: Any, *others: Any) -> Tree:
+    """Return `trace(like)`, for a vector that varies inside `shard_map` wherever anything does."""
+    maps = trace(like)
+    axes = varying_axes((maps, like, others))
+    return maps if axes == varying_axes(like) else trace(vary_over(axes, like))
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +37,7 @@ class LinearMap:
     """A square matrix that is known by its product with a vector."""
 
     constants: list[Any]
-    program: _Program = jax.tree.static()
+    program: Closure = jax.tree.static()
     transposed: bool = jax.tree.static(default=False)
 
     @classmethod
@@ -60,8 +63,8 @@ class LinearMap:
                 )
             return flat.astype(x.dtype)
 
-        traced = jax.make_jaxpr(on_vectors)(vector)
-        return cls(list(traced.consts), _Program(traced.jaxpr, traced.in_avals[0]))
+        program, constants = Closure.of(name, on_vectors, vector)
+        return cls(constants, program)
 
     @property
     def T(self) -> "LinearMap":
@@ -70,7 +73,7 @@ class LinearMap:
     def is_transposable(self) -> bool:
         try:
             # JAX would keep the map, and its patterns, if that were an argument.
-            jax.eval_shape(lambda x: self.T @ x, self.program.vector)
+            jax.eval_shape(lambda x: self.T @ x, self.program.argument_type)
         except (RuntimeError, ValueError, TypeError, AssertionError):
             # Which of these JAX raises depends on the operation that it cannot transpose.
             return False
@@ -82,5 +85,5 @@ class LinearMap:
             return (
                 (self @ x[:, 0])[:, None] if x.shape[1] == 1 else jax.vmap(self.__matmul__, 1, 1)(x)
             )
-        forward = functools.partial(self.program, self.constants)
+        x, forward = self.program.as_argument(x), functools.partial(self.program, self.constants)
         return jax.linear_transpose(forward, x)(x)[0] if self.transposed else forward(x)

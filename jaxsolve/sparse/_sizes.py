@@ -97,7 +97,7 @@ class EstimatedSizes:
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
             total, count = state
-            probe = (units * scattered_probe(count, units)).astype(a.program.vector.dtype)
+            probe = (units * scattered_probe(count, units)).astype(a.program.argument_type.dtype)
             return total + jnp.abs(a @ probe), count + 1
 
         # In turn, since not every function can be mapped.

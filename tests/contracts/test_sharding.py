@@ -80,6 +80,10 @@ BESIDE_AN_UNMAPPED_OPERAND = {
         lambda a: jaxsolve.gels(FIXED, FIXED, damp=a[0, 0]),
         lambda a: FIXED**2 / (FIXED**2 + a[:, :1, :1] ** 2),
     ),
+    "damp, any rank": (
+        lambda a: jaxsolve.gels(FIXED, FIXED, damp=a[0, 0], method="svd"),
+        lambda a: FIXED**2 / (FIXED**2 + a[:, :1, :1] ** 2),
+    ),
     "factors": (
         lambda a: jaxsolve.factorize(a, "qr").solve(FIXED),
         lambda a: np.linalg.inv(a) @ FIXED,
@@ -154,26 +158,17 @@ def test_shard_map_and_its_gradient(rng, operation, n, shared):
 
 
 @pytest.mark.exhaustive
-def test_replicated_parameters_of_matrix_functions(rng):
+def test_a_replicated_power(rng):
     a = matrices.positive_definite(rng, (8,), SMALL, np.float64)
-
-    def sharded(function):
-        mesh, specs = make_mesh(AxisType.Auto), (P("members"), P())
-        mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=P("members"))
-        return jax.jit(lambda p, a=a: mapped(a, p).sum())
-
-    def closing(a, p):
-        return jaxsolve.hermitian_function(a, lambda w: w**p)
-
-    expected = jax.jit(jax.value_and_grad(lambda p: jaxsolve.hermitian_power(a, p).sum()))(0.5)
-    assert_close(jax.value_and_grad(sharded(jaxsolve.hermitian_power))(0.5), expected)
-    assert_close(sharded(closing)(0.5), expected[0])
-    with pytest.raises(NotImplementedError, match="pcast"):
-        jax.grad(sharded(closing))(0.5)
-    with pytest.raises(NotImplementedError, match="pcast"):
-        jax.grad(lambda a: sharded(closing)(0.5, a))(a)
-    as_advised = sharded(lambda a, p: closing(a, jax.lax.pcast(p, "members", to="varying")))
-    assert_close(jax.value_and_grad(as_advised)(0.5), expected)
+    mesh, specs = make_mesh(AxisType.Auto), (P("members"), P())
+    mapped = jax.shard_map(
+        jaxsolve.hermitian_power, mesh=mesh, in_specs=specs, out_specs=P("members")
+    )
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda p, power=power: power(a, p).sum()))(0.5)
+        for power in (mapped, jaxsolve.hermitian_power)
+    )
+    assert_close(found, expected)
 
 
 @pytest.mark.exhaustive

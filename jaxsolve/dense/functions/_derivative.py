@@ -56,17 +56,12 @@ class Basis(NamedTuple):
         return matmul(matmul(vectors, matrix), adjoint(vectors))
 
 
-def value_of(family: Family, basis: Basis, parameters: list[Array]) -> Array:
+@functools.partial(OwnDerivative, nondiff_argnums=(0,))
+def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
     values = family(parameters)(basis.points)
     vectors = basis.vectors.astype(np.result_type(basis.vectors.dtype, values.dtype))
     result = matmul(scale_columns(vectors, values), adjoint(vectors))
     return result if jnp.iscomplexobj(values) else hermitian_matrix(result, TRIANGLES[None])
-
-
-@functools.partial(OwnDerivative, nondiff_argnums=(0,))
-def function_of(family: Family, basis: Basis, matrix: Array, parameters: list[Array]) -> Array:
-    """Return the value as a function of `matrix`, whose constant eigenpairs are the `basis`."""
-    return value_of(family, basis, parameters)
 
 
 # Not an `OwnDerivative`, which has no symbolic zeros. It lives only inside a solve's product.

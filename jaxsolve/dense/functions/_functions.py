@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsolve._autodiff._rules import nan_if_failed, undifferentiable_where, without_derivative
+from jaxsolve._autodiff._rules import nan_if_failed, undifferentiable_where
 from jaxsolve._core import _arguments
 from jaxsolve._core._arguments import Operand
 from jaxsolve._core._reporting import reporting
@@ -26,18 +26,12 @@ from jaxsolve.dense.eigh._derivative import Spectrum, eigenpairs, ties_with_next
 from jaxsolve.dense.eigh._eigh import checked_pencil
 from jaxsolve.dense.eigh._projector import spectral_projector_of
 from jaxsolve.dense.eigh._spectrum import Request, decompose_whole
-from jaxsolve.dense.functions._derivative import Basis, function_of, value_of
+from jaxsolve.dense.functions._derivative import Basis, function_of
 from jaxsolve.dense.functions._scalar_functions import Scalar, as_family, clamped_power
 from jaxsolve.dense.functions._zero_eigenvalues import is_spoilt, zero_unresolved
 
 # A result, and its packed status.
 _Evaluated = tuple[Array, Array]
-
-# A derivative makes them vary, which a function that was traced with them replicated cannot take.
-_REPLICATED_PARAMETERS = (
-    "for a derivative inside `shard_map`, the arrays that `fn` closes over must vary as `a` does: "
-    'pass them through `jax.lax.pcast(x, axis_name, to="varying")` outside `fn`'
-)
 
 
 def _decompose(a: Array, triangle: int, slack: Array | float = 0) -> tuple[Array, ...]:
@@ -57,12 +51,8 @@ def _apply(
     _, errors = _sharding.vary_together(basis, errors)
     is_lost = is_spoilt(f, basis.points, errors / basis.unit)
     status = first_failure(status, status_if(is_lost, Status.NOT_CONVERGED))
-    if all(_sharding.varying_axes(p) == _sharding.varying_axes(matrix) for p in parameters):
-        apply = functools.partial(function_of, family, basis)
-        result = undifferentiable_where(status != 0, apply, matrix, parameters)
-    else:
-        basis, *_ = without_derivative(_REPLICATED_PARAMETERS, (basis, matrix, parameters))
-        result = value_of(family, basis, parameters)
+    apply = functools.partial(function_of, family, basis)
+    result = undifferentiable_where(status != 0, apply, matrix, parameters)
     status = first_failure(status, finiteness_status(result))
     return nan_if_failed(status, result), status
 

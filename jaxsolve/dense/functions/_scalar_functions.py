@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._jax import _sharding
+from jaxsolve._jax._closure import Closure
 from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve._jax._jaxprs import reduces_a_scalar
 from jaxsolve.dense.functions._derivative import Basis, Family
@@ -40,17 +40,17 @@ def as_family(fn: Scalar, basis: Basis) -> tuple[Family, Basis, list[Array]]:
 
     # Inside `shard_map`, the argument must be traced as varying wherever the parameters do.
     basis, _ = _sharding.vary_together(basis, value_at(basis.points[0]))
-    traced = jax.make_jaxpr(value_at)(basis.points[0])
-    if reduces_a_scalar(traced.jaxpr):
+    closure, arrays = Closure.of("fn", value_at, basis.points[0])
+    if reduces_a_scalar(closure.jaxpr):
         raise ValueError(
             "`fn` takes a sum, mean or extreme of a single number: it is called on one eigenvalue "
             "at a time. Compute that from `eigvalsh(a)` outside, and let `fn` close over it"
         )
 
     def family(parameters: list[Array]) -> Callable[[Array], Array]:
-        return jnp.vectorize(lambda x: jax.core.eval_jaxpr(traced.jaxpr, parameters, x)[0])
+        return jnp.vectorize(lambda x: closure(parameters, x))
 
-    return family, basis, list(map(jnp.asarray, traced.consts))
+    return family, basis, list(map(jnp.asarray, arrays))
 
 
 @CustomJvp

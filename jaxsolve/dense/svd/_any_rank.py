@@ -10,6 +10,7 @@ from jaxsolve._core._status import finiteness_status, first_failure
 from jaxsolve._jax import _sharding
 from jaxsolve.dense.common._hermitian import adjoint
 from jaxsolve.dense.common._solutions import Solution, identity_if_failed
+from jaxsolve.dense.lu._pivots import in_order
 from jaxsolve.dense.qr._derivative import as_tall, is_tall, solve_with_qr
 from jaxsolve.dense.qr._factors import QrFactors
 from jaxsolve.dense.qr._row_scales import equilibrating_rows
@@ -70,7 +71,7 @@ def _rows_for_rank(tall: Array, are_equations: bool) -> Array:
 def _solve_pivoted(a: Array, b: Array) -> Solution:
     rows, columns = pivot_orders(lax.stop_gradient(as_tall(a)))
     equations, unknowns = (rows, columns) if is_tall(a) else (columns, rows)
-    a, b = _sharding.vary_together(a[equations][:, unknowns], b[equations])
+    a, b = _sharding.vary_together(a[equations][:, unknowns], in_order(b, equations))
     qr = QrFactors.for_one_solve(lax.stop_gradient(as_tall(a)), b.shape[1], 0.0)
     x, status = solve_with_qr(qr, a, b)
     return x[jnp.argsort(unknowns)], status

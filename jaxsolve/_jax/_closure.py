@@ -1,0 +1,65 @@
+"""A user's function, traced so that the arrays it closes over can pass through our rules.
+
+Inside `shard_map` those rules make all operands vary together, but a traced function holds its own
+casts of what was replicated, and so takes each array only with the type that it had.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxsolve._jax._sharding import vary_over, varying_axes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Closure:
+    name: str
+    jaxpr: Any
+    are_known: tuple[bool, ...]  # for each array, whether it was known at tracing
+
+    @classmethod
+    def of(cls, name: str, function: Callable[[Array], Array], x: Any) -> tuple["Closure", Any]:
+        """Also return the arrays that the function closes over."""
+        traced = jax.make_jaxpr(function)(x)
+        are_known = tuple(not isinstance(c, jax.core.Tracer) for c in traced.consts)
+        return cls(name, traced.jaxpr, are_known), list(traced.consts)
+
+    @property
+    def argument_type(self) -> Any:
+        return self.jaxpr.invars[-1].aval
+
+    def as_argument(self, x: Array) -> Array:
+        return vary_over(self.argument_type.manual_axis_type.varying, x)  # type: ignore[no-any-return]
+
+    def __call__(self, arrays: Sequence[Array], x: Array) -> Array:
+        typed = map(self._as_traced, arrays, self.jaxpr.constvars, self.are_known)
+        return jax.core.eval_jaxpr(self.jaxpr, list(typed), x)[0]  # type: ignore[no-any-return]
+
+    def _as_traced(self, x: Array, variable: Any, is_known: bool) -> Array:
+        axes = variable.aval.manual_axis_type
+        if varying_axes(x) == axes.varying:
+            return x
+        return _retype.bind(lax.stop_gradient(x) if is_known else x, axes=axes, name=self.name)  # type: ignore[no-any-return]
+
+
+def _refuse(primals: Any, tangents: Any, *, axes: Any, name: str) -> Any:
+    # Backwards, the function's own cast would sum over devices before failures are masked.
+    raise NotImplementedError(
+        f"for a derivative inside `shard_map`, the arrays that `{name}` closes over must vary as "
+        'the other operands do: pass them through `jax.lax.pcast(x, axis_name, to="varying")` '
+        f"outside `{name}`"
+    )
+
+
+# Changes the type alone: every device holds the same values.
+_retype = Primitive("jaxsolve_retype")
+_retype.def_impl(lambda x, **_: x)
+_retype.def_abstract_eval(lambda x, *, axes, name: x.update(manual_axis_type=axes))
+ad.primitive_jvps[_retype] = _refuse
+batching.defvectorized(_retype)
+mlir.register_lowering(_retype, lambda _, x, **options: [x])

@@ -1,0 +1,137 @@
+"""Functions as operands inside `shard_map`, where the arrays they close over may be replicated."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+from support.operations import assert_close
+
+import jaxsolve
+from jaxsolve import sparse
+
+BAND = 4 * np.eye(3) + np.eye(3, k=1) + np.eye(3, k=-1)
+STORED = sparse.CSR.from_dense(BAND)
+
+
+def product(d):
+    return lambda x: STORED @ x + d * x
+
+
+def dense_solve(d, b):
+    return jnp.linalg.solve(BAND + jnp.diag(d), b)
+
+
+def with_matrix_function(d, b):
+    return jaxsolve.hermitian_function(BAND + jnp.diag(b), lambda w: 1 / (w + d @ BAND[0]))[0]
+
+
+# Ours and a reference. The function closes over `d`, and over known arrays.
+CASES = {
+    "cg": (lambda d, b: sparse.cg(product(d), b, rtol=1e-13), dense_solve),
+    "gmres": (lambda d, b: sparse.gmres(product(d), b, rtol=1e-13), dense_solve),
+    "preconditioner": (
+        lambda d, b: sparse.cg(STORED, b, preconditioner=lambda x: x / d, rtol=1e-13),
+        lambda d, b: dense_solve(0 * d, b),
+    ),
+    "eigsh": (
+        lambda d, b: sparse.eigsh(product(d), 1, M=lambda x: b * x, like=b, rtol=1e-12)[0],
+        lambda d, b: jnp.linalg.eigvalsh((BAND + jnp.diag(d)) / jnp.sqrt(jnp.outer(b, b)))[-1:],
+    ),
+    "matrix function": (
+        with_matrix_function,
+        lambda d, b: jnp.linalg.inv(BAND + jnp.diag(b + d @ BAND[0]))[0],
+    ),
+}
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+def on_devices(function, axes):
+    """Do as `vmap` does, with one member on each device."""
+
+    def member(*blocks):
+        return function(*(x if at is None else x[0] for x, at in zip(blocks, axes, strict=True)))
+
+    return jax.shard_map(
+        lambda *blocks: member(*blocks)[None],
+        mesh=jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4]),
+        in_specs=tuple(P() if at is None else P("members") for at in axes),
+        out_specs=P("members"),
+    )
+
+
+def operands(rng, axes):
+    return [rng.uniform(1, 2, 3 if at is None else (4, 3)) for at in axes]
+
+
+def with_gradient(function):
+    def evaluate(*arrays):
+        x, pullback = jax.vjp(function, *arrays)
+        return x, *pullback(x)
+
+    return jax.jit(evaluate)
+
+
+@pytest.mark.sample(2)
+@every_case
+@pytest.mark.parametrize("replicated", ["d", "b"])
+def test_values(rng, name, replicated):
+    ours, reference = CASES[name]
+    axes = tuple(None if operand == replicated else 0 for operand in "db")
+    d, b = operands(rng, axes)
+    assert_close(jax.jit(on_devices(ours, axes))(d, b), jax.vmap(reference, axes)(d, b), 1e-10)
+
+
+@pytest.mark.sample(1)
+@every_case
+def test_gradients_after_the_advised_cast(rng, name):
+    (ours, reference), axes = CASES[name], (None, 0)
+    advised = on_devices(lambda d, b: ours(lax.pcast(d, "members", to="varying"), b), axes)
+    d, b = operands(rng, axes)
+    expected = with_gradient(jax.vmap(reference, axes))(d, b)
+    for found, wanted in zip(with_gradient(advised)(d, b), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("name", ["cg", "eigsh", "matrix function"])
+def test_a_derivative_in_a_replicated_array_asks_for_the_cast(rng, name):
+    mapped = on_devices(CASES[name][0], (None, 0))
+    with pytest.raises(NotImplementedError, match="pcast"):
+        jax.eval_shape(with_gradient(mapped), *operands(rng, (None, 0)))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("axes", [(None, 0), (0, None)], ids=["d", "b"])
+def test_the_gradient_in_the_right_hand_side_needs_no_cast(rng, axes):
+    d, b = operands(rng, axes)
+    ours, expected = (
+        with_gradient(lambda b, solve=solve: solve(d, b))(b)[1]
+        for solve in (on_devices(CASES["gmres"][0], axes), jax.vmap(dense_solve, axes))
+    )
+    assert_close(ours, expected, 1e-10)
+
+
+@pytest.mark.exhaustive
+def test_a_function_that_has_no_transpose(rng):
+    def solve(d, b):
+        def multiply(x):
+            return lax.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, d * s[1]), (0, x))[1]
+
+        return sparse.cg(multiply, b, rtol=1e-13)
+
+    d, b = operands(rng, (None, 0))
+    assert_close(jax.jit(on_devices(solve, (None, 0)))(d, b), b / d, 1e-10)
+
+
+@pytest.mark.exhaustive
+def test_a_matrix_function_twice_in_reverse(rng):
+    def second(function):
+        first = jax.grad(lambda b: (function(b) ** 2).sum())
+        return jax.jit(jax.grad(lambda b: (first(b) ** 2).sum()))
+
+    ours, reference = (lambda b, f=f: f(np.ones(3), b) for f in CASES["matrix function"])
+    [b] = operands(rng, (0,))
+    assert_close(second(on_devices(ours, (0,)))(b), second(jax.vmap(reference))(b), 1e-9)
