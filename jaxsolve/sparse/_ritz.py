@@ -8,7 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsolve._core._matrices import matmul
-from jaxsolve._core._scaling import largest_part, scale_columns, scale_rows, unit_scale
+from jaxsolve._core._scaling import (
+    divide_by_real,
+    largest_part,
+    scale_columns,
+    scale_rows,
+    unit_scale,
+)
+from jaxsolve._jax._batches import any_member
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense.eigh import eigh
 from jaxsolve.sparse._pencil import Pencil, overlaps
@@ -51,14 +58,43 @@ def complement(pencil: Pencil, x: Array, z: Array) -> tuple[Array, Array]:
     return matmul(z, scale_columns(scale_rows(turns, scales), kept)), is_indefinite
 
 
+def _graded_eigh(h: Array, live: Array) -> tuple[Array, Array]:
+    """Where a few values dwarf the rest, find those again, or rounding would drown them."""
+    w, turns = eigh(h, uplo="L")
+    shares, eps = jnp.abs(w) / jnp.abs(w).max(), float(np.finfo(w.dtype).eps)
+    is_minor = shares < eps**0.5
+    is_graded = 2 * is_minor.sum() > live
+
+    def again() -> tuple[Array, Array]:
+        turned, identity = inner_products(turns, matmul(h, turns)), jnp.eye(w.size, dtype=h.dtype)
+        are_minor = is_minor[:, None] & is_minor[None, :]
+        minor = jnp.where(are_minor, turned, 0)
+        # Stand-ins just beyond the minor values keep the others' places.
+        stand_ins = jnp.where(is_minor, 0, jnp.sign(w) * _beyond(minor))
+        values, vectors = eigh(minor + scale_columns(identity, stand_ins), uplo="L")
+        # A slight rotation frees the minor vectors of what they hold of the largest.
+        crosses = (shares > eps**0.25)[:, None] & is_minor[None, :]
+        tilts = jnp.where(crosses, divide_by_real(turned, w[None, :] - w[:, None]), 0)
+        freed = turns + matmul(turns, tilts - adjoint(tilts))
+        mended = matmul(freed, jnp.where(are_minor, vectors, identity))
+        return jnp.where(is_graded & is_minor, values, w), jnp.where(is_graded, mended, turns)
+
+    return lax.cond(any_member(is_graded), again, lambda: (w, turns))  # type: ignore[no-any-return]
+
+
+def _beyond(h: Array) -> Array:
+    """Return a positive number that exceeds the size of every eigenvalue."""
+    size = 2 * jnp.abs(h).sum(axis=0).max()
+    return jnp.where(size > 0, size, 1)
+
+
 def ritz_pairs(small: Array, gram: Array) -> tuple[Array, Array, Array]:
     """Return the values, the vectors' coefficients, and which pairs are not of dropped columns."""
     is_kept, identity = jnp.diagonal(gram).real > 0.5, jnp.eye(len(gram), dtype=gram.dtype)
     # The basis is so nearly orthonormal that one of Newton's steps gives the inverse root.
     root = 1.5 * identity - 0.5 * gram
     small = matmul(matmul(root, small), root)
-    size = 2 * jnp.abs(small).sum(axis=0).max()
-    beyond = jnp.where(is_kept, 0, jnp.where(size > 0, size, 1))
-    w, turns = eigh(small + scale_columns(identity, beyond), uplo="L")
+    beyond = jnp.where(is_kept, 0, _beyond(small))
+    w, turns = _graded_eigh(small + scale_columns(identity, beyond), is_kept.sum())
     is_live = jnp.arange(w.size) < is_kept.sum()
     return jnp.where(is_live, w, 0), scale_columns(matmul(root, turns), is_live), is_live

@@ -190,13 +190,16 @@ def test_a_lone_value_is_found_beside_a_crowd(crowds):
 
 
 @pytest.mark.exhaustive
-def test_tiny_residuals_are_not_taken_for_an_indefinite_mass(rng):
+def test_a_huge_value_beside_small_ones(rng):
+    """Its tiny residual is not taken for an indefinite M, nor does its rounding drown the rest."""
     w = np.r_[rng.uniform(0, 1, 149), 1e9]
     a = scipy.sparse.diags_array([w, *np.full((2, 149), 0.01)], offsets=[0, 1, -1], dtype="f")
+    small = np.linalg.eigvalsh(a.toarray()[:-1, :-1].astype(np.float64))
     for sigma in 0.0, 0.5, -1.0:
         (found, _), info = sparse.eigsh(CSR.from_scipy(a), 4, None, sigma, "SM", return_info=True)
         assert info.ok
         assert_close(found[-1], 1e9, 1e-5)
+        assert_close(found[:-1], np.sort(small[np.argsort(np.abs(small - sigma))[-3:]]), 1e-5)
 
 
 @pytest.mark.exhaustive
