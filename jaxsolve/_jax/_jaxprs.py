@@ -12,6 +12,7 @@ __all__ = [
     "Jaxpr",
     "Literal",
     "casts_to_integers",
+    "communicates_over",
     "count_results",
     "evaluate",
     "reduces_a_scalar",
@@ -43,6 +44,19 @@ def casts_to_integers(jaxpr: Jaxpr) -> bool:
         or any(map(casts_to_integers, jaxprs_in_params(step.params)))
         for step in jaxpr.eqns
     )
+
+
+def communicates_over(axes: frozenset[Any], jaxpr: Jaxpr) -> bool:
+    """Tell whether it has a collective, such as `psum`, over one of these named axes."""
+
+    def communicates(step: Any) -> bool:
+        if not any(getattr(effect, "name", None) in axes for effect in step.effects):
+            return False
+        inner = list(jaxprs_in_params(step.params))
+        is_collective = not inner and step.primitive.name != "axis_index"
+        return is_collective or any(communicates_over(axes, x) for x in inner)
+
+    return any(map(communicates, jaxpr.eqns))
 
 
 def _inner(step: Any) -> Any:

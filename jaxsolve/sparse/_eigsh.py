@@ -21,7 +21,7 @@ from jaxsolve.sparse._csr import CSR, check_square
 from jaxsolve.sparse._eigen_derivative import Found, eigenpairs
 from jaxsolve.sparse._iteration import default_rtol
 from jaxsolve.sparse._krylov import IterationInfo, as_preconditioner, own_status
-from jaxsolve.sparse._linear_map import LinearMap, trace_together
+from jaxsolve.sparse._linear_map import LinearMap, trace_together, vector_to_trace
 from jaxsolve.sparse._lobpcg import iterate, limits
 from jaxsolve.sparse._pencil import random_columns, scaled_problem
 from jaxsolve.sparse._preconditioner import Preconditioner
@@ -158,7 +158,7 @@ def eigsh(
         return operators, as_preconditioner(preconditioner, vector, vector, "like")
 
     shift: Any = _as_shift(sigma, dtype)
-    operators, inverse = trace_together(trace, np.broadcast_to(np.zeros((), dtype), n), shift)
+    operators, inverse = trace_together(trace, vector_to_trace(n, dtype, like), shift)
     # The smallest of w are the largest of 1 / w, and likewise with a shift.
     ends: Ends = "LM" if which == "SM" else which
     is_inverted = (sigma is None) == (which == "SM")

@@ -26,7 +26,7 @@ from jaxsolve.sparse._cycles import Cycle
 from jaxsolve.sparse._gmres import GmresCycle
 from jaxsolve.sparse._implicit import by_columns, implicit_solve
 from jaxsolve.sparse._iteration import Iteration, default_rtol
-from jaxsolve.sparse._linear_map import LinearMap, flattened, trace_together
+from jaxsolve.sparse._linear_map import LinearMap, flattened, trace_together, vector_to_trace
 from jaxsolve.sparse._marking import marked_solve
 from jaxsolve.sparse._preconditioner import Preconditioner
 from jaxsolve.sparse._programs import LARGE_PROGRAMS, bounded_jit
@@ -128,7 +128,7 @@ def solve_by(
     else:
         b = checked_sides("b", b, check_square(a).shape)
         sides, restore = as_array(b, working_dtype(a.values, b)), lambda x: x
-        like = np.broadcast_to(np.zeros((), sides.dtype), len(sides))
+        like = vector_to_trace(len(sides), sides.dtype, sides)
 
     def trace(like: Any) -> tuple[Any, Any]:
         matrix = LinearMap.of("a", a, like) if callable(a) else a

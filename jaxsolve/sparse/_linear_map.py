@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import scipy.sparse.linalg
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxsolve._jax._closure import Closure
+from jaxsolve._jax._jaxprs import communicates_over
 from jaxsolve._jax._sharding import vary_over, varying_axes
 
 Tree = TypeVar("Tree")
@@ -24,10 +26,22 @@ def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     return ravel_pytree(tree)
 
 
+def vector_to_trace(n: int, dtype: np.dtype, other: Any) -> Any:
+    """Return zeros that take no memory, and inside `shard_map` vary as `other` does."""
+    return vary_over(varying_axes(other), np.broadcast_to(np.zeros((), dtype), n))
+
+
 def trace_together(trace: Callable[[Any], Tree], like: Any, *others: Any) -> Tree:
     """Return `trace(like)`, for a vector that varies inside `shard_map` wherever anything does."""
     maps = trace(like)
     axes = varying_axes((maps, like, others))
+    for matrix in jax.tree.leaves(maps, lambda x: isinstance(x, LinearMap)):
+        if isinstance(matrix, LinearMap) and communicates_over(axes, matrix.program.jaxpr):
+            raise ValueError(
+                f"`{matrix.program.name}` has a collective, such as `psum`, but inside `shard_map` "
+                "each device solves a system of its own. For one system, call the solver outside, "
+                "and put `shard_map` inside the function"
+            )
     return maps if axes == varying_axes(like) else trace(vary_over(axes, like))
 
 

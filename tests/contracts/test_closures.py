@@ -48,6 +48,10 @@ CASES = {
 every_case = pytest.mark.parametrize("name", CASES)
 
 
+def mesh_of_four():
+    return jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4])
+
+
 def on_devices(function, axes):
     """Do as `vmap` does, with one member on each device."""
 
@@ -56,7 +60,7 @@ def on_devices(function, axes):
 
     return jax.shard_map(
         lambda *blocks: member(*blocks)[None],
-        mesh=jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4]),
+        mesh=mesh_of_four(),
         in_specs=tuple(P() if at is None else P("members") for at in axes),
         out_specs=P("members"),
     )
@@ -135,3 +139,52 @@ def test_a_matrix_function_twice_in_reverse(rng):
     ours, reference = (lambda b, f=f: f(np.ones(3), b) for f in CASES["matrix function"])
     [b] = operands(rng, (0,))
     assert_close(second(on_devices(ours, (0,)))(b), second(jax.vmap(reference))(b), 1e-9)
+
+
+def hessian_product(rows):
+    """The gradient in a replicated vector is summed over the devices."""
+    return jax.grad(lambda x: ((rows @ x) ** 2).sum() / 2)
+
+
+COMMUNICATING = {
+    "gradient": lambda rows, b: sparse.cg(hessian_product(rows), b),
+    "psum": lambda rows, b: sparse.gmres(lambda x: lax.psum(rows * x, "members"), b * rows),
+    "in a call": lambda rows, b: sparse.cg(jax.jit(lambda x: lax.pmax(rows, "members") * x), b),
+    "preconditioner": lambda rows, b: sparse.cg(STORED, b, preconditioner=hessian_product(rows)),
+    "eigsh": lambda rows, b: sparse.eigsh(hessian_product(rows), 1, like=b)[0],
+}
+
+
+@pytest.mark.parametrize("name", COMMUNICATING)
+def test_a_function_with_a_collective_is_refused(rng, name):
+    with pytest.raises(ValueError, match="has a collective"):
+        jax.eval_shape(on_devices(COMMUNICATING[name], (0, None)), *operands(rng, (0, None)))
+
+
+@pytest.mark.exhaustive
+def test_a_function_may_ask_which_device_it_is_on(rng):
+    def solve(b):
+        return sparse.cg(jax.jit(lambda x: (1.0 + lax.axis_index("members")) * x), b, rtol=1e-13)
+
+    [b] = operands(rng, (0,))
+    assert_close(jax.jit(on_devices(solve, (0,)))(b), b / np.arange(1, 5)[:, None])
+
+
+@pytest.mark.exhaustive
+def test_one_system_whose_product_is_shared_among_devices(rng):
+    product = jax.shard_map(
+        lambda rows, x: hessian_product(rows)(x),
+        mesh=mesh_of_four(),
+        in_specs=(P("members"), P()),
+        out_specs=P(),
+    )
+    rows, b = rng.normal(size=(8, 3)), rng.normal(size=3)
+    found, expected = (
+        with_gradient(solve)(rows, b)
+        for solve in (
+            lambda rows, b: sparse.cg(lambda x: product(rows, x), b, rtol=1e-13),
+            lambda rows, b: jnp.linalg.solve(rows.T @ rows, b),
+        )
+    )
+    for ours, wanted in zip(found, expected, strict=True):
+        assert_close(ours, wanted, 1e-9)
