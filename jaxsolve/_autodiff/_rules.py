@@ -78,8 +78,7 @@ def with_vanishing_term(term: Callable[[Any], Array], operands: Any, total: Arra
     def multiply(x: Array) -> Array:
         operands, total = split(x)
         # Without the checkpoint, transposing would compute the term's coefficients at once.
-        # `jit` keeps its constants, which the solve would make vary in `shard_map`.
-        return ravel_pytree([operands, total - jax.checkpoint(jax.jit(term))(operands)])[0]
+        return ravel_pytree([operands, total - jax.checkpoint(term)(operands)])[0]
 
     return split(lax.custom_linear_solve(multiply, joined, lambda _, x: x, lambda _, x: x))[1]  # type: ignore[no-any-return]
 

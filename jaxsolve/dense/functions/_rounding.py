@@ -18,6 +18,7 @@ from jaxsolve._jax._jaxprs import count_results, evaluate
 
 _ULPS = 2  # that one operation may be off by
 _TRIAL = 2.0**-6  # an error whose effects neither underflow nor, added up, overflow
+_FRACTIONS = (0.07, 0.19, 0.33, 0.46, 0.61, 0.74, 0.88, 1)  # of a chord, where it is sampled
 _EXACT = {"abs", "broadcast_in_dim", "max", "min", "neg", "reshape", "select_n", "squeeze"}
 
 
@@ -51,7 +52,8 @@ def _propagated(f: Callable[[Array], Array], x: Array) -> Array:
 
 def _sampled(f: Callable[[Array], Array], x: Array) -> Array:
     """Measure how far f strays from a chord close to x. A true step shows on one side only."""
-    fractions = jnp.array([0.07, 0.19, 0.33, 0.46, 0.61, 0.74, 0.88, 1], x.dtype)
+    # From scalars: `custom_linear_solve` would make a constant array vary in `shard_map`.
+    fractions = jnp.stack([jnp.full((), fraction, x.dtype) for fraction in _FRACTIONS])
     reach = float(np.finfo(x.dtype).eps) ** 0.6 * jnp.stack([x, -x])
     centre = x[None, None, :]
     points = centre + reach[:, None, :] * fractions[None, :, None]
