@@ -79,9 +79,10 @@ def test_cholesky_of_one_large_matrix(rng, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_one_large_matrix_masks_a_variable_as_lapack_does(rng, dtype):
     n, masked = 1030, 300
-    a, b = matrices.positive_definite(rng, (), n, dtype), matrices.gaussian(rng, (n,), dtype)
+    # Two columns, since the substitution of one complex column stays JAX's.
+    a, b = matrices.positive_definite(rng, (), n, dtype), matrices.gaussian(rng, (n, 2), dtype)
     kept = np.arange(n) != masked
-    expected = np.insert(np.linalg.solve(a[kept][:, kept].astype(complex), b[kept]), masked, 0)
+    expected = np.insert(np.linalg.solve(a[kept][:, kept].astype(complex), b[kept]), masked, 0, 0)
     a[masked, masked] = np.inf
     _, [x] = before_and_after(lambda a, b: jsl.cho_solve((jnp.linalg.cholesky(a), True), b), a, b)
     assert_close(x, expected, n * np.finfo(dtype).eps)
