@@ -34,6 +34,7 @@ _MOST_DOMINANCE, _STIFF = 64, 2**12
 _ROUNDING = 8  # of a residual, in eps of its terms
 _LEAST_STEPS = 2  # a random block may hold exact eigenvectors, of a value that is much repeated
 _CROWD, _CONFIRMING_STEPS = 2, 3  # spare copies of a wanted value, and the steps they call for
+_LONG_STANDING = 50  # steps that confirm an answer whose spare copies have not converged
 _STALL, _STALLED_ROUNDING = 8, 16  # steps without progress, and the rounding that passes then
 _PATIENCE = 100  # steps without progress that end it, beyond as many as went before
 
@@ -58,6 +59,7 @@ class _State(NamedTuple):
     best_step: Array
     held: Pairs  # the answer so far
     standing: Array  # the steps for which it has passed
+    is_firm: Array  # whether all of its rivals passed too
     is_done: Array
     status: Array
 
@@ -131,6 +133,14 @@ def _is_crowded(pairs: Pairs, count: int, aims: Array) -> Array:
     return is_copy.sum() >= _CROWD
 
 
+def _passes_but_for_copies(selection: Selection, pairs: Pairs, aims: Array) -> Array:
+    """Rounding mixes the copies of a value at each step, so they may never all pass at once."""
+    count, levels = selection.count, selection.levels(pairs.values)
+    is_copy = (jnp.abs(levels[:, None] - levels[None, :count]) <= aims[None, :count]).any(axis=1)
+    is_excused = is_copy & (jnp.arange(levels.size) >= count)
+    return _excess(selection, pairs, jnp.where(is_excused, np.inf, aims)) <= 1
+
+
 def limits(pairs: Pairs, rtol: float) -> Array:
     """Return the errors that pass once the iteration gains no more."""
     return rtol * jnp.abs(pairs.values) + _STALLED_ROUNDING * pairs.rounding
@@ -171,7 +181,7 @@ def iterate(
         excess = _excess(selection, pairs, aims)
         is_better = excess < 0.9 * old.best
         # Early on, an error may fall no faster than its value, and so than its tolerance.
-        before, now = (jnp.sort(x.values[: selection.count]) for x in (old.pairs, pairs))
+        before, now = (selection.standings(x.values) for x in (old.pairs, pairs))
         is_moving = jnp.abs(now - before).max() > limits(pairs, rtol)[: selection.count].max()
         best_step = jnp.where(is_better | is_moving, steps, old.best_step)
         is_enough = (steps >= best_step + _STALL) & (
@@ -181,24 +191,41 @@ def iterate(
         # Pairs that passed are held until others beat them: among copies, steps add only noise.
         gains = jnp.abs(selection.standings(pairs.values) - selection.standings(old.held.values))
         stands = (old.standing > 0) & (gains.max() <= limits(old.held, rtol)[: gains.size].max())
+        stands &= old.is_firm | ~has_passed
         held = jax.tree.map(functools.partial(jnp.where, stands), old.held, pairs)
-        standing = jnp.where(stands, old.standing + 1, has_passed)
+        may_stand = _passes_but_for_copies(selection, pairs, aims) & (steps >= _LEAST_STEPS)
+        standing = jnp.where(stands, old.standing + 1, may_stand)
+        is_firm = jnp.where(stands, old.is_firm, has_passed)
         is_plain = has_passed & ~_is_crowded(pairs, selection.count, aims)
-        is_done = is_enough | is_plain | (standing > _CONFIRMING_STEPS)
-        is_lost = ~jnp.isfinite(turns).all() | (steps > 2 * best_step + _PATIENCE)
+        is_confirmed = standing > jnp.where(is_firm, _CONFIRMING_STEPS, _LONG_STANDING)
+        is_done = is_enough | is_plain | is_confirmed
+        is_stuck = (steps > 2 * best_step + _PATIENCE) & (standing == 0)
+        is_lost = ~jnp.isfinite(turns).all() | is_stuck
         status = first_failure(
             status_if(is_indefinite, Status.NOT_POSITIVE_DEFINITE),
             status_if(is_lost, Status.NOT_CONVERGED),
         )
         best = jnp.where(is_better, excess, old.best)
         return _State(
-            pairs, changes, residuals, steps, best, best_step, held, standing, is_done, status
+            pairs,
+            changes,
+            residuals,
+            steps,
+            best,
+            best_step,
+            held,
+            standing,
+            is_firm,
+            is_done,
+            status,
         )
 
     zeros, row, zero = jnp.zeros_like(start), jnp.zeros_like(start[0].real), jnp.int32(0)
     nothing, unknown = Pairs(row, row, zeros, row, row, row != 0), jnp.array(np.inf, row.dtype)
     no = jnp.array(False)
-    first = _State(nothing, zeros, zeros, zero, unknown, zero, nothing, zero, no, problem.status)
+    first = _State(
+        nothing, zeros, zeros, zero, unknown, zero, nothing, zero, no, no, problem.status
+    )
     end = lax.while_loop(
         lambda state: ~state.is_done & (state.status == 0) & (state.steps < max_steps),
         step,

@@ -53,10 +53,12 @@ class Selection:
         distances = jnp.abs(w - self.shift)
         return jnp.where(distances <= rounding, self.shift + distances, w)
 
+    def levels(self, w: Array) -> Array:
+        """Return the values in a form that is the same for equally good choices."""
+        return jnp.abs(w - self.shift) if self.ends == "LM" else w
+
     def standings(self, w: Array) -> Array:
-        """Return the wanted values in a form that is the same for equally good choices."""
-        wanted = w[: self.count]
-        return jnp.sort(jnp.abs(wanted - self.shift) if self.ends == "LM" else wanted)
+        return jnp.sort(self.levels(w[: self.count]))
 
     def wraps(self, w: Array) -> Array:
         """Tell whether a side has too few, so that some come from the spectrum's far end."""

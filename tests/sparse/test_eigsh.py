@@ -190,6 +190,20 @@ def test_a_lone_value_is_found_beside_a_crowd(crowds):
 
 
 @pytest.mark.exhaustive
+def test_copies_that_never_settle_seldom_fail_it(rng):
+    """Rounding decides whether they settle, and in one case of twelve they do not."""
+    identity, failures = diagonal(np.ones(20_000), np.float32), 0
+    for _ in range(100):
+        w = np.resize(np.float32([1, -1]), 20_000)
+        w[rng.integers(w.size)] = 1.0013
+        (found, _), info = sparse.eigsh(identity.with_values(w), 2, return_info=True)
+        failures += not info.ok
+        if info.ok:
+            assert_close(np.sort(np.abs(found)), [1, 1.0013], 1e-4)
+    assert failures <= 2
+
+
+@pytest.mark.exhaustive
 def test_a_huge_value_beside_small_ones(rng):
     """Its tiny residual is not taken for an indefinite M, nor does its rounding drown the rest."""
     w = np.r_[rng.uniform(0, 1, 149), 1e9]
