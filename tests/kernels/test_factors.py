@@ -19,10 +19,13 @@ _PUBLIC_SIZES = [*_SIZES, (128, "f4"), (200, "f8"), (300, "f4")] if ON_KERNELS e
 
 
 def for_each(sizes, public_sizes):
-    ways = [("host", OnHost(), sizes), ("public", Public(), public_sizes)]
+    ways = [
+        ("host", OnHost(), sizes, ()),
+        ("public", Public(), public_sizes, pytest.mark.real_kernels),
+    ]
     cases = [
-        pytest.param(way, *s, id=f"{name}-{s[0]}-{s[1]}".replace(" ", ""))
-        for name, way, own in ways
+        pytest.param(way, *s, id=f"{name}-{s[0]}-{s[1]}".replace(" ", ""), marks=marks)
+        for name, way, own, marks in ways
         for s in own
     ]
     return pytest.mark.parametrize(("way", "n", "dtype"), cases)
