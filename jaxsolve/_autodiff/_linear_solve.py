@@ -12,7 +12,6 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsolve._autodiff._rules import nan_where
 from jaxsolve._core._status import finiteness_status
-from jaxsolve._jax import _sharding
 from jaxsolve._jax._custom_jvp import CustomJvp
 from jaxsolve._jax._primitive import solution_results
 from jaxsolve._jax._routine import Routine
@@ -53,7 +52,7 @@ def differentiable_solve(operator: Operator, a: Any, solver: Solver, b: Array) -
 
     Derivatives of every order flow through `a` and `b`.
     """
-    x, status = _solve(operator, True, *_sharding.vary_together(a, solver, b))
+    x, status = _solve(operator, True, a, solver, b)
     return x, status
 
 

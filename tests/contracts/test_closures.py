@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
+from support.meshes import make_mesh, with_gradient
 from support.operations import assert_close
 
 import jaxsolve
@@ -48,10 +48,6 @@ CASES = {
 every_case = pytest.mark.parametrize("name", CASES)
 
 
-def mesh_of_four():
-    return jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4])
-
-
 def on_devices(function, axes):
     """Do as `vmap` does, with one member on each device."""
 
@@ -60,7 +56,7 @@ def on_devices(function, axes):
 
     return jax.shard_map(
         lambda *blocks: member(*blocks)[None],
-        mesh=mesh_of_four(),
+        mesh=make_mesh(),
         in_specs=tuple(P() if at is None else P("members") for at in axes),
         out_specs=P("members"),
     )
@@ -68,14 +64,6 @@ def on_devices(function, axes):
 
 def operands(rng, axes):
     return [rng.uniform(1, 2, 3 if at is None else (4, 3)) for at in axes]
-
-
-def with_gradient(function):
-    def evaluate(*arrays):
-        x, pullback = jax.vjp(function, *arrays)
-        return x, *pullback(x)
-
-    return jax.jit(evaluate)
 
 
 @pytest.mark.sample(2)
@@ -94,8 +82,8 @@ def test_gradients_after_the_advised_cast(rng, name):
     (ours, reference), axes = CASES[name], (None, 0)
     advised = on_devices(lambda d, b: ours(lax.pcast(d, "members", to="varying"), b), axes)
     d, b = operands(rng, axes)
-    expected = with_gradient(jax.vmap(reference, axes))(d, b)
-    for found, wanted in zip(with_gradient(advised)(d, b), expected, strict=True):
+    expected = jax.jit(with_gradient(jax.vmap(reference, axes)))(d, b)
+    for found, wanted in zip(jax.jit(with_gradient(advised))(d, b), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-13)
 
 
@@ -112,7 +100,7 @@ def test_a_derivative_in_a_replicated_array_asks_for_the_cast(rng, name):
 def test_the_gradient_in_the_right_hand_side_needs_no_cast(rng, axes):
     d, b = operands(rng, axes)
     ours, expected = (
-        with_gradient(lambda b, solve=solve: solve(d, b))(b)[1]
+        jax.jit(with_gradient(lambda b, solve=solve: solve(d, b)))(b)[1]
         for solve in (on_devices(CASES["gmres"][0], axes), jax.vmap(dense_solve, axes))
     )
     assert_close(ours, expected, 1e-10)
@@ -174,13 +162,13 @@ def test_a_function_may_ask_which_device_it_is_on(rng):
 def test_one_system_whose_product_is_shared_among_devices(rng):
     product = jax.shard_map(
         lambda rows, x: hessian_product(rows)(x),
-        mesh=mesh_of_four(),
+        mesh=make_mesh(),
         in_specs=(P("members"), P()),
         out_specs=P(),
     )
     rows, b = rng.normal(size=(8, 3)), rng.normal(size=3)
     found, expected = (
-        with_gradient(solve)(rows, b)
+        jax.jit(with_gradient(solve))(rows, b)
         for solve in (
             lambda rows, b: sparse.cg(lambda x: product(rows, x), b, rtol=1e-13),
             lambda rows, b: jnp.linalg.solve(rows.T @ rows, b),

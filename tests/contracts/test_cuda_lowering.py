@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType
+from support.meshes import make_mesh
 from support.operations import BLOCKED, LARGE, OPERATIONS, OWN_GRADIENT, every_route
 from support.sparse_matrices import poisson
 
@@ -255,7 +256,7 @@ def test_the_vendors_eigh_has_that_rule_too():
 @pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
 @pytest.mark.parametrize("name", ["posv", "gesv", "gels-tall"])
 def test_sharded_sides_of_one_matrix_become_a_batch_of_shards(rng, name, mode):
-    mesh = jax.make_mesh((4,), ("members",), (mode,), devices=jax.devices("cpu")[:4])
+    mesh = make_mesh(mode)
     a, b = OPERATIONS[name].operands(rng, (8,), BLOCKED)
     b = jax.device_put(b, jax.NamedSharding(mesh, jax.P("members")))
     with jax.set_mesh(mesh):

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
+from support.meshes import make_mesh
 
 import jaxsolve
 from jaxsolve._jax._custom_jvp import CustomJvp
@@ -45,7 +45,7 @@ def test_a_tangent_may_be_mapped_where_the_value_is_not(rng, axis):
 
 
 def test_a_tangent_may_vary_over_a_mesh_where_the_value_does_not(rng):
-    mesh = jax.make_mesh((4,), ("members",), (AxisType.Auto,), devices=jax.devices("cpu")[:4])
+    mesh = make_mesh()
     mapped = jax.shard_map(
         standing_for, mesh=mesh, in_specs=(P("members"), P()), out_specs=P("members")
     )

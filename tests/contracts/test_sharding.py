@@ -9,16 +9,13 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from support import matrices
+from support.meshes import make_mesh, with_gradient
 from support.operations import OPERATIONS, SMALL, assert_close, every_route
 
 import jaxsolve
 from jaxsolve.dense.eigh._cusolver_guard import restore_orthogonality
 
 MODES = pytest.mark.parametrize("mode", [AxisType.Auto, AxisType.Explicit], ids=lambda m: m.name)
-
-
-def make_mesh(mode):
-    return jax.make_mesh((4,), ("members",), (mode,), devices=jax.devices("cpu")[:4])
 
 
 def place(mesh, x, *spec):
@@ -29,14 +26,6 @@ def run_without_gathering(function, *operands):
     compiled = jax.jit(function).lower(*operands).compile()
     assert "all-gather" not in compiled.as_text()
     return compiled(*operands)
-
-
-def with_gradient(function):
-    def evaluate(a, b):
-        x, pullback = jax.vjp(function, a, b)
-        return x, *pullback(x)
-
-    return evaluate
 
 
 @pytest.mark.sample(2)

@@ -7,6 +7,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from support import matrices
 from support.accuracy import assert_at_most, assert_diagonalizes, norm, unit, widen
 from support.matrices import adjoint, with_spectrum
+from support.meshes import make_mesh
 
 import jaxsolve
 from jaxsolve import Status
@@ -184,7 +185,7 @@ def test_sharded_batch(rng, method, mode):
     a, spec = suited(rng, method, np.float32)[:4], PartitionSpec("members")
     a[1] = matrices.hermitian(rng, (), N, np.float32)
     kind = AxisType.Auto if mode == "Auto" else AxisType.Explicit
-    mesh = jax.make_mesh((4,), ("members",), (kind,), devices=jax.devices("cpu")[:4])
+    mesh = make_mesh(kind)
     with jax.set_mesh(mesh):
         placed = jax.device_put(a, NamedSharding(mesh, spec))
         function = jax.shard_map(solve, out_specs=spec) if mode == "shard_map" else solve
