@@ -5,14 +5,16 @@ casts of what was replicated, and so takes each array only with the type that it
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, set_current_trace, take_current_trace
 from jax.interpreters import ad, batching, mlir
 
+from jaxsolve._jax._jaxprs import communicates_over, evaluate
 from jaxsolve._jax._sharding import vary_over, varying_axes
 
 
@@ -26,6 +28,10 @@ class Closure:
     def of(cls, name: str, function: Callable[[Array], Array], x: Any) -> tuple["Closure", Any]:
         """Also return the arrays that the function closes over."""
         traced = jax.make_jaxpr(function)(x)
+        axes = frozenset(getattr(effect, "name", None) for effect in traced.effects)
+        # Steps with other effects, such as those on a `Ref`, must stay in their order.
+        if None not in axes and communicates_over(axes, traced.jaxpr):
+            traced = _hoist_fixed_steps(traced, x)
         are_known = tuple(not isinstance(c, jax.core.Tracer) for c in traced.consts)
         return cls(name, traced.jaxpr, are_known), list(traced.consts)
 
@@ -45,6 +51,13 @@ class Closure:
         if varying_axes(x) == axes.varying:
             return x
         return _retype.bind(lax.stop_gradient(x) if is_known else x, axes=axes, name=self.name)  # type: ignore[no-any-return]
+
+
+def _hoist_fixed_steps(traced: Any, x: Any) -> Any:
+    """Run now what does not depend on `x`, since devices may call the function unequally often."""
+    with take_current_trace() as outside:
+        go_outside = functools.partial(set_current_trace, outside)
+    return jax.make_jaxpr(lambda x: evaluate(traced, [(x, True)], if_fixed=go_outside)[0][0])(x)
 
 
 def _refuse(primals: Any, tangents: Any, *, axes: Any, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Looking into traced functions."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,9 +73,15 @@ def count_results(traced: Any) -> int:
 
 
 def evaluate(
-    traced: Any, operands: Sequence[_Value], alter: Callable[[str, Array], Array]
+    traced: Any,
+    operands: Sequence[_Value],
+    alter: Callable[[str, Array], Array] = lambda _, x: x,
+    if_fixed: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
 ) -> list[_Value]:
-    """Run a traced function, passing each result that varies through `alter(operation, result)`."""
+    """Run a traced function, passing each result that varies through `alter(operation, result)`.
+
+    The other steps run in the context `if_fixed()`.
+    """
     jaxpr = traced.jaxpr
     known = {name: (x, False) for name, x in zip(jaxpr.constvars, traced.consts, strict=True)}
     known.update(zip(jaxpr.invars, operands, strict=True))
@@ -85,10 +92,11 @@ def evaluate(
     for step in jaxpr.eqns:
         inputs = list(map(read, step.invars))
         if _inner(step) is not None:
-            known.update(zip(step.outvars, evaluate(_inner(step), inputs, alter), strict=True))
+            outputs = evaluate(_inner(step), inputs, alter, if_fixed)
+            known.update(zip(step.outvars, outputs, strict=True))
             continue
         primitive, varies = step.primitive, any(varies for _, varies in inputs)
-        with step.ctx.manager:
+        with step.ctx.manager, contextlib.nullcontext() if varies else if_fixed():
             results = primitive.bind(
                 *(x for x, _ in inputs), **primitive.get_bind_params(step.params)
             )

@@ -35,14 +35,22 @@ def trace_together(trace: Callable[[Any], Tree], like: Any, *others: Any) -> Tre
     """Return `trace(like)`, for a vector that varies inside `shard_map` wherever anything does."""
     maps = trace(like)
     axes = varying_axes((maps, like, others))
+    _refuse_collectives(axes, maps)
+    if axes != varying_axes(like):
+        # A gradient in the function gains a sum over the devices once the vector varies.
+        maps = trace(vary_over(axes, like))
+        _refuse_collectives(axes, maps)
+    return maps
+
+
+def _refuse_collectives(axes: frozenset[Any], maps: Any) -> None:
     for matrix in jax.tree.leaves(maps, lambda x: isinstance(x, LinearMap)):
         if isinstance(matrix, LinearMap) and communicates_over(axes, matrix.program.jaxpr):
             raise ValueError(
                 f"`{matrix.program.name}` has a collective, such as `psum`, but inside `shard_map` "
-                "each device solves a system of its own. For one system, call the solver outside, "
-                "and put `shard_map` inside the function"
+                "each device solves a system of its own. Compute that term outside the function; "
+                "or, for one system, call the solver outside and put `shard_map` in the function"
             )
-    return maps if axes == varying_axes(like) else trace(vary_over(axes, like))
 
 
 @jax.tree_util.register_dataclass

@@ -134,19 +134,55 @@ def hessian_product(rows):
     return jax.grad(lambda x: ((rows @ x) ** 2).sum() / 2)
 
 
+def replicated_hessian_product(x):
+    return jax.grad(lambda p: (BAND @ p) @ x)(jnp.ones(3))
+
+
+def product_through_a_ref(rows):
+    def multiply(x):
+        kept = jax.new_ref(jnp.zeros_like(x))
+        kept[...] = x
+        return x + lax.psum(rows, "members") * kept[...]
+
+    return multiply
+
+
 COMMUNICATING = {
     "gradient": lambda rows, b: sparse.cg(hessian_product(rows), b),
     "psum": lambda rows, b: sparse.gmres(lambda x: lax.psum(rows * x, "members"), b * rows),
-    "in a call": lambda rows, b: sparse.cg(jax.jit(lambda x: lax.pmax(rows, "members") * x), b),
+    "in a call": lambda rows, b: sparse.cg(jax.jit(lambda x: lax.psum(rows * x, "members")), b),
+    "beside a ref": lambda rows, b: sparse.cg(product_through_a_ref(rows), b * rows),
+    "once x varies": lambda rows, b: sparse.cg(replicated_hessian_product, b, x0=rows),
     "preconditioner": lambda rows, b: sparse.cg(STORED, b, preconditioner=hessian_product(rows)),
     "eigsh": lambda rows, b: sparse.eigsh(hessian_product(rows), 1, like=b)[0],
 }
 
 
 @pytest.mark.parametrize("name", COMMUNICATING)
-def test_a_function_with_a_collective_is_refused(rng, name):
+def test_a_collective_that_must_be_repeated_is_refused(rng, name):
     with pytest.raises(ValueError, match="has a collective"):
         jax.eval_shape(on_devices(COMMUNICATING[name], (0, None)), *operands(rng, (0, None)))
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: f], ids=["in a call", "plain"])
+@pytest.mark.parametrize("axes", [(0, 0), (0, None)], ids=["own b", "one b"])
+@pytest.mark.parametrize("name", ["cg", "gmres"])
+def test_a_collective_on_other_arrays_runs_once(rng, name, axes, wrap):
+    def solve(d, b):
+        multiply = wrap(lambda x: BAND @ x + lax.pmean(d, "members") * x)
+        return getattr(sparse, name)(multiply, b, rtol=1e-13)
+
+    def reference(d, b):
+        return jax.vmap(dense_solve, (None, 0))(d.mean(0), jnp.broadcast_to(b, d.shape))
+
+    d, b = operands(rng, axes)
+    b[0] = 0  # a device with its own b then takes no step
+    found, expected = (
+        jax.jit(with_gradient(f))(d, b) for f in (on_devices(solve, axes), reference)
+    )
+    for ours, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-9, atol=1e-13)
 
 
 @pytest.mark.exhaustive
