@@ -33,10 +33,11 @@ from jaxsolve.sparse._sizes import are_uneven
 _MOST_DOMINANCE, _STIFF = 64, 2**12
 _ROUNDING = 8  # of a residual, in eps of its terms
 _LEAST_STEPS = 2  # a random block may hold exact eigenvectors, of a value that is much repeated
-_CROWD, _CONFIRMING_STEPS = 2, 3  # spare copies of a wanted value, and the steps they call for
-_LONG_STANDING = 50  # steps that confirm an answer whose spare copies have not converged
+_CROWD, _CONFIRMING_STEPS = 2, 3  # spare copies of a value, and the fewest steps they call for
+_LONG_STANDING = 50  # in place of those, while the block does not pass
 _STALL, _STALLED_ROUNDING = 8, 16  # steps without progress, and the rounding that passes then
 _PATIENCE = 100  # steps without progress that end it, beyond as many as went before
+_PATIENCE_IN_A_CROWD = 1000  # where rounding decides at which step the copies pass
 
 
 class Pairs(NamedTuple):
@@ -123,14 +124,23 @@ def _aims(pairs: Pairs, rtol: float) -> Array:
     return rtol * jnp.minimum(jnp.abs(pairs.values), spread) + pairs.rounding
 
 
-def _is_crowded(pairs: Pairs, count: int, aims: Array) -> Array:
-    """Tell whether spare pairs repeat a wanted value.
+def _is_crowded(selection: Selection, pairs: Pairs, aims: Array) -> Array:
+    """Tell whether spare pairs repeat a value that may hide a better one.
 
-    Among so many copies, a lone better value shows only as a slight residual, for a step or two.
+    Among n copies, a lone value shows only in a residual that is sqrt(n) times less than its lead.
     """
-    gaps = jnp.abs(pairs.values[count:, None] - pairs.values[None, :count])
-    is_copy = (gaps <= aims[None, :count]).any(axis=1) & pairs.is_live[count:]
-    return is_copy.sum() >= _CROWD
+    are_copies = jnp.abs(pairs.values[:, None] - pairs.values[None, :]) <= aims[None, :]
+    is_repeated = (are_copies & pairs.is_live[None, :]).sum(axis=1) > _CROWD
+    reach = len(pairs.vectors) ** 0.5 * jnp.maximum(aims, pairs.errors)
+    may_hide = is_repeated & pairs.is_live & selection.rivals(pairs.sided, reach)
+    return may_hide[selection.count :].sum() >= _CROWD
+
+
+def _has_moved(selection: Selection, old: Pairs, new: Pairs, rtol: float) -> Array:
+    """Tell whether a wanted value has changed by more than its own tolerance."""
+    order = jnp.argsort(selection.levels(old.values[: selection.count]))
+    changes = selection.standings(new.values) - selection.standings(old.values)
+    return (jnp.abs(changes) > limits(old, rtol)[order]).any()
 
 
 def _passes_but_for_copies(selection: Selection, pairs: Pairs, aims: Array) -> Array:
@@ -181,25 +191,26 @@ def iterate(
         excess = _excess(selection, pairs, aims)
         is_better = excess < 0.9 * old.best
         # Early on, an error may fall no faster than its value, and so than its tolerance.
-        before, now = (selection.standings(x.values) for x in (old.pairs, pairs))
-        is_moving = jnp.abs(now - before).max() > limits(pairs, rtol)[: selection.count].max()
+        is_moving = _has_moved(selection, old.pairs, pairs, rtol)
         best_step = jnp.where(is_better | is_moving, steps, old.best_step)
         is_enough = (steps >= best_step + _STALL) & (
             _excess(selection, pairs, limits(pairs, rtol)) <= 1
         )
-        has_passed = (excess <= 1) & (steps >= _LEAST_STEPS)
+        has_passed = ((excess <= 1) & (steps >= _LEAST_STEPS)) | is_enough
         # Pairs that passed are held until others beat them: among copies, steps add only noise.
-        gains = jnp.abs(selection.standings(pairs.values) - selection.standings(old.held.values))
-        stands = (old.standing > 0) & (gains.max() <= limits(old.held, rtol)[: gains.size].max())
-        stands &= old.is_firm | ~has_passed
+        is_unbeaten = (old.standing > 0) & ~_has_moved(selection, old.held, pairs, rtol)
+        stands = is_unbeaten & (old.is_firm | ~has_passed)
         held = jax.tree.map(functools.partial(jnp.where, stands), old.held, pairs)
         may_stand = _passes_but_for_copies(selection, pairs, aims) & (steps >= _LEAST_STEPS)
-        standing = jnp.where(stands, old.standing + 1, may_stand)
+        standing = jnp.where(is_unbeaten, old.standing + 1, may_stand | has_passed)
         is_firm = jnp.where(stands, old.is_firm, has_passed)
-        is_plain = has_passed & ~_is_crowded(pairs, selection.count, aims)
-        is_confirmed = standing > jnp.where(is_firm, _CONFIRMING_STEPS, _LONG_STANDING)
-        is_done = is_enough | is_plain | is_confirmed
-        is_stuck = (steps > 2 * best_step + _PATIENCE) & (standing == 0)
+        is_crowded = _is_crowded(selection, pairs, aims)
+        is_plain = has_passed & ~stands & ~is_crowded
+        # A hidden value may need as many steps again to show, and on the way it raises the errors.
+        wait = steps - standing + jnp.where(has_passed, _CONFIRMING_STEPS, _LONG_STANDING)
+        is_done = is_plain | (standing > wait)
+        patience = jnp.where(is_crowded, _PATIENCE_IN_A_CROWD, _PATIENCE)
+        is_stuck = (steps > 2 * best_step + patience) & (standing == 0)
         is_lost = ~jnp.isfinite(turns).all() | is_stuck
         status = first_failure(
             status_if(is_indefinite, Status.NOT_POSITIVE_DEFINITE),

@@ -62,7 +62,7 @@ def _graded_eigh(h: Array, live: Array) -> tuple[Array, Array]:
     """Where a few values dwarf the rest, find those again, or rounding would drown them."""
     w, turns = eigh(h, uplo="L")
     shares, eps = jnp.abs(w) / jnp.abs(w).max(), float(np.finfo(w.dtype).eps)
-    is_minor = shares < eps**0.5
+    is_minor = shares < 16 * eps**0.5  # so rounding stays well within the default rtol
     is_graded = 2 * is_minor.sum() > live
 
     def again() -> tuple[Array, Array]:

@@ -190,6 +190,26 @@ def test_a_lone_value_is_found_beside_a_crowd(crowds):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("beside", ["nothing", "outlier", "huge outlier", "other end"])
+def test_a_slight_lead_over_a_crowd_is_found(rng, beside, dtype):
+    """The lone value is so small a part of a random vector that the copies pass without it."""
+    n, rtol = 4000, 1e-4 if dtype == np.float32 else 1e-8
+    others = {
+        "nothing": [],
+        "outlier": [1e3],
+        "huge outlier": [1e5],
+        "other end": -1 - rtol * np.array([2, 2.5, 3]),
+    }[beside]
+    identity = diagonal(np.ones(n), dtype)
+    for lead in 6, 12, 20:
+        w = np.r_[np.ones(n // 2), rng.uniform(-0.5, 0.9, n // 2)].astype(dtype)
+        w[rng.choice(n, 1 + len(others), replace=False)] = [1 + lead * rtol, *others]
+        found = sparse.eigsh(identity.with_values(w), 3)[0]
+        np.testing.assert_allclose(np.sort(np.abs(found)), np.sort(np.abs(w))[-3:], rtol=rtol)
+
+
+@pytest.mark.exhaustive
 def test_copies_that_never_settle_seldom_fail_it(rng):
     """Rounding decides whether they settle, and in one case of twelve they do not."""
     identity, failures = diagonal(np.ones(20_000), np.float32), 0
