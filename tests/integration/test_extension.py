@@ -21,6 +21,7 @@ def cuda_device(monkeypatch):
     device = types.SimpleNamespace(
         client=types.SimpleNamespace(platform_version="PJRT C API\ncuda 13000"),
         compute_capability="8.6",
+        core_count=84,
     )
     monkeypatch.setattr(_extension, "_cuda_devices", lambda: [device])
     monkeypatch.setattr(_extension, "_load", functools.cache(_extension._load.__wrapped__))
