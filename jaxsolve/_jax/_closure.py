@@ -21,7 +21,7 @@ from jaxsolve._jax._sharding import vary_over, varying_axes
 @dataclasses.dataclass(frozen=True, eq=False)
 class Closure:
     name: str
-    jaxpr: Any
+    jaxpr: Any  # of the arrays, and then the argument
     are_known: tuple[bool, ...]  # for each array, whether it was known at tracing
 
     @classmethod
@@ -33,7 +33,10 @@ class Closure:
         if None not in axes and communicates_over(axes, traced.jaxpr):
             traced = _hoist_fixed_steps(traced, x)
         are_known = tuple(not isinstance(c, jax.core.Tracer) for c in traced.consts)
-        return cls(name, traced.jaxpr, are_known), list(traced.consts)
+        # A jaxpr may hold its constants, and caches of programs would then keep them alive.
+        inputs = [*traced.jaxpr.constvars, *traced.jaxpr.invars]
+        jaxpr = traced.jaxpr.replace(constvars=[], invars=inputs)
+        return cls(name, jaxpr, are_known), list(traced.consts)
 
     @property
     def argument_type(self) -> Any:
@@ -43,8 +46,8 @@ class Closure:
         return vary_over(self.argument_type.manual_axis_type.varying, x)  # type: ignore[no-any-return]
 
     def __call__(self, arrays: Sequence[Array], x: Array) -> Array:
-        typed = map(self._as_traced, arrays, self.jaxpr.constvars, self.are_known)
-        return jax.core.eval_jaxpr(self.jaxpr, list(typed), x)[0]  # type: ignore[no-any-return]
+        typed = map(self._as_traced, arrays, self.jaxpr.invars, self.are_known)
+        return jax.core.eval_jaxpr(self.jaxpr, [], *typed, x)[0]  # type: ignore[no-any-return]
 
     def _as_traced(self, x: Array, variable: Any, is_known: bool) -> Array:
         axes = variable.aval.manual_axis_type

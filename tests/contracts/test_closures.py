@@ -1,4 +1,7 @@
-"""Functions as operands inside `shard_map`, where the arrays they close over may be replicated."""
+"""Functions as operands, and the arrays they close over, which `shard_map` may replicate."""
+
+import gc
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -127,6 +130,25 @@ def test_a_matrix_function_twice_in_reverse(rng):
     ours, reference = (lambda b, f=f: f(np.ones(3), b) for f in CASES["matrix function"])
     [b] = operands(rng, (0,))
     assert_close(second(on_devices(ours, (0,)))(b), second(jax.vmap(reference))(b), 1e-9)
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("name", ["cg", "gmres", "preconditioner", "eigsh"])
+def test_no_array_outlives_its_function(name):
+    d = jnp.arange(1.0, 4)
+    watched = weakref.ref(d)
+    assert np.isfinite(CASES[name][0](d, jnp.ones(3))).all()
+    del d
+    gc.collect()
+    assert watched() is None
+
+
+@pytest.mark.sample(2)
+@every_case
+def test_no_tracer_leaks(name):
+    with jax.checking_leaks():
+        slopes = jax.eval_shape(jax.grad(lambda d: CASES[name][0](d, d).sum()), np.ones(3))
+    assert slopes.shape == (3,)
 
 
 def hessian_product(rows):
