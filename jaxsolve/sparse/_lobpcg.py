@@ -35,6 +35,7 @@ _ROUNDING = 8  # of a residual, in eps of its terms
 _LEAST_STEPS = 2  # a random block may hold exact eigenvectors, of a value that is much repeated
 _CROWD, _CONFIRMING_STEPS = 2, 3  # spare copies of a value, and the fewest steps they call for
 _LONG_STANDING = 50  # in place of those, while the block does not pass
+_PAUSE = 3  # steps without progress, after which the inverse chooses the vectors
 _STALL, _STALLED_ROUNDING = 8, 16  # steps without progress, and the rounding that passes then
 _PATIENCE = 100  # steps without progress that end it, beyond as many as went before
 _PATIENCE_IN_A_CROWD = 1000  # where rounding decides at which step the copies pass
@@ -151,6 +152,12 @@ def _passes_but_for_copies(selection: Selection, pairs: Pairs, aims: Array) -> A
     return _excess(selection, pairs, jnp.where(is_excused, np.inf, aims)) <= 1
 
 
+def _stalls_near_shift(selection: Selection, state: _State) -> Array:
+    """Ritz values cannot tell a copy's error of sqrt(eps) from none, but a near shift damps it."""
+    is_near = jnp.abs(state.pairs.values[: selection.count] - selection.shift).max() < 1
+    return is_near & (state.steps >= state.best_step + _PAUSE) & (selection.ends in ("LM", "LA"))
+
+
 def limits(pairs: Pairs, rtol: float) -> Array:
     """Return the errors that pass once the iteration gains no more."""
     return rtol * jnp.abs(pairs.values) + _STALLED_ROUNDING * pairs.rounding
@@ -171,38 +178,41 @@ def iterate(
         # Errors in the stiffest rows hardly move a Ritz value, so only the inverse removes them.
         needs_inverse = any_member(~corrector.is_definite | are_uneven(problem.a_sizes, _STIFF))
 
-    def extract(basis: Array) -> tuple[Pairs, Array, Array]:
+    def extract(basis: Array, old: _State) -> tuple[Pairs, Array, Array]:
         at_an_end = functools.partial(_best_pairs, problem, selection, basis, block)
         inside = functools.partial(_interior_pairs, problem, selection, corrector, basis, block)
         if not selection.is_inverted:
             return at_an_end()
         if not isinstance(corrector, HermitianInverse):
             return inside()
-        return lax.cond(needs_inverse, inside, at_an_end)  # type: ignore[no-any-return]
+        is_stalled = any_member(_stalls_near_shift(selection, old))
+        return lax.cond(needs_inverse | is_stalled, inside, at_an_end)  # type: ignore[no-any-return]
 
     def step(old: _State) -> _State:
         x = old.pairs.vectors
         directions = corrector @ jnp.where(old.pairs.is_live[None, :], old.residuals, start)
         added, is_indefinite = complement(pencil, x, jnp.hstack([directions, old.changes]))
-        pairs, residuals, turns = extract(jnp.hstack([x, added]))
+        pairs, residuals, turns = extract(jnp.hstack([x, added]), old)
         changes = matmul(added, turns[block:])
 
         aims, steps = _aims(pairs, rtol), old.steps + 1
         excess = _excess(selection, pairs, aims)
         is_better = excess < 0.9 * old.best
         # Early on, an error may fall no faster than its value, and so than its tolerance.
-        is_moving = _has_moved(selection, old.pairs, pairs, rtol)
+        # The largest tolerance counts, or the rounding of a large value would pass for progress.
+        before, now = (selection.standings(x.values) for x in (old.pairs, pairs))
+        is_moving = jnp.abs(now - before).max() > limits(pairs, rtol)[: selection.count].max()
         best_step = jnp.where(is_better | is_moving, steps, old.best_step)
         is_enough = (steps >= best_step + _STALL) & (
             _excess(selection, pairs, limits(pairs, rtol)) <= 1
         )
         has_passed = ((excess <= 1) & (steps >= _LEAST_STEPS)) | is_enough
         # Pairs that passed are held until others beat them: among copies, steps add only noise.
-        is_unbeaten = (old.standing > 0) & ~_has_moved(selection, old.held, pairs, rtol)
-        stands = is_unbeaten & (old.is_firm | ~has_passed)
+        stands = (old.standing > 0) & ~_has_moved(selection, old.held, pairs, rtol)
+        stands &= old.is_firm | ~has_passed
         held = jax.tree.map(functools.partial(jnp.where, stands), old.held, pairs)
         may_stand = _passes_but_for_copies(selection, pairs, aims) & (steps >= _LEAST_STEPS)
-        standing = jnp.where(is_unbeaten, old.standing + 1, may_stand | has_passed)
+        standing = jnp.where(stands, old.standing + 1, may_stand | has_passed)
         is_firm = jnp.where(stands, old.is_firm, has_passed)
         is_crowded = _is_crowded(selection, pairs, aims)
         is_plain = has_passed & ~stands & ~is_crowded

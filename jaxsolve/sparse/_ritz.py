@@ -3,6 +3,8 @@
 A direction that depends on the others is dropped. It stays in the basis as a column of zeros.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,12 +17,18 @@ from jaxsolve._core._scaling import (
     scale_rows,
     unit_scale,
 )
-from jaxsolve._jax._batches import any_member
 from jaxsolve.dense.common._hermitian import TRIANGLES, adjoint, hermitian_matrix
 from jaxsolve.dense.eigh import eigh
 from jaxsolve.sparse._pencil import Pencil, overlaps
 
 _DEPENDENT = 2.0**-10  # the square of the length that a unit direction must keep in a projection
+
+
+class _Grade(NamedTuple):
+    values: Array
+    turns: Array
+    largest: Array  # of the values that were found last
+    is_minor: Array  # those to find again
 
 
 def reciprocal_root(x: Array) -> Array:
@@ -60,26 +68,32 @@ def complement(pencil: Pencil, x: Array, z: Array) -> tuple[Array, Array]:
 
 def _graded_eigh(h: Array, live: Array) -> tuple[Array, Array]:
     """Where a few values dwarf the rest, find those again, or rounding would drown them."""
-    w, turns = eigh(h, uplo="L")
-    shares, eps = jnp.abs(w) / jnp.abs(w).max(), float(np.finfo(w.dtype).eps)
-    is_minor = shares < 16 * eps**0.5  # so rounding stays well within the default rtol
-    is_graded = 2 * is_minor.sum() > live
+    eps, identity = float(np.finfo(h.dtype).eps), jnp.eye(len(h), dtype=h.dtype)
 
-    def again() -> tuple[Array, Array]:
-        turned, identity = inner_products(turns, matmul(h, turns)), jnp.eye(w.size, dtype=h.dtype)
+    def graded(w: Array, turns: Array, largest: Array) -> _Grade:
+        is_minor = jnp.abs(w) < 16 * eps**0.5 * largest  # keeps rounding within the default rtol
+        return _Grade(w, turns, largest, is_minor & (2 * is_minor.sum() > live))
+
+    def again(grade: _Grade) -> _Grade:
+        w, turns, largest, is_minor = grade
+        turned = inner_products(turns, matmul(h, turns))
         are_minor = is_minor[:, None] & is_minor[None, :]
         minor = jnp.where(are_minor, turned, 0)
         # Stand-ins just beyond the minor values keep the others' places.
         stand_ins = jnp.where(is_minor, 0, jnp.sign(w) * _beyond(minor))
         values, vectors = eigh(minor + scale_columns(identity, stand_ins), uplo="L")
         # A slight rotation frees the minor vectors of what they hold of the largest.
-        crosses = (shares > eps**0.25)[:, None] & is_minor[None, :]
+        crosses = (jnp.abs(w) > eps**0.25 * largest)[:, None] & is_minor[None, :]
         tilts = jnp.where(crosses, divide_by_real(turned, w[None, :] - w[:, None]), 0)
         freed = turns + matmul(turns, tilts - adjoint(tilts))
         mended = matmul(freed, jnp.where(are_minor, vectors, identity))
-        return jnp.where(is_graded & is_minor, values, w), jnp.where(is_graded, mended, turns)
+        # The cap ends the loop even if these values are all rounding.
+        largest = jnp.minimum(jnp.where(is_minor, jnp.abs(values), 0).max(), largest / 2)
+        return graded(jnp.where(is_minor, values, w), mended, largest)
 
-    return lax.cond(any_member(is_graded), again, lambda: (w, turns))  # type: ignore[no-any-return]
+    w, turns = eigh(h, uplo="L")
+    end = lax.while_loop(lambda x: x.is_minor.any(), again, graded(w, turns, jnp.abs(w).max()))
+    return end.values, end.turns
 
 
 def _beyond(h: Array) -> Array:

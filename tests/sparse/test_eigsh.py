@@ -133,6 +133,16 @@ def test_the_null_space_of_a_graph(rng):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("sigma", [0.0, -1e-6])
+def test_a_graph_with_more_parts_than_the_block_has_vectors(rng, sigma):
+    parts = [graph_laplacian(rng, n, 2) for n in rng.integers(8, 30, 20)]
+    a = scipy.sparse.block_diag(parts, "csr")
+    found = sparse.eigsh(CSR.from_scipy(a), sigma=sigma, return_info=True)
+    assert_pairs(found, np.zeros(6), a)
+    assert found[1].iterations < 100
+
+
+@pytest.mark.exhaustive
 def test_penalties_and_units_cost_no_digits(rng):
     a, is_fixed = poisson(12), rng.random(144) < 0.2
     expected = spectrum(a[~is_fixed][:, ~is_fixed])
@@ -234,6 +244,15 @@ def test_a_huge_value_beside_small_ones(rng):
         assert info.ok
         assert_close(found[-1], 1e9, 1e-5)
         assert_close(found[:-1], np.sort(small[np.argsort(np.abs(small - sigma))[-3:]]), 1e-5)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("rtol", [1e-4, 1e-6])
+def test_values_of_three_magnitudes(rng, rtol):
+    for largest in 1e5, 1e6, 1e7:
+        w = np.r_[np.ones(158), largest**0.5, largest].astype(np.float32)
+        found = sparse.eigsh(diagonal(rng.permutation(w), w.dtype), 3, rtol=rtol)[0]
+        np.testing.assert_allclose(found, w[-3:], rtol=max(rtol, 256 * np.finfo(w.dtype).eps))
 
 
 @pytest.mark.exhaustive
