@@ -176,7 +176,7 @@ def iterate(
     needs_inverse = jnp.array(True)
     if isinstance(corrector, HermitianInverse):
         # Errors in the stiffest rows hardly move a Ritz value, so only the inverse removes them.
-        needs_inverse = any_member(~corrector.is_definite | are_uneven(problem.a_sizes, _STIFF))
+        needs_inverse = ~corrector.is_definite | are_uneven(problem.a_sizes, _STIFF)
 
     def extract(basis: Array, old: _State) -> tuple[Pairs, Array, Array]:
         at_an_end = functools.partial(_best_pairs, problem, selection, basis, block)
@@ -185,8 +185,12 @@ def iterate(
             return at_an_end()
         if not isinstance(corrector, HermitianInverse):
             return inside()
-        is_stalled = any_member(_stalls_near_shift(selection, old))
-        return lax.cond(needs_inverse | is_stalled, inside, at_an_end)  # type: ignore[no-any-return]
+        # Each member of a batch chooses for itself: a far shift's inverse would cost it digits.
+        is_inside = needs_inverse | _stalls_near_shift(selection, old)
+        turns = jnp.zeros_like(basis, shape=(basis.shape[1], block))
+        found = lax.cond(any_member(is_inside), inside, lambda: (old.pairs, old.residuals, turns))
+        plain = lax.cond(any_member(~is_inside), at_an_end, lambda: found)
+        return jax.tree.map(functools.partial(jnp.where, is_inside), found, plain)  # type: ignore[no-any-return]
 
     def step(old: _State) -> _State:
         x = old.pairs.vectors

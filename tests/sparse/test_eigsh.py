@@ -143,6 +143,15 @@ def test_a_graph_with_more_parts_than_the_block_has_vectors(rng, sigma):
 
 
 @pytest.mark.exhaustive
+def test_a_far_shift_is_not_spoiled_by_the_other_members():
+    path = np.diag([1, *[2] * 8, 1]) - np.eye(10, k=1) - np.eye(10, k=-1)
+    a = CSR.from_scipy(scipy.sparse.csr_array(np.kron(np.eye(20), path), dtype=np.float32))
+    lowest = jax.jit(jax.vmap(lambda sigma: sparse.eigsh(a, 3, sigma=sigma)[0]))
+    for other in -0.01, 1:
+        np.testing.assert_allclose(lowest(np.float32([other, -1e4]))[1], 0, atol=1e-5)
+
+
+@pytest.mark.exhaustive
 def test_penalties_and_units_cost_no_digits(rng):
     a, is_fixed = poisson(12), rng.random(144) < 0.2
     expected = spectrum(a[~is_fixed][:, ~is_fixed])
