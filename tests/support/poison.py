@@ -8,31 +8,53 @@ import numpy as np
 from support.operations import ON_GPU
 
 POISONS = 0xFF, 0x7E  # NaN, and a huge number
+_LADDER = [4**k for k in range(14, 3, -1) for _ in range(1 + (k < 12) * 3)]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _filled(size, byte):
+def filled(size, byte):
     return jnp.full(size, byte, np.uint8)
 
 
-def poisoned_blocks(byte):
-    """Fill blocks of every size. Once they are freed, the next call's buffers land in them."""
-    return jax.block_until_ready(
-        [_filled(4**k, byte) for k in range(14, 3, -1) for _ in range(1 + (k < 12) * 3)]
-    )
+def addresses(array):
+    start = array.unsafe_buffer_pointer()
+    return range(start, start + array.nbytes)
 
 
-def compiled_call(function, *operands):
-    """Compile and transfer now, since either would overwrite the poison."""
-    on_device = jax.device_put(operands)
-    return functools.partial(jax.jit(function).lower(*on_device).compile(), *on_device)
+def _poison_blocks(sizes, byte):
+    blocks = jax.block_until_ready([filled(size, byte) for size in sizes])
+    return list(map(addresses, blocks))
+
+
+class CompiledCall:
+    """It compiles and transfers now, since either would overwrite the poison."""
+
+    def __init__(self, function, *operands):
+        self.operands = jax.device_put(operands)
+        self.program = jax.jit(function).lower(*self.operands).compile()
+
+    def __call__(self):
+        return self.program(*self.operands)
+
+    def buffer_sizes(self):
+        results = [x.size * x.dtype.itemsize for x in jax.tree.leaves(self.program.out_info)]
+        return list(filter(None, [*results, self.program.memory_analysis().temp_size_in_bytes]))
+
+
+def poison_for(call, byte):
+    """Fill and free the blocks that its buffers will land in, and return their addresses."""
+    poisoned = _poison_blocks(_LADDER, byte)
+    if isinstance(call, CompiledCall):
+        # XLA takes the gap that fits best, which in a used pool may be one that the ladder missed.
+        poisoned += _poison_blocks(call.buffer_sizes(), byte)
+    return poisoned
 
 
 def results_on_poison(call):
     results = []
     for byte in POISONS:
         if ON_GPU:
-            poisoned_blocks(byte)
+            poison_for(call, byte)
         results.append(jax.device_get(call()))
     return results
 

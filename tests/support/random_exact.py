@@ -5,7 +5,7 @@ import math
 
 import jax
 import numpy as np
-from support.poison import compiled_call
+from support.poison import CompiledCall
 from support.random_cases import near
 from support.rationals import assert_same, integers
 from support.trials import Trial, describe, pick
@@ -91,7 +91,7 @@ def draw_solve(rng):
     b = _matrix(rng, (batch, n, sides), side_bits, "uniform")
     if is_traced:
         given = a.astype(_traced_type(bits)), b.astype(_traced_type(side_bits))
-        solve_all = compiled_call(jax.vmap(jaxsolve.exact_solve), *given)
+        solve_all = CompiledCall(jax.vmap(jaxsolve.exact_solve), *given)
 
     # The outcomes hold values, since the width of an eager result depends on its random prime.
     def call():
@@ -157,7 +157,7 @@ def draw_product(rng):
     a = _matrix(rng, (rows, depth), bits[0], family)
     b = _matrix(rng, (depth, columns), bits[1], family)
     if is_traced:
-        call = compiled_call(jaxsolve.exact_matmul, a.astype(types[0]), b.astype(types[1]))
+        call = CompiledCall(jaxsolve.exact_matmul, a.astype(types[0]), b.astype(types[1]))
     else:
         call = functools.partial(jaxsolve.exact_matmul, a, b)
     return Trial(call, lambda product: assert_same(product, a @ b))

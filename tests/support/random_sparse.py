@@ -6,7 +6,7 @@ import scipy.sparse
 from support import matrices
 from support.accuracy import assert_at_most, widen
 from support.operations import ON_GPU
-from support.poison import compiled_call
+from support.poison import CompiledCall
 from support.random_patterns import (
     FAMILIES,
     draw_pattern,
@@ -39,10 +39,10 @@ def _trial(function, members, sides, check_member, repeats=True):
     stored = list(map(sparse.CSR.from_scipy, members))
     assert all(a.pattern == stored[0].pattern for a in stored)
     if len(members) == 1:
-        compiled = compiled_call(function, stored[0], sides[0])
+        compiled = CompiledCall(function, stored[0], sides[0])
     else:
         stack = stored[0].with_values(np.stack([a.values for a in stored]))
-        compiled = compiled_call(jax.vmap(function), stack, sides)
+        compiled = CompiledCall(jax.vmap(function), stack, sides)
 
     def call():
         sparse.clear_cache()  # or the second run would reuse the first one's factors
