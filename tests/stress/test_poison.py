@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import matrices
 from support.operations import ON_GPU
-from support.poison import POISONS, CompiledCall, addresses, filled, poison_for
+from support.poison import POISONS, addresses, compiled_call, filled, poison_for
 
 import jaxsolve
 
@@ -13,10 +13,10 @@ import jaxsolve
 @pytest.mark.parametrize(("batch", "n"), [(41, 5), (3, 70), (2, 230), (5000, 16)])
 def test_a_result_lands_on_poison(rng, batch, n):
     a, b = (matrices.general(rng, (batch,), n, np.float64) for _ in range(2))
-    call = CompiledCall(jaxsolve.gesv, a, b)
+    call = compiled_call(jaxsolve.gesv, a, b)
     for byte in POISONS:
         poisoned = poison_for(call, byte)
-        result = addresses(call().block_until_ready())
+        result = addresses(call.run().block_until_ready())
         is_poisoned = np.zeros(len(result), bool)
         for block in poisoned:
             is_poisoned[max(block.start - result.start, 0) : max(block.stop - result.start, 0)] = 1

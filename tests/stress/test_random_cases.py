@@ -14,7 +14,7 @@ from support import (
     random_sparse,
     random_spectral,
 )
-from support.poison import CompiledCall, assert_same_bits, results_on_poison
+from support.poison import assert_same_bits, compiled_call, results_on_poison
 
 from jaxsolve import sparse
 from jaxsolve.sparse._methods import settings
@@ -66,7 +66,7 @@ def test_a_random_case_is_right_and_repeats_its_bits(seed):
     case = random_cases.draw(rng)
     print(case)
     operands = case.operands(rng)
-    first, second = run_twice(CompiledCall(case.function(), *case.given(*operands)), seed)
+    first, second = run_twice(compiled_call(case.function(), *case.given(*operands)), seed)
     case.check(operands, first)
     assert_same_bits(first, second)
 

@@ -1,6 +1,8 @@
 """Runs a call twice, on memory that holds different rubbish, to show any that it fails to write."""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,33 +23,36 @@ def addresses(array):
     return range(start, start + array.nbytes)
 
 
+@functools.cache
+def _on_device(byte):
+    """Sent with each fill, it could take the gap that the fill is meant for."""
+    return jnp.uint8(byte)
+
+
 def _poison_blocks(sizes, byte):
-    blocks = jax.block_until_ready([filled(size, byte) for size in sizes])
+    blocks = jax.block_until_ready([filled(size, _on_device(byte)) for size in sizes])
     return list(map(addresses, blocks))
 
 
-class CompiledCall:
-    """It compiles and transfers now, since either would overwrite the poison."""
+class Call(NamedTuple):
+    run: Callable
+    buffer_sizes: tuple[int, ...] = ()  # in bytes, where they are known
 
-    def __init__(self, function, *operands):
-        self.operands = jax.device_put(operands)
-        self.program = jax.jit(function).lower(*self.operands).compile()
 
-    def __call__(self):
-        return self.program(*self.operands)
-
-    def buffer_sizes(self):
-        results = [x.size * x.dtype.itemsize for x in jax.tree.leaves(self.program.out_info)]
-        return list(filter(None, [*results, self.program.memory_analysis().temp_size_in_bytes]))
+def compiled_call(function, *operands):
+    """Compile and transfer now, since either would overwrite the poison."""
+    operands = jax.device_put(operands)
+    program = jax.jit(function).lower(*operands).compile()
+    results = [x.size * x.dtype.itemsize for x in jax.tree.leaves(program.out_info)]
+    sizes = filter(None, [*results, program.memory_analysis().temp_size_in_bytes])
+    return Call(functools.partial(program, *operands), tuple(sizes))
 
 
 def poison_for(call, byte):
     """Fill and free the blocks that its buffers will land in, and return their addresses."""
-    poisoned = _poison_blocks(_LADDER, byte)
-    if isinstance(call, CompiledCall):
-        # XLA takes the gap that fits best, which in a used pool may be one that the ladder missed.
-        poisoned += _poison_blocks(call.buffer_sizes(), byte)
-    return poisoned
+    _poison_blocks(call.buffer_sizes, byte)  # to compile these fills before the poison is laid
+    # XLA takes the gap that fits best, which in a used pool may be one that the ladder missed.
+    return _poison_blocks(_LADDER, byte) + _poison_blocks(call.buffer_sizes, byte)
 
 
 def results_on_poison(call):
@@ -55,7 +60,7 @@ def results_on_poison(call):
     for byte in POISONS:
         if ON_GPU:
             poison_for(call, byte)
-        results.append(jax.device_get(call()))
+        results.append(jax.device_get(call.run()))
     return results
 
 

@@ -5,7 +5,7 @@ import math
 
 import jax
 import numpy as np
-from support.poison import CompiledCall
+from support.poison import Call, compiled_call
 from support.random_cases import near
 from support.rationals import assert_same, integers
 from support.trials import Trial, describe, pick
@@ -89,22 +89,22 @@ def draw_solve(rng):
     describe(shape=(batch, n, sides), bits=(bits, side_bits), family=family, traced=is_traced)
     a = _matrix(rng, (batch, n, n), bits, family)
     b = _matrix(rng, (batch, n, sides), side_bits, "uniform")
-    if is_traced:
-        given = a.astype(_traced_type(bits)), b.astype(_traced_type(side_bits))
-        solve_all = CompiledCall(jax.vmap(jaxsolve.exact_solve), *given)
 
     # The outcomes hold values, since the width of an eager result depends on its random prime.
-    def call():
-        if not is_traced:
-            return [_outcome(jaxsolve.exact_solve, a[0], b[0])]
-        solutions = solve_all()
-        return [_outcome(solutions.__getitem__, member) for member in range(batch)]
-
     def check(outcomes):
         for member in zip(a, b, outcomes, strict=True):
             _assert_proved(*member)
 
-    return Trial(call, check)
+    if not is_traced:
+        return Trial(Call(lambda: [_outcome(jaxsolve.exact_solve, a[0], b[0])]), check)
+    given = a.astype(_traced_type(bits)), b.astype(_traced_type(side_bits))
+    solve_all = compiled_call(jax.vmap(jaxsolve.exact_solve), *given)
+
+    def run():
+        solutions = solve_all.run()
+        return [_outcome(solutions.__getitem__, member) for member in range(batch)]
+
+    return Trial(solve_all._replace(run=run), check)
 
 
 def _determinant(a):
@@ -129,7 +129,7 @@ def draw_determinant(rng):
         assert type(determinant) is int
         assert_same(determinant, _determinant(a))
 
-    return Trial(functools.partial(jaxsolve.exact_det, a), check)
+    return Trial(Call(functools.partial(jaxsolve.exact_det, a)), check)
 
 
 def _product_sizes(rng):
@@ -157,7 +157,7 @@ def draw_product(rng):
     a = _matrix(rng, (rows, depth), bits[0], family)
     b = _matrix(rng, (depth, columns), bits[1], family)
     if is_traced:
-        call = CompiledCall(jaxsolve.exact_matmul, a.astype(types[0]), b.astype(types[1]))
+        call = compiled_call(jaxsolve.exact_matmul, a.astype(types[0]), b.astype(types[1]))
     else:
-        call = functools.partial(jaxsolve.exact_matmul, a, b)
+        call = Call(functools.partial(jaxsolve.exact_matmul, a, b))
     return Trial(call, lambda product: assert_same(product, a @ b))

@@ -7,7 +7,7 @@ import numpy as np
 from support import matrices
 from support.accuracy import assert_at_most, assert_is_svd, assert_solves, norm, unit, widen
 from support.matrices import adjoint
-from support.poison import CompiledCall
+from support.poison import compiled_call
 from support.trials import Trial, dense_case, describe, pick
 
 import jaxsolve
@@ -41,7 +41,7 @@ def draw_cholesky(rng):
         assert_at_most(norm(lower @ adjoint(lower) - a), unit(a) * norm(widen(a)))
         assert_solves(a, b, result[1])
 
-    return Trial(CompiledCall(factor_and_solve, a, b), check)
+    return Trial(compiled_call(factor_and_solve, a, b), check)
 
 
 def draw_lu(rng):
@@ -55,7 +55,7 @@ def draw_lu(rng):
         assert_solves([a, a.mT, adjoint(a)][trans], b, result[0])
         assert_solves(a, np.eye(a.shape[-1]), result[1])
 
-    return Trial(CompiledCall(solve_and_invert, a, b), check)
+    return Trial(compiled_call(solve_and_invert, a, b), check)
 
 
 def draw_triangle(rng):
@@ -63,7 +63,7 @@ def draw_triangle(rng):
     triangle = np.tril(a) if lower else np.triu(a)
     solve = functools.partial(jaxsolve.solve_triangular, lower=lower, trans=trans, vector=False)
     return Trial(
-        CompiledCall(solve, matrices.spoil_other_triangle(a, "L" if lower else "U"), b),
+        compiled_call(solve, matrices.spoil_other_triangle(a, "L" if lower else "U"), b),
         functools.partial(assert_solves, [triangle, triangle.mT, adjoint(triangle)][trans], b),
     )
 
@@ -79,10 +79,10 @@ def draw_qr(rng):
         departure = norm(adjoint(q) @ q - np.eye(q.shape[-1]))
         assert_at_most(departure, np.full_like(departure, 8 * rounding))
 
-    return Trial(CompiledCall(jaxsolve.qr, a), check)
+    return Trial(compiled_call(jaxsolve.qr, a), check)
 
 
 def draw_svd(rng):
     a, _ = _operands(rng, "gels")
-    call = CompiledCall(functools.partial(jaxsolve.svd, full_matrices=False), a)
+    call = compiled_call(functools.partial(jaxsolve.svd, full_matrices=False), a)
     return Trial(call, lambda result: assert_is_svd(a, *result))

@@ -4,7 +4,7 @@ import numpy as np
 from support import matrices
 from support.accuracy import assert_at_most, assert_least_squares, assert_solves, widen
 from support.matrices import adjoint
-from support.poison import CompiledCall
+from support.poison import compiled_call
 from support.trials import Trial, dense_case, describe, orthonormal, pick
 
 import jaxsolve
@@ -81,4 +81,4 @@ def draw(rng, method):
         elif family == "full" and not is_damped:
             assert_solves(a, b, x)
 
-    return Trial(CompiledCall(solve, a, b, damp[:, 0]), check)
+    return Trial(compiled_call(solve, a, b, damp[:, 0]), check)

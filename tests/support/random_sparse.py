@@ -6,7 +6,7 @@ import scipy.sparse
 from support import matrices
 from support.accuracy import assert_at_most, widen
 from support.operations import ON_GPU
-from support.poison import CompiledCall
+from support.poison import compiled_call
 from support.random_patterns import (
     FAMILIES,
     draw_pattern,
@@ -39,21 +39,21 @@ def _trial(function, members, sides, check_member, repeats=True):
     stored = list(map(sparse.CSR.from_scipy, members))
     assert all(a.pattern == stored[0].pattern for a in stored)
     if len(members) == 1:
-        compiled = CompiledCall(function, stored[0], sides[0])
+        compiled = compiled_call(function, stored[0], sides[0])
     else:
         stack = stored[0].with_values(np.stack([a.values for a in stored]))
-        compiled = CompiledCall(jax.vmap(function), stack, sides)
+        compiled = compiled_call(jax.vmap(function), stack, sides)
 
-    def call():
+    def run():
         sparse.clear_cache()  # or the second run would reuse the first one's factors
-        return compiled()
+        return compiled.run()
 
     def check(result):
         for i, (a, b) in enumerate(zip(members, sides, strict=True)):
             own = result if len(members) == 1 else jax.tree.map(lambda x, i=i: x[i], result)
             check_member(_widened(a), b, own)
 
-    return Trial(call, check, repeats)
+    return Trial(compiled._replace(run=run), check, repeats)
 
 
 def _rounding_of_product(a, x, dtype):

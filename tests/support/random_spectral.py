@@ -8,7 +8,7 @@ import scipy.linalg
 from support import matrices
 from support.accuracy import assert_at_most, assert_diagonalizes_pencil, norm, unit, widen
 from support.matrices import adjoint, hermitian_part
-from support.poison import CompiledCall
+from support.poison import compiled_call
 from support.trials import Trial, dense_case, describe, orthonormal, pick
 
 import jaxsolve
@@ -54,7 +54,7 @@ def draw_pencil(rng):
         assert_diagonalizes_pencil(a, b, w, (units * v).astype(v.dtype))
         _assert_spectrum_of_pencil(a, b, w, lo, hi)
 
-    return Trial(CompiledCall(functools.partial(jaxsolve.eigh, **options), *given), check)
+    return Trial(compiled_call(functools.partial(jaxsolve.eigh, **options), *given), check)
 
 
 def _spectra(rng, family, shape, least):
@@ -95,4 +95,4 @@ def draw_power(rng):
     def raise_to(a, p, floor):
         return jaxsolve.hermitian_power(a, p, eps=floor, uplo=uplo)
 
-    return Trial(CompiledCall(raise_to, *case.given(a), p[:, 0], floor[:, 0]), check)
+    return Trial(compiled_call(raise_to, *case.given(a), p[:, 0], floor[:, 0]), check)

@@ -7,10 +7,11 @@ import numpy as np
 from support import matrices, random_cases
 from support.accuracy import widen
 from support.matrices import adjoint
+from support.poison import Call
 
 
 class Trial(NamedTuple):
-    call: Callable
+    call: Call
     check: Callable  # of the call's result
     repeats: bool = True
 
