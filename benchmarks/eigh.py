@@ -24,7 +24,7 @@ import numpy as np
 from cases import Case
 from parts import parse_with_parts, run_parts
 from tables import format_milliseconds, print_header, print_row
-from timing import milliseconds, peer_milliseconds
+from timing import fastest_peer, milliseconds
 
 import jaxsolve
 
@@ -61,17 +61,6 @@ def show_memory() -> None:
     print(f"The workspace for 640x512 is {workspace / a.nbytes:.2f} times the input.")
 
 
-def fastest_peer(case: Case, a: jax.Array) -> tuple[float, str]:
-    """A peer that needs longer for a part of the batch than another for all of it drops out."""
-    best = np.inf, ""
-    for peer in contenders.installed_peers():
-        part = [a[: len(a) // 16]]
-        if best[1] and len(a) >= 32 and (peer_milliseconds(peer, case, part) or np.inf) > best[0]:
-            continue
-        best = min(best, (peer_milliseconds(peer, case, [a]) or np.inf, peer.name))
-    return best
-
-
 def show_peers() -> None:
     ratios = {}
     header = ["case", "jaxsolve, ms", "fastest peer", "its ms", "ratio"]
@@ -81,7 +70,7 @@ def show_peers() -> None:
         our_errors = checked_errors(case.label, a, jaxsolve.eigh(a))
         jax_errors = worst_errors(a, tuple(jnp.linalg.eigh(a)))
         full, values = (our_milliseconds(f, [a]) for f in (jaxsolve.eigh, jaxsolve.eigvalsh))
-        theirs, peer = fastest_peer(case, a)
+        theirs, peer = fastest_peer(contenders.installed_peers(), case, [a])
         ratios[case] = theirs / full
         print_row(
             [

@@ -22,7 +22,7 @@ import numpy as np
 from cases import Case
 from contenders import Library
 from tables import format_milliseconds, print_header, print_row
-from timing import milliseconds, peer_milliseconds
+from timing import fastest_peer, milliseconds
 
 import jaxsolve
 
@@ -95,9 +95,9 @@ def measure(case: Case, others: list[Library]) -> list[str]:
     if not error <= np.finfo(case.dtype).eps ** (1 / 3):
         sys.exit(f"{case.label}: wrong answer, off by {error:.3g}")
     ours = milliseconds(contenders.ours(), function, operands)
-    times = [peer_milliseconds(peer, case, operands) for peer in others]
-    ratio = min(time for time in times if time is not None) / ours
-    return [case.label, *map(format_milliseconds, (ours, *times)), f"**{ratio:.3g}**"]
+    theirs, peer = fastest_peer(others, case, operands)
+    ratio = f"**{theirs / ours:.3g}**"
+    return [case.label, format_milliseconds(ours), peer, format_milliseconds(theirs), ratio]
 
 
 def main() -> None:
@@ -108,7 +108,7 @@ def main() -> None:
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     others = peers()
-    print_header(["case", "jaxsolve, ms", *(f"{p.name}, ms" for p in others), "ratio to fastest"])
+    print_header(["case", "jaxsolve, ms", "fastest peer", "its ms", "ratio"])
     for name in OF_JAX:
         for batch, *sizes in FOR_QR if name == "qr" else SQUARE:
             case = Case(name, (max(batch // options.shrink, 1), *sizes), options.dtype)

@@ -54,3 +54,17 @@ def peer_milliseconds(peer: Library, case: Case, operands: Sequence[jax.Array]) 
             print(f"{peer.name} refused {case.label}: {str(error)[:100]!r}", file=sys.stderr)
         peer.release_memory()
     return min(times, default=None)
+
+
+def fastest_peer(
+    peers: Sequence[Library], case: Case, operands: Sequence[jax.Array]
+) -> tuple[float, str]:
+    """A peer that needs longer for a part of the batch than another for all of it drops out."""
+    best, batch = (math.inf, ""), len(operands[0])
+    for peer in peers:
+        if best[1] and batch >= 32:
+            part = [x[: batch // 16] for x in operands]
+            if (peer_milliseconds(peer, case, part) or math.inf) > best[0]:
+                continue
+        best = min(best, (peer_milliseconds(peer, case, operands) or math.inf, peer.name))
+    return best
