@@ -54,8 +54,8 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/dense.py
 	$(BIN)/python benchmarks/sweep.py --table build/sweep.csv --plot build/sweep.png
 	$(BIN)/python benchmarks/eigh.py
-	$(BIN)/python benchmarks/factors.py
-	$(BIN)/python benchmarks/factors.py --dtype float64
+	for dtype in float32 float64 complex64 complex128; do \
+		$(BIN)/python benchmarks/factors.py --dtype $$dtype || exit; done
 	$(BIN)/python benchmarks/svd.py
 	$(BIN)/python benchmarks/dropin.py programs
 	$(BIN)/pip install --quiet tinygp numpyro
