@@ -90,11 +90,11 @@ def draw_solve(rng):
     a = _matrix(rng, (batch, n, n), bits, family)
     b = _matrix(rng, (batch, n, sides), side_bits, "uniform")
 
-    # The outcomes hold values, since the width of an eager result depends on its random prime.
     def check(outcomes):
         for member in zip(a, b, outcomes, strict=True):
             _assert_proved(*member)
 
+    # The outcomes hold values, since the width of an eager result depends on its random prime.
     if not is_traced:
         return Trial(Call(lambda: [_outcome(jaxsolve.exact_solve, a[0], b[0])]), check)
     given = a.astype(_traced_type(bits)), b.astype(_traced_type(side_bits))
